@@ -1,0 +1,101 @@
+//! Text from users, and numbers for people.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+/// Reads a text file as UTF-8, whatever its compression and byte-order mark.
+pub(crate) fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
+    let plain = super::decompress::decompressed(input)?;
+    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain))
+}
+
+/// Escapes whatever a terminal would obey instead of showing.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let obeyed = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(obeyed) {
+        return text.into();
+    }
+    text.chars().map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The start of a line, short enough for a message.
+pub(crate) fn excerpt(line: &[u8]) -> String {
+    const LONGEST: usize = 80;
+    let line = line.trim_ascii();
+    let text = String::from_utf8_lossy(&line[..line.len().min(LONGEST)]).replace('\t', " ");
+    if line.len() > LONGEST { text + "..." } else { text }
+}
+
+/// `1234567` as `1,234,567`.
+pub(crate) fn grouped(number: impl ToString) -> String {
+    let digits = number.to_string();
+    let mut text = String::new();
+    for (position, digit) in digits.chars().enumerate() {
+        if position > 0 && (digits.len() - position).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `1 entry`, `2,000 entries`.
+pub(crate) fn counted(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", grouped(number), if number == 1 { one } else { many })
+}
+
+/// A quantity to three figures with its SI prefix, as in `12.3 MB`.
+pub(crate) fn scaled(mut value: f64, unit: &str) -> String {
+    let mut prefix = "";
+    for larger in ["k", "M", "G", "T", "P", "E"] {
+        if value >= 999.5 {
+            (value, prefix) = (value / 1000.0, larger);
+        }
+    }
+    let decimals = if prefix.is_empty() || value >= 99.95 {
+        0
+    } else if value >= 9.995 {
+        1
+    } else {
+        2
+    };
+    format!("{value:.decimals$} {prefix}{unit}")
+}
+
+/// A share as a percentage that stays readable when it is tiny.
+pub(crate) fn percent(share: f64) -> String {
+    let value = share * 100.0;
+    match value {
+        _ if value.is_nan() || value == 0.0 => "0%".into(),
+        ..1e-6 => format!("{value:.1e}%"),
+        ..1.0 => format!("{value:.*}%", (1.0 - value.log10().floor()) as usize),
+        _ => format!("{value:.1}%"),
+    }
+}
+
+/// Nanoseconds in the unit that suits them.
+pub(crate) fn nanoseconds(nanos: u64) -> String {
+    match nanos {
+        ..1_000 => format!("{nanos} ns"),
+        1_000..1_000_000 => format!("{:.1} µs", nanos as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.1} ms", nanos as f64 / 1e6),
+        _ => format!("{:.2} s", nanos as f64 / 1e9),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_read_well() {
+        assert_eq!([grouped(0), grouped(999), grouped(1_234_567)], ["0", "999", "1,234,567"]);
+        assert_eq!([scaled(999.0, "B"), scaled(999_999.0, "B"), scaled(25e9, "B")], ["999 B", "1.00 MB", "25.0 GB"]);
+        assert_eq!([percent(0.5), percent(0.000_067), percent(f64::NAN)], ["50.0%", "0.0067%", "0%"]);
+    }
+
+    #[test]
+    fn terminal_controls_are_shown_not_obeyed() {
+        assert_eq!(printable("é\x1b[2J\n"), "é\\u{1b}[2J\\n");
+    }
+}

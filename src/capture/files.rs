@@ -1,0 +1,195 @@
+//! Capture files, one after another, as a single stream.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::input::{Fill, Input, Opener};
+use super::pcap::{self, Pcap};
+use super::pcapng::{self, Pcapng};
+use super::{BATCH, Batch, Progress, Source, Stop, u32_at};
+use crate::Result;
+use crate::base::decompress::decompressed;
+use crate::base::error::{Context, bail};
+use crate::packet::LinkType;
+
+/// pcap and pcapng files or streams, plain or in gzip or zstd, read in constant memory.
+#[derive(Default)]
+pub struct CaptureFiles {
+    waiting: VecDeque<(String, Opener)>,
+    current: Option<OpenFile>,
+    /// Bytes read from all inputs, before decompression. Only a progress bar looks at it.
+    pub(crate) bytes_read: Arc<AtomicU64>,
+}
+
+struct OpenFile {
+    name: String,
+    input: Input,
+    format: Format,
+    need: usize,
+    packets: u64,
+}
+
+enum Format {
+    Unknown,
+    Pcap(Pcap),
+    Pcapng(Pcapng),
+}
+
+impl CaptureFiles {
+    /// A stream of no files yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a file, which is opened when its turn comes.
+    ///
+    /// # Errors
+    /// When there is no such file.
+    pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let (name, path) = (path.as_ref().display().to_string(), path.as_ref().to_owned());
+        if path.metadata().at(&name)?.is_dir() {
+            bail!("{name}: this is a directory; name the capture files in it");
+        }
+        self.add(name, move || File::open(path));
+        Ok(())
+    }
+
+    /// Adds a stream, which errors call `name`.
+    pub fn add_reader(&mut self, name: &str, reader: impl Read + Send + 'static) {
+        self.add(name.into(), move || Ok(reader));
+    }
+
+    fn add<R: Read + 'static>(&mut self, name: String, open: impl FnOnce() -> io::Result<R> + Send + 'static) {
+        let total = Arc::clone(&self.bytes_read);
+        self.waiting.push_back((name, Box::new(move || Ok(Box::new(Counted { reader: open()?, total })))));
+    }
+
+    /// The link type of a regular file in the classic format, which has just one.
+    pub(crate) fn single_link_type(path: &Path) -> Option<LinkType> {
+        let mut header = [0; pcap::HEADER_LEN];
+        path.is_file().then(|| decompressed(File::open(path)?)?.read_exact(&mut header))?.ok()?;
+        Pcap::new(&header).ok().map(|pcap| pcap.link)
+    }
+}
+
+impl Source for CaptureFiles {
+    fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
+        let mut file = match self.current.take() {
+            Some(file) => file,
+            None => {
+                let Some((name, open)) = self.waiting.pop_front() else { return Ok(Progress::End) };
+                OpenFile { input: Input::spawn(open).at(&name)?, name, format: Format::Unknown, need: 4, packets: 0 }
+            }
+        };
+        match file.read(deliver) {
+            Ok(Progress::End) => Ok(Progress::More),
+            Ok(progress) => {
+                self.current = Some(file);
+                Ok(progress)
+            }
+            Err(cause) if matches!(file.format, Format::Unknown) && file.input.offset == 0 => {
+                bail!("{}: {cause}", file.name)
+            }
+            Err(cause) => bail!(
+                "{}: byte {}: {cause}; the {} before it were read",
+                file.name,
+                file.input.offset,
+                crate::base::text::counted(file.packets, "whole packet", "whole packets")
+            ),
+        }
+    }
+}
+
+impl OpenFile {
+    fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress, String> {
+        let started = !matches!(self.format, Format::Unknown);
+        let data = match self.input.fill(self.need).map_err(|error| error.to_string())? {
+            Fill::Ready(data) => data,
+            Fill::Pending => return Ok(Progress::Idle),
+            Fill::End(0) if started => return Ok(Progress::End),
+            Fill::End(0) => return Err("it is empty, without even the header of a pcap or pcapng capture".into()),
+            Fill::End(_) if !started => return Err("it is too short for the header of a pcap or pcapng capture".into()),
+            Fill::End(_) => return Err("the capture is cut short in the middle of a record".into()),
+        };
+        let (mut rest, mut frames) = (data, Vec::with_capacity(BATCH));
+        let stop = loop {
+            let arrived = Instant::now();
+            let stop = match &mut self.format {
+                Format::Pcap(pcap) => pcap.walk(&mut rest, &mut frames),
+                Format::Pcapng(pcapng) => pcapng.walk(&mut rest, &mut frames),
+                Format::Unknown => detect(&mut rest).map_or_else(
+                    |stop| stop,
+                    |format| {
+                        self.format = format;
+                        Stop::Full
+                    },
+                ),
+            };
+            if !frames.is_empty() {
+                self.packets += frames.len() as u64;
+                deliver(Batch::new(&frames, arrived));
+                frames.clear();
+            }
+            match stop {
+                Stop::Full => {}
+                Stop::NewFile => self.format = Format::Unknown,
+                Stop::Need(need) => break Ok(need),
+                Stop::Damaged(cause) => break Err(cause),
+            }
+        };
+        let consumed = data.len() - rest.len();
+        self.input.consume(consumed);
+        self.need = stop?;
+        Ok(Progress::More)
+    }
+}
+
+/// Tells the format from the first four bytes, and moves past a pcap file's header.
+fn detect(data: &mut &[u8]) -> Result<Format, Stop> {
+    if u32_at(data, 0, false) == pcapng::SECTION {
+        return Ok(Format::Pcapng(Pcapng::default()));
+    }
+    if Pcap::variant(data).is_none() {
+        let advice = match data {
+            [0xfd, b'7', b'z', b'X', ..]
+            | [b'B', b'Z', b'h', ..]
+            | [0x04, 0x22, 0x4d, 0x18, ..]
+            | [b'P', b'K', 3, 4, ..] => "only gzip and zstd are unpacked, so unpack it into a pipe and read `-`",
+            _ if data[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) => {
+                "it looks like text; a list goes after -b"
+            }
+            _ => "`editcap -F pcapng` converts other capture formats",
+        };
+        return Err(Stop::Damaged(format!("not a pcap or pcapng capture: {advice}")));
+    }
+    let (header, rest) = data.split_first_chunk().ok_or(Stop::Need(pcap::HEADER_LEN))?;
+    let pcap = Pcap::new(header).map_err(Stop::Damaged)?;
+    *data = rest;
+    Ok(Format::Pcap(pcap))
+}
+
+struct Counted<R> {
+    reader: R,
+    total: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.reader.read(buffer)?;
+        // Relaxed: nothing else depends on this count.
+        self.total.fetch_add(len as u64, Relaxed);
+        Ok(len)
+    }
+}
+
+impl fmt::Debug for CaptureFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CaptureFiles").field("waiting", &self.waiting.len()).finish_non_exhaustive()
+    }
+}

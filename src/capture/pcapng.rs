@@ -1,0 +1,207 @@
+//! The pcapng format (draft-ietf-opsawg-pcapng).
+
+use super::{BATCH, Frame, LONGEST_RECORD, Stop, u16_at, u32_at};
+use crate::Timestamp;
+use crate::base::time::NANOS_PER_SECOND;
+use crate::packet::LinkType;
+
+pub(super) const SECTION: u32 = 0x0a0d_0d0a;
+const INTERFACE: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+const ENHANCED_PACKET: u32 = 6;
+
+const MOST_INTERFACES: usize = 65_536;
+
+struct Interface {
+    link: LinkType,
+    snap_len: u32,
+    ticks_per_second: u128,
+    offset_seconds: i64,
+    /// The second of the last packet, to spare the next one a division.
+    latest: Second,
+}
+
+#[derive(Default)]
+struct Second {
+    first_tick: u64,
+    /// Zero when a tick is no whole number of nanoseconds.
+    ticks: u64,
+    nanos_per_tick: u64,
+    seconds: i64,
+}
+
+impl Interface {
+    #[inline(always)]
+    fn time(&mut self, ticks: u64) -> Timestamp {
+        match ticks.checked_sub(self.latest.first_tick) {
+            Some(within) if within < self.latest.ticks => {
+                Timestamp::new(self.latest.seconds, within * self.latest.nanos_per_tick)
+            }
+            _ => self.time_by_division(ticks),
+        }
+    }
+
+    #[inline(never)]
+    fn time_by_division(&mut self, ticks: u64) -> Timestamp {
+        let (whole, within) = (u128::from(ticks) / self.ticks_per_second, u128::from(ticks) % self.ticks_per_second);
+        let seconds = i64::try_from(whole).unwrap_or(i64::MAX).saturating_add(self.offset_seconds);
+        if u128::from(NANOS_PER_SECOND).is_multiple_of(self.ticks_per_second) {
+            let per_second = self.ticks_per_second as u64;
+            self.latest = Second {
+                first_tick: ticks - within as u64,
+                ticks: per_second,
+                nanos_per_tick: NANOS_PER_SECOND / per_second,
+                seconds,
+            };
+        }
+        Timestamp::new(seconds, (within * u128::from(NANOS_PER_SECOND) / self.ticks_per_second) as u64)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pcapng {
+    big_endian: bool,
+    interfaces: Vec<Interface>,
+}
+
+impl Pcapng {
+    /// Moves whole blocks from `data`, and their packets to `frames`.
+    pub fn walk<'a>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) -> Stop {
+        loop {
+            if self.big_endian {
+                self.usual_packets::<true>(data, frames)
+            } else {
+                self.usual_packets::<false>(data, frames)
+            }
+            if frames.len() == BATCH {
+                return Stop::Full;
+            }
+            match self.any_block(data, frames) {
+                Ok(len) => *data = &data[len..],
+                Err(stop) => return stop,
+            }
+        }
+    }
+
+    /// The fast path: sound enhanced packet blocks, up to anything else.
+    #[inline(always)]
+    fn usual_packets<'a, const BIG_ENDIAN: bool>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) {
+        let mut rest = *data;
+        while frames.len() < BATCH
+            && let Some(header) = rest.first_chunk::<28>()
+            && let [ENHANCED_PACKET, len, interface, high, low, captured, wire_len] =
+                [0, 4, 8, 12, 16, 20, 24].map(|at| u32_at(header, at, BIG_ENDIAN))
+            && let Some((block, after)) = rest.split_at_checked(len as usize)
+            && let Some((body, trailer)) = block.split_last_chunk::<4>()
+            && (u32_at(trailer, 0, BIG_ENDIAN), len % 4) == (len, 0)
+            && let Some(data) = body.get(28..).and_then(|padded| padded.get(..captured as usize))
+            && let Some(interface) = self.interfaces.get_mut(interface as usize)
+        {
+            frames.push(Frame {
+                data,
+                wire_len,
+                time: interface.time(u64::from(high) << 32 | u64::from(low)),
+                link: interface.link,
+            });
+            rest = after;
+        }
+        *data = rest;
+    }
+
+    /// Reads one block and returns its length.
+    fn any_block<'a>(&mut self, data: &'a [u8], frames: &mut Vec<Frame<'a>>) -> Result<usize, Stop> {
+        let header = data.first_chunk::<12>().ok_or(Stop::Need(12))?;
+        let kind = u32_at(header, 0, self.big_endian);
+        if kind == SECTION {
+            self.big_endian = match header[8..] {
+                [0x1a, 0x2b, 0x3c, 0x4d] => true,
+                [0x4d, 0x3c, 0x2b, 0x1a] => false,
+                _ => return Err(Stop::Damaged("a section header has no byte-order mark".into())),
+            };
+        }
+        let len = u32_at(header, 4, self.big_endian) as usize;
+        if !(12..=LONGEST_RECORD).contains(&len) || !len.is_multiple_of(4) {
+            return Err(Stop::Damaged(format!(
+                "a block claims {len} bytes, where a multiple of 4 from 12 to {LONGEST_RECORD} belongs"
+            )));
+        }
+        let block = data.get(..len).ok_or(Stop::Need(len))?;
+        if u32_at(block, len - 4, self.big_endian) as usize != len {
+            return Err(Stop::Damaged("the lengths at the two ends of a block differ".into()));
+        }
+        let body = &block[8..len - 4];
+        match (kind, body.len()) {
+            (SECTION, 16..) => self.section(body),
+            (INTERFACE, 8..) => self.interface(body),
+            (ENHANCED_PACKET | OBSOLETE_PACKET, 20..) | (SIMPLE_PACKET, 4..) => {
+                self.packet(kind, body).map(|frame| frames.push(frame))
+            }
+            (SECTION | INTERFACE | ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET, _) => {
+                Err("a block is too short for its kind".into())
+            }
+            _ => Ok(()),
+        }
+        .map_err(Stop::Damaged)?;
+        Ok(len)
+    }
+
+    fn section(&mut self, body: &[u8]) -> Result<(), String> {
+        self.interfaces.clear();
+        match u16_at(body, 4, self.big_endian) {
+            1 => Ok(()),
+            major => Err(format!("pcapng version {major} is not supported")),
+        }
+    }
+
+    fn interface(&mut self, body: &[u8]) -> Result<(), String> {
+        const END: u16 = 0;
+        const RESOLUTION: u16 = 9;
+        const OFFSET: u16 = 14;
+        if self.interfaces.len() == MOST_INTERFACES {
+            return Err(format!("a section has more than {MOST_INTERFACES} interfaces"));
+        }
+        let (link, snap_len) = (LinkType(u16_at(body, 0, self.big_endian)), u32_at(body, 4, self.big_endian));
+        let mut interface =
+            Interface { link, snap_len, ticks_per_second: 1_000_000, offset_seconds: 0, latest: Second::default() };
+        let mut options = &body[8..];
+        while options.len() >= 4 && u16_at(options, 0, self.big_endian) != END {
+            let len = usize::from(u16_at(options, 2, self.big_endian));
+            let value = options.get(4..4 + len).ok_or("an interface's option runs past its block")?;
+            match (u16_at(options, 0, self.big_endian), value, value.try_into()) {
+                (RESOLUTION, &[power @ 0x80..=0xff], _) => interface.ticks_per_second = 1 << (power & 0x7f),
+                (RESOLUTION, &[power], _) => interface.ticks_per_second = 10u128.saturating_pow(power.into()),
+                (OFFSET, _, Ok(bytes)) => {
+                    interface.offset_seconds =
+                        if self.big_endian { i64::from_be_bytes(bytes) } else { i64::from_le_bytes(bytes) }
+                }
+                _ => {}
+            }
+            options = &options[4 + len.next_multiple_of(4)..];
+        }
+        self.interfaces.push(interface);
+        Ok(())
+    }
+
+    fn packet<'a>(&mut self, kind: u32, body: &'a [u8]) -> Result<Frame<'a>, String> {
+        let field = |at| u32_at(body, at, self.big_endian);
+        let number = match kind {
+            SIMPLE_PACKET => 0,
+            OBSOLETE_PACKET => u16_at(body, 0, self.big_endian).into(),
+            _ => field(0),
+        };
+        let interface = self
+            .interfaces
+            .get_mut(number as usize)
+            .ok_or_else(|| format!("a packet is from interface {number}, which no block describes"))?;
+        let (start, captured, wire_len, time) = if kind == SIMPLE_PACKET {
+            (4, field(0).min(interface.snap_len.wrapping_sub(1).saturating_add(1)), field(0), Timestamp::UNKNOWN)
+        } else {
+            (20, field(12), field(16), interface.time(u64::from(field(4)) << 32 | u64::from(field(8))))
+        };
+        let data = body[start..]
+            .get(..captured as usize)
+            .ok_or_else(|| format!("a packet claims {captured} bytes, more than its block holds"))?;
+        Ok(Frame { data, wire_len, time, link: interface.link })
+    }
+}

@@ -1,0 +1,147 @@
+use super::*;
+use crate::flow::tests::{Packet, batches};
+
+const SECOND: u64 = NANOS_PER_SECOND;
+
+/// `rate` packets a second, evenly spaced, over the seconds `during`.
+fn stream(source: &str, target: &str, tcp_flags: u16, rate: u64, during: std::ops::Range<u64>) -> Vec<Packet> {
+    let addresses = [source.parse().unwrap(), target.parse().unwrap()];
+    (during.start * rate..during.end * rate)
+        .map(|i| Packet {
+            addresses,
+            ports: [i as u16, 80],
+            protocol: 6,
+            tcp_flags,
+            time: i * SECOND / rate,
+            ..Packet::PLAIN
+        })
+        .collect()
+}
+
+fn spoofed(target: &str, rate: u64, during: std::ops::Range<u64>) -> Vec<Packet> {
+    let source = |(i, packet): (usize, Packet)| Packet {
+        addresses: [(0x0b00_0000 + i as u32).ip(), packet.addresses[1]],
+        ..packet
+    };
+    stream("0.0.0.0", target, 0x02, rate, during).into_iter().enumerate().map(source).collect()
+}
+
+fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
+    let allowed = |address: IpAddr| ["192.0.2.99", "2001:db8:2::99"].contains(&&*address.to_string());
+    batches(packets, 700).for_each(|batch| detector.add(&batch, &allowed));
+    detector.finish(&allowed);
+    let line = |alert: &Alert| {
+        let top: String = alert
+            .top_sources
+            .iter()
+            .filter(|_| !alert.ended)
+            .map(|(source, count)| format!(" {source}={count}"))
+            .collect();
+        format!(
+            "{} {} {} {} {:?}{top}",
+            if alert.ended { "end" } else { "start" },
+            alert.rule.name(),
+            alert.address,
+            alert.packets_per_second,
+            alert.seconds
+        )
+    };
+    detector.alerts.iter().map(line).collect()
+}
+
+fn alerts([source, target, syn]: [Option<u64>; 3], streams: &[Vec<Packet>]) -> Vec<String> {
+    let mut packets = streams.concat();
+    packets.sort_by_key(|packet| packet.time);
+    detect(FloodDetector::new(Thresholds { source, target, syn }, 1), &packets)
+}
+
+#[test]
+fn a_source_is_flagged_at_its_threshold_and_not_below_amid_spoofed_sources() {
+    let streams = [
+        spoofed("198.18.0.1", 100_000, 0..4),
+        stream("192.0.2.1", "198.18.0.1", 0, 99, 0..4),
+        stream("192.0.2.2", "198.18.0.1", 0, 100, 1..3),
+        stream("192.0.2.99", "198.18.0.1", 0, 5000, 0..4),
+    ];
+    assert_eq!(
+        alerts([Some(100), None, None], &streams),
+        ["start source_pps 192.0.2.2 100 (1, 1)", "end source_pps 192.0.2.2 100 (1, 2)"]
+    );
+}
+
+#[test]
+fn ipv6_sources_count_by_64_without_their_allowed_hosts() {
+    let streams = ["2001:db8:1::1", "2001:db8:1::2", "2001:db8:2::1", "2001:db8:2::99"]
+        .map(|source| stream(source, "2001:db8::1", 0, 60, 0..1));
+    assert_eq!(
+        alerts([Some(100), None, None], &streams),
+        ["start source_pps 2001:db8:1::/64 120 (0, 0)", "end source_pps 2001:db8:1::/64 120 (0, 0)"]
+    );
+}
+
+#[test]
+fn a_download_is_no_syn_flood_and_a_target_names_its_sources() {
+    let streams = [
+        stream("192.0.2.1", "198.18.0.1", 0x10, 3000, 0..1),
+        stream("192.0.2.2", "198.18.0.1", 0x12, 2000, 0..1),
+        spoofed("198.18.0.2", 1500, 0..1),
+    ];
+    let found = alerts([None, Some(2000), Some(1000)], &streams);
+    assert_eq!(
+        found[..2],
+        [
+            "start target_pps 198.18.0.1 5000 (0, 0) 192.0.2.1=3000 192.0.2.2=2000",
+            "start syn_pps 198.18.0.2 1500 (0, 0)"
+        ]
+    );
+    assert_eq!(found.len(), 4);
+}
+
+#[test]
+fn a_short_lull_keeps_an_episode_and_a_long_one_ends_it() {
+    let streams = [(10, 0..2), (30, 4..5), (20, 8..9), (10, 1000..1001)]
+        .map(|(rate, during)| stream("192.0.2.1", "198.18.0.1", 0, rate, during));
+    let ends: Vec<_> =
+        alerts([Some(10), None, None], &streams).into_iter().filter(|line| line.starts_with("end")).collect();
+    assert_eq!(
+        ends,
+        [
+            "end source_pps 192.0.2.1 30 (0, 4)",
+            "end source_pps 192.0.2.1 20 (8, 8)",
+            "end source_pps 192.0.2.1 10 (1000, 1000)"
+        ]
+    );
+}
+
+#[test]
+fn stray_timestamps_neither_hide_nor_split_an_episode() {
+    let mut packets = stream("192.0.2.1", "198.18.0.1", 0, 110, 100..110);
+    packets
+        .iter_mut()
+        .step_by(20)
+        .enumerate()
+        .for_each(|(i, packet)| packet.time = (i as u64 % 7) * 1_000_000 * SECOND);
+    let found = detect(FloodDetector::new(Thresholds { source: Some(100), ..Default::default() }, 1), &packets);
+    assert_eq!(found, ["start source_pps 192.0.2.1 104 (100, 100)", "end source_pps 192.0.2.1 105 (100, 109)"]);
+}
+
+#[test]
+fn packets_beyond_the_limit_are_counted_as_uncounted() {
+    let mut detector = FloodDetector::new(Thresholds { source: Some(10), ..Default::default() }, 1);
+    detector.window_limit = 1000;
+    batches(&stream("192.0.2.1", "198.18.0.1", 0, 1500, 0..2), 700).for_each(|batch| detector.add(&batch, &|_| false));
+    assert_eq!(detector.uncounted, 1000);
+}
+
+#[test]
+fn heavy_keys_agree_with_a_plain_count() {
+    let mut rng = fastrand::Rng::with_seed(12);
+    for _ in 0..100 {
+        let items: Vec<u32> = (0..rng.usize(..5000)).map(|_| rng.u32(..) >> rng.u32(..32)).collect();
+        let threshold = rng.u64(1..100);
+        let mut counts = BTreeMap::<u32, u64>::new();
+        items.iter().for_each(|&item| *counts.entry(item).or_default() += 1);
+        counts.retain(|_, count| *count >= threshold);
+        assert_eq!(heavy(&items, threshold, rng.u64(..), |&item| item, |_| true), Vec::from_iter(counts));
+    }
+}

@@ -1,0 +1,46 @@
+//! Picks out the first sighting of each blocked address, at a bounded rate.
+
+use std::net::IpAddr;
+
+use foldhash::HashSet;
+
+use crate::base::time::NANOS_PER_SECOND;
+
+/// In a second of packet time. Further new addresses are counted instead.
+const MOST_PER_SECOND: u32 = 1000;
+/// Once this many are known, all are forgotten, and so may be reported again.
+const REMEMBERED: usize = 900_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sighting {
+    Known,
+    First,
+    /// A first sighting beyond the rate limit.
+    LeftOut,
+}
+
+#[derive(Default)]
+pub(crate) struct Hits {
+    known: HashSet<IpAddr>,
+    second: u64,
+    in_second: u32,
+}
+
+impl Hits {
+    pub fn see(&mut self, address: IpAddr, time: u64) -> Sighting {
+        if !self.known.insert(address) {
+            return Sighting::Known;
+        }
+        if self.known.len() > REMEMBERED {
+            self.known.clear();
+            self.known.insert(address);
+        }
+        // Packets a little out of order must not renew the allowance over and over.
+        let second = time / NANOS_PER_SECOND;
+        if second != self.second && second + 1 != self.second {
+            (self.second, self.in_second) = (second, 0);
+        }
+        self.in_second = self.in_second.saturating_add(1);
+        if self.in_second <= MOST_PER_SECOND { Sighting::First } else { Sighting::LeftOut }
+    }
+}

@@ -1,0 +1,176 @@
+//! Blocklists and allowlists, read from the forms in which they are published.
+//!
+//! One rule reads plain lists, firewall dumps, spreadsheets and JSON; `docs/lists.md` states it.
+
+mod entries;
+mod json;
+mod line;
+mod plain;
+mod reader;
+mod sets;
+#[cfg(test)]
+mod tests;
+mod token;
+
+use std::fmt;
+use std::io::Read;
+use std::net::IpAddr;
+
+pub(crate) use entries::Entries;
+pub(crate) use line::{Reading, read_line};
+pub(crate) use reader::LONGEST_LINE;
+pub(crate) use sets::{ListSet, ListSets};
+
+use crate::Result;
+use crate::base::address::IpRange;
+use crate::base::error::{Context, bail};
+
+/// What a list does to its addresses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Action {
+    /// Block them, unless an allowlist has them.
+    Block,
+    /// Never block them.
+    Allow,
+}
+
+/// A line that holds something like an address, but no entry that could be trusted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The line's number, from 1.
+    pub line: u32,
+    /// The start of the line.
+    pub text: String,
+    /// What is wrong with it.
+    pub reason: &'static str,
+}
+
+/// A named list of hosts, prefixes and ranges, each with the line that it came from.
+pub struct List {
+    name: String,
+    action: Action,
+    pub(crate) v4: Entries<u32>,
+    pub(crate) v6: Entries<u128>,
+    rejections: Vec<Rejection>,
+    rejected: u64,
+}
+
+impl List {
+    /// Reads a list, which may be compressed with gzip or zstd. A name is made of letters, digits,
+    /// `.`, `_` and `-`.
+    ///
+    /// # Errors
+    /// When the input can't be read, passes a limit, is an HTML page, or has content but no entry.
+    /// A single bad line is no error: see [`Self::rejections`].
+    pub fn read(name: &str, action: Action, input: impl Read) -> Result<Self> {
+        Self::read_from(name, name, action, input)
+    }
+
+    /// As [`Self::read`], naming the input `origin` in errors.
+    pub(crate) fn read_from(origin: &str, name: &str, action: Action, input: impl Read) -> Result<Self> {
+        if !is_name(name) {
+            bail!("`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`");
+        }
+        let found = reader::Reader::new(origin, action).read(crate::base::text::decoded(input).at(origin)?)?;
+        let (v4, v6) = (Entries::new(found.v4), Entries::new(found.v6));
+        Ok(Self { name: name.into(), action, v4, v6, rejections: found.rejections, rejected: found.rejected })
+    }
+
+    /// The name that verdicts give for this list.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether the list blocks or allows.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// The number of entries, repeats included.
+    pub fn entries(&self) -> u64 {
+        (self.v4.all().len() + self.v6.all().len()) as u64
+    }
+
+    /// The number of rejected lines.
+    pub fn rejected(&self) -> u64 {
+        self.rejected
+    }
+
+    /// The first 1,000 rejected lines.
+    pub fn rejections(&self) -> &[Rejection] {
+        &self.rejections
+    }
+
+    /// Calls `found` with the line and the addresses of each entry that overlaps `range`.
+    pub(crate) fn overlapping(&self, range: IpRange, mut found: impl FnMut(u32, IpRange)) {
+        match range {
+            IpRange::V4(first, last) => {
+                self.v4.overlapping(first, last, &mut |entry| found(entry.line, IpRange::V4(entry.first, entry.last)))
+            }
+            IpRange::V6(first, last) => {
+                self.v6.overlapping(first, last, &mut |entry| found(entry.line, IpRange::V6(entry.first, entry.last)))
+            }
+        }
+    }
+
+    /// The lines, in order, that cover private, loopback, link-local or multicast space.
+    pub(crate) fn private_lines(&self) -> Vec<u32> {
+        const PRIVATE: [&str; 11] = [
+            "10.0.0.0/8",
+            "100.64.0.0/10",
+            "127.0.0.0/8",
+            "169.254.0.0/16",
+            "172.16.0.0/12",
+            "192.168.0.0/16",
+            "224.0.0.0/4",
+            "::1/128",
+            "fc00::/7",
+            "fe80::/10",
+            "ff00::/8",
+        ];
+        let mut lines = Vec::new();
+        for space in PRIVATE.iter().flat_map(|space| space.parse::<ipnet::IpNet>()) {
+            self.overlapping(space.into(), |line, _| lines.push(line));
+        }
+        lines.sort_unstable();
+        lines.dedup();
+        lines
+    }
+}
+
+impl fmt::Debug for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("List")
+            .field("name", &self.name)
+            .field("action", &self.action)
+            .field("entries", &self.entries())
+            .finish_non_exhaustive()
+    }
+}
+
+pub(crate) const LONGEST_NAME: usize = 200;
+
+pub(crate) fn is_name_char(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '.' | '_' | '-')
+}
+
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.chars().count()) && name.chars().all(is_name_char)
+}
+
+/// Reads one host, prefix or range, spelled in any way that a list may spell it.
+pub(crate) fn parse_entry(text: &str) -> Result<IpRange> {
+    token::entry(text.trim().as_bytes())
+        .map_err(|reason| crate::Error::new(format!("`{}`: {reason}", crate::base::text::excerpt(text.as_bytes()))))
+}
+
+/// Reads one address, spelled in any way that a list may spell it.
+pub(crate) fn parse_address(text: &str) -> Result<IpAddr> {
+    match parse_entry(text)?.host() {
+        Some(address) => Ok(address),
+        None => bail!("`{text}` is a range; give a single address"),
+    }
+}

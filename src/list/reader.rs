@@ -1,0 +1,167 @@
+//! Streams a list's text into entries, within the limits.
+
+use std::io::{BufRead, BufReader, Cursor, Read};
+
+use super::entries::Entry;
+use super::line::{Reading, read_line};
+use super::{Action, Rejection, json, plain};
+use crate::Result;
+use crate::base::address::IpRange;
+use crate::base::error::{Context, bail};
+use crate::base::text::{excerpt, grouped};
+
+const MOST_ENTRIES: usize = 50_000_000;
+/// With this, even a stream of empty lines ends, and line numbers fit 32 bits.
+pub(super) const MOST_LINES: u32 = 500_000_000;
+const MOST_BYTES: u64 = 16 << 30;
+pub(crate) const LONGEST_LINE: usize = 1 << 20;
+const KEPT_REJECTIONS: usize = 1000;
+const BUFFER: usize = 128 << 10;
+
+pub(super) struct Reader<'a> {
+    pub origin: &'a str,
+    action: Action,
+    pub most_entries: usize,
+    pub v4: Vec<Entry<u32>>,
+    pub v6: Vec<Entry<u128>>,
+    pub rejections: Vec<Rejection>,
+    pub rejected: u64,
+    /// The first line that is neither blank nor an entry, to show when there is no entry at all.
+    first_other: Option<(u32, String)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(origin: &'a str, action: Action) -> Self {
+        Self {
+            origin,
+            action,
+            most_entries: MOST_ENTRIES,
+            v4: Vec::new(),
+            v6: Vec::new(),
+            rejections: Vec::new(),
+            rejected: 0,
+            first_other: None,
+        }
+    }
+
+    pub fn read(mut self, input: impl Read) -> Result<Self> {
+        let origin = self.origin;
+        let mut input = input.take(MOST_BYTES + 1);
+        let mut start = Vec::new();
+        input.by_ref().take(4096).read_to_end(&mut start).at(origin)?;
+        let is_json = json::starts(&start);
+        let text = BufReader::with_capacity(BUFFER, Cursor::new(start).chain(input.by_ref()));
+        let outcome = if is_json { json::read(&mut self, text) } else { self.read_lines(text) };
+        if input.limit() == 0 {
+            bail!("{origin}: more than {} GiB of text, which is the limit for a list", MOST_BYTES >> 30);
+        }
+        outcome?;
+        match (self.v4.len() + self.v6.len(), self.rejections.first(), &self.first_other) {
+            (0, Some(Rejection { line, text, reason }), _) => {
+                bail!("{origin}:{line}: {reason}: `{text}`; no other line holds an entry either")
+            }
+            (0, _, Some((_, text))) if text.contains('\0') => bail!(
+                "{origin}: no addresses in what seems to be a binary file; a list is text (UTF-8, or UTF-16 with its byte-order mark), plain or in gzip or zstd"
+            ),
+            (0, _, Some((line, text))) => {
+                bail!("{origin}: no address, prefix or range in the whole file; line {line} is `{text}`")
+            }
+            _ => Ok(self),
+        }
+    }
+
+    fn read_lines(&mut self, mut input: impl BufRead) -> Result<()> {
+        // The start of a line that the last buffer didn't finish.
+        let mut partial = Vec::new();
+        let (mut number, mut after_cr) = (1, false);
+        loop {
+            let buffer = input.fill_buf().at(format_args!("{}:{number}", self.origin))?;
+            if buffer.is_empty() {
+                return self.line(number, &partial);
+            }
+            let mut rest = if after_cr { buffer.strip_prefix(b"\n").unwrap_or(buffer) } else { buffer };
+            loop {
+                while partial.is_empty()
+                    && let Some((address, len)) = rest.first_chunk().and_then(plain::host)
+                {
+                    self.v4.push(Entry { first: address, last: address, line: number });
+                    (rest, number) = (&rest[len..], number + 1);
+                }
+                let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else { break };
+                if partial.is_empty() {
+                    self.line(number, &rest[..len])?;
+                } else {
+                    partial.extend_from_slice(&rest[..len]);
+                    self.line(number, &partial)?;
+                    partial.clear();
+                }
+                (rest, number) = (&rest[len + if rest[len..].starts_with(b"\r\n") { 2 } else { 1 }..], number + 1);
+            }
+            partial.extend_from_slice(rest);
+            self.check_limits(number, partial.len())?;
+            after_cr = buffer.ends_with(b"\r");
+            let len = buffer.len();
+            input.consume(len);
+        }
+    }
+
+    fn line(&mut self, number: u32, text: &[u8]) -> Result<()> {
+        if is_html(text) {
+            bail!(
+                "{}:{number}: this is an HTML page, not a list; a download may have saved an error page, or a web view instead of the raw file",
+                self.origin
+            );
+        }
+        self.record(number, text, read_line(text, self.action))
+    }
+
+    pub fn record(&mut self, line: u32, text: &[u8], reading: Reading) -> Result<()> {
+        match reading {
+            Reading::Entry(IpRange::V4(first, last)) => self.v4.push(Entry { first, last, line }),
+            Reading::Entry(IpRange::V6(first, last)) => self.v6.push(Entry { first, last, line }),
+            Reading::Rejected(reason) => {
+                self.rejected += 1;
+                if self.rejections.len() < KEPT_REJECTIONS {
+                    self.rejections.push(Rejection { line, text: excerpt(text), reason });
+                }
+            }
+            // Bytes that are no text at all count as content.
+            Reading::Blank if !text.contains(&0) => {}
+            Reading::Blank | Reading::Ignored => {
+                self.first_other.get_or_insert_with(|| (line, excerpt(text)));
+            }
+        }
+        self.check_limits(line, text.len())
+    }
+
+    fn check_limits(&self, line: u32, line_len: usize) -> Result<()> {
+        let origin = self.origin;
+        if line_len > LONGEST_LINE {
+            bail!(
+                "{origin}:{line}: the line is longer than {} MiB; a list has one entry on each line",
+                LONGEST_LINE >> 20
+            );
+        }
+        if self.v4.len() + self.v6.len() > self.most_entries {
+            bail!(
+                "{origin}: more than {} entries, which is the limit for one list; split it",
+                grouped(self.most_entries)
+            );
+        }
+        if line > MOST_LINES {
+            bail!("{origin}: more than {} lines, which is the limit for one list", grouped(MOST_LINES));
+        }
+        Ok(())
+    }
+}
+
+fn is_html(line: &[u8]) -> bool {
+    const TAGS: [&str; 14] = [
+        "!doctype", "html", "head", "body", "title", "meta", "script", "div", "h1", "p", "pre", "br", "table", "center",
+    ];
+    let opens_tag = |text: &[u8]| {
+        let name = text.split(|byte| b"> \t/".contains(byte)).next().unwrap_or_default();
+        TAGS.iter().any(|tag| name.eq_ignore_ascii_case(tag.as_bytes()))
+    };
+    line.trim_ascii_start().starts_with(b"<") && line.split(|&byte| byte == b'<').any(opens_tag)
+}

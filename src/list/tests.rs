@@ -1,0 +1,232 @@
+use std::io::{self, Write};
+
+use super::*;
+
+fn read(text: impl AsRef<[u8]>) -> Result<List> {
+    List::read("test", Action::Block, text.as_ref())
+}
+
+/// Each entry as `line entry`, in order of lines.
+fn entries(list: &List) -> Vec<String> {
+    let mut found = Vec::new();
+    for all in [IpRange::V4(0, u32::MAX), IpRange::V6(0, u128::MAX)] {
+        list.overlapping(all, |line, entry| found.push((line, entry)));
+    }
+    found.sort();
+    found.iter().map(|(line, entry)| format!("{line} {entry}")).collect()
+}
+
+const ENTRIES: &[(&str, &str)] = &[
+    ("203.0.113.7", "203.0.113.7"),
+    ("  203.000.113.030\t9", "203.0.113.30"),
+    ("198.18.1.77/24 ; SBL1", "198.18.1.0/24"),
+    ("198.18.3.0/255.255.255.128", "198.18.3.0/25"),
+    ("0.0.0.0/0", "0.0.0.0/0"),
+    ("deny 203.0.113.1; # like 203.0.113.2", "203.0.113.1"),
+    ("203.0.113.1 // like 203.0.113.2", "203.0.113.1"),
+    ("add bad 203.0.113.0/24", "203.0.113.0/24"),
+    ("203.0.113.1#4#2#Scanner", "203.0.113.1"),
+    ("\"2026-05-04 10:22:01\",\"203.0.113.7\",443", "203.0.113.7"),
+    ("04.05.2026;203.0.113.7;scan", "203.0.113.7"),
+    ("“203.0.113.7”\u{a0}", "203.0.113.7"),
+    ("\u{feff}203.0.113.7", "203.0.113.7"),
+    ("http://203.0.113.7/a.exe,203.0.113.7", "203.0.113.7"),
+    ("203.0.113.7 - scanner", "203.0.113.7"),
+    ("203.0.113.7 :: scanner", "203.0.113.7"),
+    ("- 203.0.113.7", "203.0.113.7"),
+    ("203.0.113.4:8080", "203.0.113.4"),
+    ("203.0.113[.]5", "203.0.113.5"),
+    ("Permit Office, Inc-X:198.18.0.1-198.18.0.9", "198.18.0.1-198.18.0.9"),
+    ("198.018.004.000 - 198.018.004.255 , 000 , campus", "198.18.4.0/24"),
+    ("198.18.0.1 -198.18.0.9", "198.18.0.1-198.18.0.9"),
+    ("198.18.0.1- 198.18.0.9\t500", "198.18.0.1-198.18.0.9"),
+    ("198.18.7.0\t198.18.7.255\t24\t788\tSome Net", "198.18.7.0/24"),
+    ("2001:DB8::1", "2001:db8::1"),
+    ("[2001:db8::7]:443", "2001:db8::7"),
+    ("2001:db8::7:443", "2001:db8::7:443"),
+    ("2001:db8:0:0:0:0:0:0 - 2001:db8:0:0:0:0:0:ff", "2001:db8::/120"),
+    ("block:2001:db8::1-2001:db8::5", "2001:db8::1-2001:db8::5"),
+    ("::ffff:203.000.113.009", "203.0.113.9"),
+    ("::ffff:203.0.113.0/120", "203.0.113.0/24"),
+    ("::/10", "::/10"),
+];
+
+const REJECTED: &[&str] = &[
+    "203.0.113",
+    "203.0.113.*",
+    "203.0.113/24",
+    "203.0.113.256",
+    "203.0.113.1.5",
+    "0203.0.113.1",
+    "203.0.113.0/33",
+    "203.0.113.0/",
+    "203.0.113.0/+8",
+    "203.0.113.0 /24",
+    "203.0.113.0/255.0.255.0",
+    "203.0.113.0/33 via 198.18.0.1",
+    "203.0.113.59/0/x-00/login.php",
+    "203.0.113.90-203.0.113.80",
+    "203.0.113.90 - 203.0.113.80",
+    "203.0.113.9 - 203.0.113.300",
+    "203.0.113.300 - 203.0.114.9",
+    "203.0.113.9-20",
+    "203.0.113.9-2001:db8::1",
+    "203.0.113.1 – 203.0.113.9",
+    "203.0.113.2,203.0.113.3",
+    "198.18.7.0\t198.18.7.255\t23",
+    "203.0.113.4:99999",
+    "203.0.113[.]256",
+    "!203.0.113.4",
+    "allow 203.0.113.2;",
+    "add bad 203.0.113.2 nomatch",
+    "198.18.0.0 - 198.18.0.9 , 200 , friends",
+    "2001:db8::/129",
+    "2001:db8::g",
+    "2001:db8::1::2",
+    "2001:db8:1:2:3:4:5",
+];
+
+#[test]
+fn each_spelling_gives_its_entry() {
+    for (line, entry) in ENTRIES {
+        assert_eq!(entries(&read(format!("\n{line}\n")).unwrap()), [format!("2 {entry}")], "{line}");
+    }
+}
+
+#[test]
+fn a_doubtful_line_is_rejected_and_the_rest_loads() {
+    for line in REJECTED {
+        let list = read(format!("192.0.2.1\n{line}\n192.0.2.2")).unwrap();
+        assert_eq!(entries(&list), ["1 192.0.2.1", "3 192.0.2.2"], "{line}");
+        assert_eq!(list.rejections().iter().map(|rejection| rejection.line).collect::<Vec<_>>(), [2], "{line}");
+    }
+    assert_eq!(List::read("friends", Action::Allow, &b"allow 203.0.113.2;"[..]).unwrap().entries(), 1);
+}
+
+#[test]
+fn words_and_comments_are_ignored() {
+    for line in [
+        "Blocked hosts :: May",
+        "04.05.2026",
+        "version 1.2.3",
+        "10:22:01",
+        "02:00:00:00:00:01",
+        "std::vector",
+        "; 1.2.3.4",
+        " // 1.2.3.4",
+        "\"# see 1.2.3.4, too\"",
+        ",,",
+        "[Adblock]",
+    ] {
+        let list = read(format!("{line}\n192.0.2.1")).unwrap();
+        assert_eq!((list.entries(), list.rejected()), (1, 0), "{line}");
+    }
+}
+
+/// Hands over a few bytes at a time, as a pipe may.
+struct Trickle<'a>(&'a [u8], fastrand::Rng);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = buffer.len().min(self.1.usize(1..60));
+        self.0.read(&mut buffer[..len])
+    }
+}
+
+#[test]
+fn line_ends_encodings_compression_and_short_reads_change_nothing() {
+    let clean: String =
+        (0..900).map(|i| format!("198.18.{}.{}\n{}\n\n", i / 7, i % 256, ENTRIES[i % ENTRIES.len()].0)).collect();
+    let want = entries(&read(&clean).unwrap());
+    assert_eq!(want.len(), 1800);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(clean.as_bytes()).unwrap();
+    let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    for saved in [
+        clean.replace('\n', "\r").into_bytes(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        marked.into_bytes(),
+        gzip.finish().unwrap(),
+        zstd::encode_all(clean.as_bytes(), 1).unwrap(),
+    ] {
+        assert_eq!(entries(&read(&saved).unwrap()), want);
+        assert_eq!(
+            entries(&List::read("test", Action::Block, Trickle(&saved, fastrand::Rng::with_seed(7))).unwrap()),
+            want
+        );
+    }
+}
+
+#[test]
+fn json_strings_are_entries_with_their_lines() {
+    let list = read("{\"a\": [\"203.0.113.0\\/24\", 7, null,\n \"2001:db8::1\"], \"192.0.2.9\": \"seen with 192.0.2.8\"}\n{\"b\": \"203.0.113.256\"}\n[\"192.0.2.1\"]").unwrap();
+    assert_eq!(entries(&list), ["1 203.0.113.0/24", "2 2001:db8::1", "4 192.0.2.1"]);
+    assert_eq!(list.rejections()[0].line, 3);
+    assert_eq!(read(format!("[{}\"192.0.2.1\"]", "\"192.0.2.1\",".repeat(100_000))).unwrap().entries(), 100_001);
+    assert_eq!(entries(&read("[2001:db8::7]:443").unwrap()), ["1 2001:db8::7"]);
+}
+
+#[test]
+fn what_is_no_list_is_refused_with_its_cause() {
+    let cut_gzip = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3, 0x33];
+    for (text, cause) in [
+        (&b"<!DOCTYPE html>\n203.0.113.7\n"[..], "HTML"),
+        (b"<?xml version=\"1.0\"?><html>\n203.0.113.7\n", "HTML"),
+        (b"ads.example.com\n", "ads.example.com"),
+        (b"203.0.113.256\n", "test:1"),
+        (b"1\0.\x002\0.\x003\0.\x004\0", "binary"),
+        (b"{\"error\": \"rate limit\"}", "no address"),
+        (b"[\"192.0.2.1\",\n\"192.0", "test:2: broken JSON"),
+        (&[b'['; 500], "recursion limit"),
+        (&cut_gzip, "test"),
+    ] {
+        let message = read(text).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    for empty in ["", "\n\n", "# nothing today\n", "[]"] {
+        assert_eq!(read(empty).unwrap().entries(), 0);
+    }
+}
+
+#[test]
+fn endless_input_is_refused() {
+    assert!(List::read("test", Action::Block, io::repeat(b'1')).unwrap_err().to_string().contains("longer than 1 MiB"));
+    assert!(
+        List::read("test", Action::Block, b"[\"".chain(io::repeat(b'1')))
+            .unwrap_err()
+            .to_string()
+            .contains("longer than 1 MiB")
+    );
+    let limited = |lines: usize| {
+        let mut reader = reader::Reader::new("test", Action::Block);
+        reader.most_entries = 100;
+        reader.read("192.0.2.1\n".repeat(lines).as_bytes()).map(|reader| reader.v4.len())
+    };
+    assert_eq!(limited(100).unwrap(), 100);
+    assert!(limited(101).unwrap_err().to_string().contains("more than 100 entries"));
+}
+
+#[test]
+fn no_bytes_panic_and_no_entry_is_reversed() {
+    let mut rng = fastrand::Rng::with_seed(8);
+    let pieces: Vec<&str> = ENTRIES
+        .iter()
+        .map(|(line, _)| *line)
+        .chain(REJECTED.iter().copied())
+        .chain(["[\"", "\"]", "{\"a\":", "\n", " - ", "é"])
+        .collect();
+    for _ in 0..30_000 {
+        let mut text: Vec<u8> = (0..rng.usize(1..4)).flat_map(|_| pieces[rng.usize(..pieces.len())].bytes()).collect();
+        for _ in 0..rng.usize(..3) {
+            let at = rng.usize(..text.len());
+            text[at] = if rng.bool() { rng.u8(..) } else { b" .:-/[],"[rng.usize(..8)] };
+        }
+        if let Ok(list) = read(&text) {
+            assert!(
+                list.v4.all().iter().all(|entry| entry.first <= entry.last)
+                    && list.v6.all().iter().all(|entry| entry.first <= entry.last)
+            );
+        }
+    }
+}

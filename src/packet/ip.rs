@@ -1,0 +1,170 @@
+//! IPv4, IPv6 and the start of the transport header.
+
+use std::net::IpAddr;
+
+use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
+
+use super::{Decoded, Skip, be16, bytes};
+use crate::base::address::Address;
+
+pub(crate) const TCP_SYN: u16 = 0x02;
+pub(crate) const TCP_ACK: u16 = 0x10;
+
+pub(super) const TCP: u8 = 6;
+pub(super) const UDP: u8 = 17;
+const SCTP: u8 = 132;
+
+const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+const FRAGMENT: u8 = 44;
+const AUTHENTICATION: u8 = 51;
+const DESTINATION_OPTIONS: u8 = 60;
+const SHIM6: u8 = 140;
+
+/// An IP packet from its first byte, known to hold at least the fixed header.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ip<'a> {
+    V4(V4<'a>),
+    V6(V6<'a>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct V4<'a>(&'a [u8]);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct V6<'a>(&'a [u8]);
+
+/// What flows need from the transport header. What a packet lacks is zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Transport {
+    pub protocol: u8,
+    pub ports: [u16; 2],
+    pub tcp_flags: u16,
+}
+
+/// Takes the family from the version field, as Wireshark does under the IPv4 EtherType.
+#[inline(always)]
+pub(super) fn by_version(data: &[u8]) -> Decoded<'_> {
+    if Ipv4HeaderSlice::from_slice(data).is_ok() { Ok(Ip::V4(V4(data))) } else { unusual(data) }
+}
+
+#[inline(always)]
+pub(super) fn v6(data: &[u8]) -> Decoded<'_> {
+    if Ipv6HeaderSlice::from_slice(data).is_ok() { Ok(Ip::V6(V6(data))) } else { unusual(data) }
+}
+
+#[inline(never)]
+fn unusual(data: &[u8]) -> Decoded<'_> {
+    match bytes(data, 0)? {
+        // etherparse wants the options too, but a header cut among them still has its addresses.
+        [0x45..=0x4f] if data.len() >= 20 => Ok(Ip::V4(V4(data))),
+        [0x60..=0x6f] if data.len() >= 40 => Ok(Ip::V6(V6(data))),
+        [0x45..=0x4f | 0x60..=0x6f] => Err(Skip::Truncated),
+        _ => Err(Skip::Malformed),
+    }
+}
+
+impl<'a> V4<'a> {
+    /// Source and destination.
+    #[inline(always)]
+    pub fn addresses(self) -> [u32; 2] {
+        [12, 16].map(|at| bytes(self.0, at).map_or(0, u32::from_be_bytes))
+    }
+
+    /// The protocol and its bytes, of which a later fragment has none.
+    #[inline(always)]
+    fn payload(self) -> (u8, &'a [u8]) {
+        let Ok(header) = Ipv4HeaderSlice::from_slice(self.0) else { return (self.0[9], &[]) };
+        // Segmentation offload leaves the length zero. Any other keeps padding from being ports.
+        let end = match usize::from(header.total_len()) {
+            0 => self.0.len(),
+            len => len.min(self.0.len()),
+        };
+        let payload = self.0.get(header.slice().len()..end).filter(|_| header.fragments_offset().value() == 0);
+        (header.protocol().0, payload.unwrap_or_default())
+    }
+
+    #[inline(always)]
+    pub fn transport(self) -> Transport {
+        Transport::new(self.payload())
+    }
+}
+
+impl<'a> V6<'a> {
+    /// Source and destination.
+    #[inline(always)]
+    pub fn addresses(self) -> [u128; 2] {
+        [8, 24].map(|at| bytes(self.0, at).map_or(0, u128::from_be_bytes))
+    }
+
+    /// The protocol after the extension headers and its bytes, of which a later fragment has none.
+    #[inline]
+    fn payload(self) -> (u8, &'a [u8]) {
+        let (mut protocol, mut rest) = (self.0[6], &self.0[40..]);
+        // Zero is a jumbogram, or segmentation offload.
+        if let Ok(len @ 1..) = be16(self.0, 4) {
+            rest = &rest[..rest.len().min(len.into())];
+        }
+        loop {
+            let len = match (protocol, rest) {
+                (HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS | SHIM6, &[_, len, ..]) => (usize::from(len) + 1) * 8,
+                (AUTHENTICATION, &[_, len, ..]) => (usize::from(len) + 2) * 4,
+                (FRAGMENT, &[next, _, high, low, ..]) if u16::from_be_bytes([high, low]) >> 3 != 0 => {
+                    return (next, &[]);
+                }
+                (FRAGMENT, [_, _, _, _, ..]) => 8,
+                _ => return (protocol, rest),
+            };
+            (protocol, rest) = (rest[0], rest.get(len..).unwrap_or_default());
+        }
+    }
+
+    #[inline(always)]
+    pub fn transport(self) -> Transport {
+        Transport::new(self.payload())
+    }
+}
+
+impl<'a> Ip<'a> {
+    /// Source and destination.
+    pub fn addresses(self) -> [IpAddr; 2] {
+        match self {
+            Self::V4(ip) => ip.addresses().map(Address::ip),
+            Self::V6(ip) => ip.addresses().map(Address::ip),
+        }
+    }
+
+    pub(super) fn payload(self) -> (u8, &'a [u8]) {
+        match self {
+            Self::V4(ip) => ip.payload(),
+            Self::V6(ip) => ip.payload(),
+        }
+    }
+}
+
+/// For each protocol, masks for its ports and its TCP flags. TCP and UDP come in no order that a
+/// branch predictor could learn, so the fields are read regardless and masked.
+const MASKS: [[u16; 2]; 256] = {
+    const DCCP: usize = 33;
+    const UDP_LITE: usize = 136;
+    let mut masks = [[0; 2]; 256];
+    masks[TCP as usize] = [0xffff, 0x0fff];
+    masks[UDP as usize] = [0xffff, 0];
+    masks[SCTP as usize] = [0xffff, 0];
+    masks[DCCP] = [0xffff, 0];
+    masks[UDP_LITE] = [0xffff, 0];
+    masks
+};
+
+impl Transport {
+    #[inline(always)]
+    pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
+        let [port_mask, flag_mask] = MASKS[usize::from(protocol)];
+        let ports = bytes(header, 0).map_or(0, u32::from_be_bytes);
+        Self {
+            protocol,
+            ports: [(ports >> 16) as u16 & port_mask, ports as u16 & port_mask],
+            tcp_flags: be16(header, 12).unwrap_or(0) & flag_mask,
+        }
+    }
+}
