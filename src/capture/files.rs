@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::input::{Fill, Input, Opener};
@@ -25,6 +25,8 @@ pub struct CaptureFiles {
     current: Option<OpenFile>,
     /// Bytes read from all inputs, before decompression. Only a progress bar looks at it.
     pub(crate) bytes_read: Arc<AtomicU64>,
+    /// Whether any input has turned out to be a capture.
+    pub(crate) began: Arc<AtomicBool>,
 }
 
 struct OpenFile {
@@ -87,7 +89,11 @@ impl Source for CaptureFiles {
                 OpenFile { input: Input::spawn(open).at(&name)?, name, format: Format::Unknown, need: 4, packets: 0 }
             }
         };
-        match file.read(deliver) {
+        let outcome = file.read(deliver);
+        if file.input.offset > 0 {
+            self.began.store(true, Relaxed);
+        }
+        match outcome {
             Ok(Progress::End) => Ok(Progress::More),
             Ok(progress) => {
                 self.current = Some(file);

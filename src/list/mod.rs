@@ -18,7 +18,6 @@ use std::net::IpAddr;
 
 pub(crate) use entries::Entries;
 pub(crate) use line::{Reading, read_line};
-pub(crate) use reader::LONGEST_LINE;
 pub(crate) use sets::{ListSet, ListSets};
 
 use crate::Result;

@@ -3,6 +3,7 @@
 use super::screen::Screen;
 use super::table::{Table, Tables};
 use crate::base::address::{Address, IpRange};
+use crate::base::ranking::{HostRanking, Ranking};
 use crate::list::{Entries, List};
 
 pub(crate) trait Family: Address {
@@ -11,6 +12,7 @@ pub(crate) trait Family: Address {
     /// The ends of a range of this family.
     fn ends(range: IpRange) -> Option<(Self, Self)>;
     fn screen(screen: &Screen, addresses: &[Self], answers: &mut [bool]);
+    fn ranking(hosts: &mut HostRanking) -> &mut Ranking<Self>;
 }
 
 impl Family for u32 {
@@ -26,6 +28,10 @@ impl Family for u32 {
     fn screen(screen: &Screen, addresses: &[Self], answers: &mut [bool]) {
         screen.may_contain_v4(addresses, answers);
     }
+
+    fn ranking(hosts: &mut HostRanking) -> &mut Ranking<Self> {
+        &mut hosts.v4
+    }
 }
 
 impl Family for u128 {
@@ -40,5 +46,9 @@ impl Family for u128 {
     }
     fn screen(screen: &Screen, addresses: &[Self], answers: &mut [bool]) {
         screen.may_contain_v6(addresses, answers);
+    }
+
+    fn ranking(hosts: &mut HostRanking) -> &mut Ranking<Self> {
+        &mut hosts.v6
     }
 }

@@ -91,6 +91,8 @@ pub(crate) struct FloodDetector {
     pub uncounted: u64,
     /// For the caller to take.
     pub alerts: Vec<Alert>,
+    /// Sources, once for every second in which they were over their threshold. Also to be taken.
+    pub flooding: Vec<IpRange>,
 }
 
 /// Whether an address is on an allowlist.
@@ -98,7 +100,7 @@ type Allowed<'a> = &'a dyn Fn(IpAddr) -> bool;
 
 impl FloodDetector {
     pub fn new(thresholds: Thresholds, hash_key: u64) -> Self {
-        let (open, spare, episodes, alerts) = Default::default();
+        let (open, spare, episodes, alerts, flooding) = Default::default();
         Self {
             thresholds,
             hash_key,
@@ -109,6 +111,7 @@ impl FloodDetector {
             window_limit: MOST_PACKETS_PER_SECOND,
             uncounted: 0,
             alerts,
+            flooding,
         }
     }
 
@@ -158,12 +161,10 @@ impl FloodDetector {
         self.end_episodes(second);
     }
 
-    /// Closes every window and ends every episode. Returns the last second that had a packet.
-    pub fn finish(&mut self, allowed: Allowed<'_>) -> u64 {
-        let last = self.open.last().map_or(0, |window| window.second);
+    /// Closes every window and ends every episode.
+    pub fn finish(&mut self, allowed: Allowed<'_>) {
         self.close_before(u64::MAX, allowed);
         self.end_episodes(u64::MAX);
-        last
     }
 
     fn close_before(&mut self, second: u64, allowed: Allowed<'_>) {
@@ -217,6 +218,7 @@ impl FloodDetector {
                 |packet| group(packet[0]),
                 |packet| !allowed(packet[0].ip()),
             ) {
+                self.flooding.push(range(source));
                 if !self.prolong(Rule::Source, range(source), second, count) {
                     self.start(Rule::Source, range(source), second, count, threshold, Vec::new());
                 }
@@ -281,10 +283,5 @@ impl FloodDetector {
         };
         self.episodes.insert((rule, address), alert.clone());
         self.alerts.push(alert);
-    }
-
-    /// The episodes under way.
-    pub fn episodes(&self) -> impl ExactSizeIterator<Item = &Alert> {
-        self.episodes.values()
     }
 }

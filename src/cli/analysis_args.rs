@@ -1,0 +1,62 @@
+//! The options for flows and floods.
+
+use std::time::Duration;
+
+use super::list_args::ListArgs;
+use super::values::{count, duration};
+use crate::flow::Thresholds;
+use crate::pipeline::{MOST_FLOWS, MOST_WORKERS, Options};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Analysis")]
+pub(super) struct AnalysisArgs {
+    /// Flow workers [default: suits the machine]
+    #[arg(long, value_name = "N", value_parser = count(1..=MOST_WORKERS as u64))]
+    workers: Option<u64>,
+    /// Verdicts only, which is fastest
+    #[arg(long, conflicts_with_all = ["flows", "ipfix", "flood_source_pps", "flood_target_pps", "flood_syn_pps"])]
+    no_flows: bool,
+    /// Most flows held at once; memory grows with use
+    #[arg(long, value_name = "N", default_value = "2M", value_parser = count(1..=MOST_FLOWS as u64))]
+    flow_capacity: u64,
+    /// End a flow after this much packet time without a packet
+    #[arg(long, value_name = "D", default_value = "60s", value_parser = duration)]
+    idle_timeout: Duration,
+    /// Start a new record for a flow of this age
+    #[arg(long, value_name = "D", default_value = "30m", value_parser = duration)]
+    active_timeout: Duration,
+    /// Flag a source (IPv6: a /64) that sends N packets in a second
+    #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX.into()))]
+    flood_source_pps: Option<u64>,
+    /// Flag a target that gets N packets in a second
+    #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX.into()))]
+    flood_target_pps: Option<u64>,
+    /// Flag a target that gets N SYNs without ACK in a second
+    #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX.into()))]
+    flood_syn_pps: Option<u64>,
+    /// Fix the hash keys, which are otherwise random
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl AnalysisArgs {
+    pub fn options(&self, lists: &ListArgs) -> Options {
+        let default = Options::default();
+        Options {
+            judged: lists.judged(),
+            decap: lists.decap,
+            flows: !self.no_flows,
+            workers: self.workers.map_or(default.workers, |workers| workers as usize),
+            flow_capacity: self.flow_capacity as usize,
+            idle_timeout: self.idle_timeout,
+            active_timeout: self.active_timeout,
+            seed: self.seed.unwrap_or(default.seed),
+            floods: Thresholds {
+                source: self.flood_source_pps,
+                target: self.flood_target_pps,
+                syn: self.flood_syn_pps,
+            },
+            ..default
+        }
+    }
+}

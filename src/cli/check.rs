@@ -1,0 +1,104 @@
+//! `bloomgate check`.
+
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::list_args::{self, ListArgs};
+use super::{STDOUT, Status, Stdout};
+use crate::Result;
+use crate::base::console::warn;
+use crate::base::error::{Context, bail};
+use crate::base::keys::random_seed;
+use crate::base::lines::Lines;
+use crate::base::text::{counted, excerpt};
+use crate::list::{Action, Reading, parse_address, read_line};
+use crate::output::answer::Answer;
+use crate::output::json_line;
+use crate::policy::Policy;
+
+const STDIN: &str = "standard input";
+const MOST_WARNINGS: u64 = 10;
+
+/// Say whether addresses are blocked, and by which lines
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Addresses to check [default: one a line from standard input]
+    #[arg(value_name = "ADDRESS")]
+    addresses: Vec<String>,
+    /// Print a line of JSON for each address
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    lists: ListArgs,
+}
+
+struct Checker {
+    policy: Policy,
+    json: bool,
+    out: Stdout,
+    any_blocked: bool,
+}
+
+pub(super) fn run(args: &Args) -> Result<Status> {
+    let mut sources = args.lists.sources()?;
+    let from_stdin = args.addresses.is_empty() || args.addresses == ["-"];
+    let addresses: Vec<_> =
+        args.addresses.iter().filter(|_| !from_stdin).map(|text| parse_address(text)).collect::<Result<_>>()?;
+    if args.lists.block.is_empty() {
+        bail!("there is nothing to check against; name a blocklist with -b");
+    }
+    if from_stdin && sources.paths().any(|path| path == Path::new("-")) {
+        bail!("standard input can't hold both a list and the addresses; give the addresses as arguments");
+    }
+    let mut checker = Checker {
+        policy: list_args::policy(&mut sources, random_seed())?,
+        json: args.json,
+        out: super::stdout(),
+        any_blocked: false,
+    };
+    addresses.into_iter().try_for_each(|address| checker.check(address))?;
+    let unread = if from_stdin { checker.check_lines()? } else { 0 };
+    checker.out.flush().at(STDOUT)?;
+    if unread > 0 {
+        bail!("{STDIN}: {} not be checked", counted(unread, "line could", "lines could"));
+    }
+    Ok(Status::matched(checker.any_blocked))
+}
+
+impl Checker {
+    fn check(&mut self, address: IpAddr) -> Result<()> {
+        let answer = Answer::new(&self.policy, address);
+        self.any_blocked |= answer.is_blocked();
+        if self.json { json_line(&mut self.out, &answer) } else { writeln!(self.out, "{answer}") }.at(STDOUT)
+    }
+
+    /// Finds each line's address as a list would. Returns how many lines were in doubt.
+    fn check_lines(&mut self) -> Result<u64> {
+        let mut lines = Lines::new(STDIN, io::stdin().lock())?;
+        let (mut unread, mut ignored, mut checked) = (0, 0, 0u64);
+        while let Some(line) = lines.next(|| self.out.flush().at(STDOUT))? {
+            let plain = std::str::from_utf8(line).ok().and_then(|text| text.parse::<IpAddr>().ok());
+            let (count, reason) = match plain
+                .map_or_else(|| read_line(line, Action::Allow), |address| Reading::Entry(address.to_canonical().into()))
+            {
+                Reading::Entry(entry) if let Some(address) = entry.host() => {
+                    self.check(address)?;
+                    checked += 1;
+                    continue;
+                }
+                Reading::Blank => continue,
+                Reading::Entry(_) => (&mut unread, "this is a range, not a single address"),
+                Reading::Rejected(reason) => (&mut unread, reason),
+                Reading::Ignored => (&mut ignored, "there is no address on this line"),
+            };
+            *count += 1;
+            if *count <= MOST_WARNINGS {
+                let text = excerpt(line);
+                warn(format_args!("{STDIN}:{}: {reason}: `{text}`", lines.number));
+            }
+        }
+        // Titles and header rows are no fault, unless there is nothing else.
+        Ok(if checked == 0 { unread + ignored } else { unread })
+    }
+}

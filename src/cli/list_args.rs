@@ -1,0 +1,62 @@
+//! The options that name lists.
+
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+
+use crate::Result;
+use crate::list::Action;
+use crate::policy::{Match, Policy};
+use crate::service::ListSources;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Side {
+    Source,
+    Destination,
+    Either,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Lists")]
+pub(super) struct ListArgs {
+    /// A blocklist: a file or an http(s) URL. Repeatable. NAME defaults to the file's stem
+    #[arg(short, long, value_name = "[NAME=]SOURCE")]
+    pub block: Vec<PathBuf>,
+    /// An allowlist. For its addresses it wins over every list and every ban
+    #[arg(short, long, value_name = "[NAME=]SOURCE")]
+    pub allow: Vec<PathBuf>,
+    /// Which address of a packet is judged
+    #[arg(long = "match", id = "match", value_name = "ADDRESS", default_value = "source")]
+    side: Side,
+    /// Judge the packet inside a tunnel or mirror session (GRE, ERSPAN, VXLAN, Geneve, GTP-U, IP in IP)
+    #[arg(long)]
+    pub decap: bool,
+    /// Treat a rejected line as an error, not a warning
+    #[arg(long)]
+    strict: bool,
+    /// Keep the last good copy of each URL here, and use it when the URL is down
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+}
+
+impl ListArgs {
+    pub fn judged(&self) -> Match {
+        match self.side {
+            Side::Source => Match::Source,
+            Side::Destination => Match::Destination,
+            Side::Either => Match::Either,
+        }
+    }
+
+    pub fn sources(&self) -> Result<ListSources> {
+        let blocklists = self.block.iter().map(|spec| (spec.as_path(), Action::Block));
+        let specs: Vec<(&Path, Action)> =
+            blocklists.chain(self.allow.iter().map(|spec| (spec.as_path(), Action::Allow))).collect();
+        ListSources::new(&specs, self.strict, self.cache_dir.as_deref())
+    }
+}
+
+/// Loads the lists for a run that has no bans.
+pub(super) fn policy(sources: &mut ListSources, seed: u64) -> Result<Policy> {
+    Policy::compile(sources.load()?, 0, seed)
+}

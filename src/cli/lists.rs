@@ -1,0 +1,37 @@
+//! `bloomgate lists`.
+
+use super::list_args::ListArgs;
+use super::{Status, colour, print, print_text};
+use crate::Result;
+use crate::base::error::bail;
+use crate::output::export::{Format, export};
+use crate::output::{coverage, json_line};
+use crate::policy::Policy;
+
+/// Describe, validate or export the lists
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Print a line of JSON for each list
+    #[arg(long)]
+    json: bool,
+    /// Print the merged blocked addresses, less the allowed ones
+    #[arg(long, value_name = "FORMAT", conflicts_with = "json")]
+    export: Option<Format>,
+    #[command(flatten)]
+    lists: ListArgs,
+}
+
+pub(super) fn run(args: &Args) -> Result<Status> {
+    if args.lists.block.is_empty() && args.lists.allow.is_empty() {
+        bail!("name a list with -b or -a");
+    }
+    let mut sources = args.lists.sources()?;
+    sources.most_warnings = usize::MAX;
+    let lists = sources.load()?;
+    let policy = || Policy::compile(lists.clone(), 0, 0);
+    match args.export {
+        Some(format) => policy().and_then(|policy| print(|out| export(&policy, format, out))),
+        None if args.json => print(|out| coverage::measure(&lists).iter().try_for_each(|list| json_line(out, list))),
+        None => print_text(coverage::text(&coverage::measure(&lists), &policy()?, colour())),
+    }
+}

@@ -1,0 +1,102 @@
+//! The command line: arguments in, library calls, exit status out.
+
+mod analysis_args;
+mod check;
+mod generate;
+mod list_args;
+mod lists;
+mod output_args;
+mod replay;
+mod traffic_args;
+mod values;
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::base::console::note;
+use crate::base::error::Context;
+use crate::{Error, Result};
+
+const STDOUT: &str = "standard output";
+
+/// Exact verdicts on packets, against blocklists of millions of entries
+#[derive(Parser)]
+#[command(
+    name = "bloomgate",
+    version,
+    max_term_width = 110,
+    after_help = "Exit status: 0 done, 1 nothing matched (check, ctl check, filter query), 2 error."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Replay(replay::Args),
+    Check(check::Args),
+    Lists(lists::Args),
+    Generate(generate::Args),
+}
+
+/// How a command ended, short of an error that it leaves to [`main`] to print.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Done = 0,
+    NothingMatched = 1,
+    Failed = 2,
+}
+
+impl Status {
+    fn matched(any: bool) -> Self {
+        if any { Self::Done } else { Self::NothingMatched }
+    }
+
+    /// Prints errors. A closed pipe is none.
+    fn of(errors: impl IntoIterator<Item = Error>) -> Self {
+        let printed = errors
+            .into_iter()
+            .filter(|error| !error.is_closed_pipe())
+            .inspect(|error| note(format_args!("error: {error}")));
+        if printed.count() > 0 { Self::Failed } else { Self::Done }
+    }
+}
+
+/// Runs the program. This is for the `bloomgate` binary, and no part of the library's interface.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Replay(args) => replay::run(args),
+        Command::Check(args) => check::run(&args),
+        Command::Lists(args) => lists::run(&args),
+        Command::Generate(args) => generate::run(&args),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| Status::of([error])) as u8)
+}
+
+type Stdout = BufWriter<StdoutLock<'static>>;
+
+fn stdout() -> Stdout {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// Writes a command's results to standard output.
+fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> Result<Status> {
+    let mut out = stdout();
+    write(&mut out).and_then(|()| out.flush()).at(STDOUT).map(|()| Status::Done)
+}
+
+fn print_text(text: impl std::fmt::Display) -> Result<Status> {
+    print(|out| write!(out, "{text}"))
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<Status> {
+    print(|out| crate::output::json_line(out, value))
+}
+
+/// Whether standard output is a terminal that wants colour.
+fn colour() -> bool {
+    console::colors_enabled()
+}

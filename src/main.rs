@@ -1,0 +1,5 @@
+//! The `bloomgate` command.
+
+fn main() -> std::process::ExitCode {
+    bloomgate::cli::main()
+}

@@ -1,0 +1,251 @@
+//! The summary for people. The report and the dashboard show the same tables.
+
+use std::net::IpAddr;
+
+use itertools::Itertools;
+
+use super::table::Table;
+use crate::Timestamp;
+use crate::base::ranking::Ranked;
+use crate::base::text::{counted, grouped, nanoseconds, percent, scaled};
+use crate::list::Action;
+use crate::pipeline::{Flood, Options, Summary};
+use crate::policy::{BAN, Match, Policy};
+
+/// Rows of each ranking on a terminal.
+const SHOWN: usize = 5;
+
+/// A summary with what it takes to word it.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub summary: &'a Summary,
+    pub policy: &'a Policy,
+    pub options: &'a Options,
+}
+
+impl View<'_> {
+    /// A monitor sees only copies of packets.
+    pub fn blocked(&self) -> &'static str {
+        if self.options.live && !self.options.enforcing { "would block" } else { "blocked" }
+    }
+
+    pub fn text(&self, colour: bool) -> String {
+        let tables = [
+            self.verdicts(),
+            self.lists(),
+            self.top_blocked(SHOWN),
+            self.floods(2 * SHOWN),
+            self.top_sources(SHOWN),
+            self.top_targets(SHOWN),
+        ];
+        let facts = self.facts().into_iter().map(|(name, fact)| {
+            format!("{}{fact}\n", console::style(format!("{name:9}")).bold().force_styling(colour))
+        });
+        format!("{}\n\n{}", self.headline(), tables.iter().map(|table| table.text(colour)).chain(facts).join(""))
+    }
+
+    pub fn headline(&self) -> String {
+        let summary = self.summary;
+        let total = format!("{}, {}", counted(summary.packets, "packet", "packets"), scaled(summary.bytes as f64, "B"));
+        match (summary.first_packet.civil(), summary.last_packet.civil()) {
+            (Some(_), Some(_)) => {
+                format!("{total}, from {} to {} UTC", clock(summary.first_packet), clock(summary.last_packet))
+            }
+            _ => total,
+        }
+    }
+
+    pub fn verdicts(&self) -> Table {
+        let (summary, verdicts) = (self.summary, self.summary.verdicts);
+        let reasons = summary
+            .undecoded_reasons
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(reason, count)| format!("{} {}", grouped(count), reason.replace('_', " ")));
+        let dropped = summary.dropped_packets.map(|count| format!("{} dropped in the kernel", grouped(count)));
+        let rows = [
+            ("passed", verdicts.passed, String::new()),
+            (self.blocked(), verdicts.blocked, dropped.unwrap_or_default()),
+            ("not IP", verdicts.not_ip, String::new()),
+            ("undecoded", verdicts.undecoded, reasons.format(", ").to_string()),
+        ];
+        Table::new(
+            "<>><",
+            ["Verdicts", "packets", "share", ""],
+            rows.map(|(name, count, note)| {
+                [name.into(), grouped(count), percent(count as f64 / summary.packets as f64), note]
+            }),
+        )
+    }
+
+    pub fn lists(&self) -> Table {
+        let rows = self.summary.lists.iter().map(|list| {
+            let hits = if list.action == Action::Allow { "(allows)".into() } else { grouped(list.blocked_packets) };
+            let age = list.age_seconds.map(|seconds| format!("{} old", age(seconds)));
+            let note =
+                age.into_iter().chain(list.reload_error.as_ref().map(|_| "its last reload failed".into())).join("; ");
+            [list.name.clone(), grouped(list.entries), grouped(list.rejected), hits, note]
+        });
+        let banned = self.summary.banned_packets;
+        let bans = (banned > 0).then(|| [BAN.into(), String::new(), String::new(), grouped(banned), String::new()]);
+        Table::new("<>>><", ["Lists", "entries", "rejected", self.blocked(), ""], rows.chain(bans))
+    }
+
+    pub fn top_blocked(&self, most: usize) -> Table {
+        let title = match self.options.judged {
+            Match::Source => "Top listed sources",
+            Match::Destination => "Top listed destinations",
+            Match::Either => "Top listed addresses",
+        };
+        let rows = self.summary.top.blocked.iter().take(most).map(|host| {
+            let [address, packets, bytes] = host_row(host);
+            let reasons = self.policy.explain(host.key);
+            let lines = reasons.iter().take(3).map(|reason| format!("{}:{}", reason.list, reason.line));
+            let more = (reasons.len() > 3).then(|| format!("and {} more", reasons.len() - 3));
+            [
+                address,
+                packets,
+                bytes,
+                lines.chain(more).chain((self.policy.bans.get(host.key) != 0).then(|| BAN.into())).join(" "),
+            ]
+        });
+        Table::new("<>><", [title, "packets", "bytes", "list:line"], rows)
+    }
+
+    pub fn top_sources(&self, most: usize) -> Table {
+        Table::new("<>>", ["Top talkers", "packets", "bytes"], self.summary.top.sources.iter().take(most).map(host_row))
+    }
+
+    pub fn top_targets(&self, most: usize) -> Table {
+        Table::new("<>>", ["Top targets", "packets", "bytes"], self.summary.top.targets.iter().take(most).map(host_row))
+    }
+
+    pub fn top_ports(&self) -> Table {
+        let rows = self.summary.top.ports.iter().map(|port| {
+            let name = match port.protocol {
+                6 => format!("TCP {}", port.port),
+                17 => format!("UDP {}", port.port),
+                132 => format!("SCTP {}", port.port),
+                1 | 58 => ["ICMP", "ICMPv6"][usize::from(port.protocol == 58)].into(),
+                other => format!("protocol {other}"),
+            };
+            totals_row(name, port.packets, port.bytes, port.exact)
+        });
+        Table::new("<>>", ["Top ports", "packets", "bytes"], rows)
+    }
+
+    /// The latest episodes.
+    pub fn floods(&self, most: usize) -> Table {
+        let latest = &self.summary.floods.latest;
+        let rows = latest.iter().skip(latest.len().saturating_sub(most)).map(|flood| {
+            let length = flood.end.map_or("still on".into(), |end| age(end.seconds().abs_diff(flood.start.seconds())));
+            let rate = format!("{}{}", grouped(flood.packets_per_second), if flood.undercounted { "+" } else { "" });
+            [flood_name(flood), rate, clock(flood.start), length, flood_sources(flood)]
+        });
+        Table::new("<><><", ["Floods", "packets/s", "start", "length", "from"], rows)
+    }
+
+    /// One-line facts, each with its name.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let Summary { flows, filter, lost, latency_ns: latency, floods, packets, bytes, seconds, .. } = self.summary;
+        let mut facts = Vec::new();
+        if self.options.flows {
+            let skipped = flows.lookups_skipped as f64 / (flows.lookups + flows.lookups_skipped) as f64;
+            let open = if flows.open > 0 { format!(" and {} open", grouped(flows.open)) } else { String::new() };
+            facts.push((
+                "Flows",
+                format!(
+                    "{}{open}; {} cache lookups skipped ({})",
+                    counted(flows.records, "record", "records"),
+                    grouped(flows.lookups_skipped),
+                    percent(skipped)
+                ),
+            ));
+        }
+        if flows.cut_short > 0 {
+            facts.push((
+                "",
+                format!(
+                    "the cache was full: {} records ended early, and totals are still exact (see --flow-capacity)",
+                    grouped(flows.cut_short)
+                ),
+            ));
+        }
+        if self.options.floods.any() {
+            let beyond = (floods.uncounted_packets > 0)
+                .then(|| format!("; {} packets came too fast to be counted", grouped(floods.uncounted_packets)));
+            facts.push(("Floods", counted(floods.episodes, "episode", "episodes") + &beyond.unwrap_or_default()));
+        }
+        if self.summary.hits_left_out > 0 {
+            facts.push((
+                "Events",
+                format!("{} first hits left out by the rate limit", grouped(self.summary.hits_left_out)),
+            ));
+        }
+        let cleared = counted(filter.false_positives, "false positive", "false positives");
+        facts.push((
+            "Filter",
+            format!(
+                "{}; {cleared} ({}), cleared by the exact table",
+                scaled(filter.bytes as f64, "B"),
+                percent(filter.false_positive_rate)
+            ),
+        ));
+        if self.options.live {
+            let [kernel, analysis, alerts, output] =
+                [lost.kernel, lost.analysis, lost.alerts, lost.output].map(grouped);
+            facts.push((
+                "Lost",
+                format!("{kernel} in the kernel, {analysis} from flows, {alerts} from alerts, {output} from outputs"),
+            ));
+        }
+        let rate = |amount: u64, unit| scaled(amount as f64 / seconds, unit);
+        let [took, p50, p99] = [(seconds * 1e9) as u64, latency.p50, latency.p99].map(nanoseconds);
+        facts.push((
+            if self.options.live { "Rate" } else { "Speed" },
+            format!(
+                "{}, {} over {took}; latency p50 {p50}, p99 {p99}",
+                rate(*packets, "pps"),
+                rate(bytes.saturating_mul(8), "bit/s")
+            ),
+        ));
+        facts
+    }
+}
+
+fn host_row(host: &Ranked<IpAddr>) -> [String; 3] {
+    totals_row(host.key.to_string(), host.packets, host.bytes, host.exact)
+}
+
+/// A `+` marks a lower bound.
+fn totals_row(name: String, packets: u64, bytes: u64, exact: bool) -> [String; 3] {
+    let mark = if exact { "" } else { "+" };
+    [name, grouped(packets) + mark, scaled(bytes as f64, "B") + mark]
+}
+
+pub(crate) fn flood_name(flood: &Flood) -> String {
+    let what = match flood.rule {
+        "source_pps" => "from",
+        "syn_pps" => "SYNs to",
+        _ => "to",
+    };
+    format!("{what} {}", flood.address)
+}
+
+fn flood_sources(flood: &Flood) -> String {
+    match &flood.sources {
+        Some(sources) if sources.spread_thin => "sources spread thin".into(),
+        Some(sources) => sources.top_sources.iter().take(2).map(|source| source.address).join(" "),
+        None => String::new(),
+    }
+}
+
+/// A time to the second.
+pub(crate) fn clock(time: Timestamp) -> String {
+    time.civil().map_or(String::new(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
+}
+
+/// A length of time in its two largest units.
+pub(crate) fn age(seconds: u64) -> String {
+    humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string().split(' ').take(2).join(" ")
+}

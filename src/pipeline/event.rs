@@ -1,0 +1,96 @@
+//! Things that happen during a run, in the form that `--events` writes.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::Timestamp;
+use crate::base::address::IpRange;
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Event {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub what: What,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum What {
+    Hit {
+        address: IpAddr,
+        lists: Vec<String>,
+        matches: Vec<Line>,
+        source: IpAddr,
+        destination: IpAddr,
+    },
+    /// First sightings beyond the rate limit, since the last such event.
+    HitsLeftOut {
+        count: u64,
+    },
+    FloodStart(Flood),
+    FloodEnd(Flood),
+    Ban {
+        entry: IpRange,
+        expires: Timestamp,
+        origin: String,
+        reason: String,
+    },
+    Unban {
+        entry: IpRange,
+        origin: String,
+        reason: &'static str,
+    },
+    Reload {
+        list: String,
+        entries: u64,
+        rejected: u64,
+    },
+    ReloadFailed {
+        list: String,
+        reason: String,
+    },
+}
+
+/// A line of a list behind a hit.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Line {
+    pub list: String,
+    pub line: u32,
+    pub entry: String,
+}
+
+/// An episode in which an address is at or over a threshold.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Flood {
+    pub role: &'static str,
+    pub address: IpRange,
+    pub rule: &'static str,
+    /// In the first second while the episode lasts, and then the highest.
+    pub packets_per_second: u64,
+    pub threshold: u64,
+    pub start: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<Timestamp>,
+    /// `subsided`, `banned`, or `end` of the input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+    #[serde(flatten)]
+    pub sources: Option<FloodSources>,
+    /// Packets went uncounted at the time, so the true rate was higher.
+    pub undercounted: bool,
+}
+
+/// Who floods a target.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct FloodSources {
+    pub top_sources: Vec<FloodSource>,
+    /// No source sent a hundredth of the packets.
+    pub spread_thin: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct FloodSource {
+    pub address: IpRange,
+    pub packets: u64,
+}

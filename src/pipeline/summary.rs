@@ -1,0 +1,239 @@
+//! The counts of all threads, added up. Serialized, this is what `--json` prints.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::watch::Floods;
+use super::{State, Tally};
+use crate::Timestamp;
+use crate::base::ranking::{HostRanking, Ranked};
+use crate::base::sync::lock;
+use crate::flow::{CacheCounts, RankedPort, Talkers};
+use crate::list::Action;
+use crate::packet::Skip;
+
+const TOP: usize = 10;
+
+/// What a run has counted.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Every frame, whatever its verdict.
+    pub packets: u64,
+    /// Their lengths on the wire.
+    pub bytes: u64,
+    /// These add up to `packets`.
+    pub verdicts: Verdicts,
+    pub(crate) blocked_bytes: u64,
+    pub(crate) undecoded_reasons: BTreeMap<&'static str, u64>,
+    /// In the policy's order.
+    pub lists: Vec<ListSummary>,
+    pub(crate) banned_packets: u64,
+    /// Of the blocked packets, those that the kernel dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dropped_packets: Option<u64>,
+    /// The Bloom filter in front of the lists.
+    pub filter: FilterSummary,
+    /// All zero in a run without flows.
+    pub flows: FlowSummary,
+    /// What went uncounted.
+    pub lost: Lost,
+    /// From reading a batch to its verdicts.
+    pub latency_ns: Latency,
+    pub(crate) top: Top,
+    pub(crate) floods: Floods,
+    pub(crate) hits_left_out: u64,
+    pub(crate) first_packet: Timestamp,
+    pub(crate) last_packet: Timestamp,
+    /// How long the run has taken.
+    pub(crate) seconds: f64,
+    #[serde(skip)]
+    pub(crate) latency: Histogram<u64>,
+}
+
+/// Packets by verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Verdicts {
+    /// See [`Verdict::Passed`](crate::policy::Verdict::Passed).
+    pub passed: u64,
+    /// See [`Verdict::Blocked`](crate::policy::Verdict::Blocked).
+    pub blocked: u64,
+    /// See [`Verdict::NotIp`](crate::policy::Verdict::NotIp).
+    pub not_ip: u64,
+    /// See [`Verdict::Undecoded`](crate::policy::Verdict::Undecoded).
+    pub undecoded: u64,
+}
+
+/// One list's part in a run.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ListSummary {
+    /// Its name.
+    pub name: String,
+    /// What it does.
+    pub action: Action,
+    /// Its entries.
+    pub entries: u64,
+    /// Its rejected lines.
+    pub rejected: u64,
+    /// A packet counts for every list that blocks it.
+    pub blocked_packets: u64,
+    /// Live: how long ago its source was last known to match what is in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) age_seconds: Option<u64>,
+    /// Live: why the last reload left it as it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reload_error: Option<String>,
+}
+
+/// The size of the Bloom filter, and how well it did.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[non_exhaustive]
+pub struct FilterSummary {
+    /// Its size.
+    pub bytes: u64,
+    /// Lookups that the filter let through and the exact table then cleared.
+    pub false_positives: u64,
+    /// Their share of the lookups of addresses that aren't blocked.
+    pub false_positive_rate: f64,
+}
+
+/// The work of the flow cache.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FlowSummary {
+    /// Finished flow records.
+    pub records: u64,
+    /// Packets that were looked up in the cache.
+    pub lookups: u64,
+    /// Packets that the filter of recent flows knew to be the first of theirs.
+    pub lookups_skipped: u64,
+    /// Records that ended because the cache was full.
+    pub cut_short: u64,
+    /// Flows still in the cache.
+    pub(crate) open: u64,
+}
+
+/// What was shed or dropped to keep up with live traffic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Lost {
+    /// Packets that the source lost, which got no verdict.
+    pub kernel: u64,
+    /// Packets that got a verdict and are in no flow.
+    pub analysis: u64,
+    /// Packets missing from flood counts and `hit` events.
+    pub(crate) alerts: u64,
+    /// Rows and events that an output didn't take.
+    pub(crate) output: u64,
+}
+
+/// Percentiles in nanoseconds, to within 1%.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Latency {
+    /// The median.
+    pub p50: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The 99.9th percentile.
+    pub p999: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+impl Latency {
+    pub(crate) fn of(histogram: &Histogram<u64>) -> Self {
+        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|quantile| histogram.value_at_quantile(quantile));
+        Self { p50, p99, p999, max: histogram.max() }
+    }
+}
+
+/// Blocked addresses go by packets. The others go by the bytes of finished flows.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Top {
+    pub blocked: Vec<Ranked<IpAddr>>,
+    pub sources: Vec<Ranked<IpAddr>>,
+    pub targets: Vec<Ranked<IpAddr>>,
+    pub ports: Vec<RankedPort>,
+}
+
+impl State {
+    /// The counts so far. In a live run they are at most a few tenths of a second old.
+    pub fn summary(&self) -> Summary {
+        let policy = self.policy();
+        let kernel = lock(&self.kernel).clone();
+        let dropped_packets = self.options.enforcing.then(|| kernel.as_ref().map_or(0, |kernel| kernel.blocked));
+        let tallies: Vec<Tally> =
+            self.captures.iter().map(|capture| lock(&capture.tally).clone()).chain(kernel).collect();
+        let shards: Vec<_> = self.shards.iter().map(lock).collect();
+        let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
+        let flow_sum = |count: fn(&CacheCounts) -> u64| shards.iter().map(|shard| count(&shard.counts)).sum::<u64>();
+        let talkers = || shards.iter().map(|shard| &shard.talkers);
+        let span = |end: usize| tallies.iter().filter_map(move |tally| Some(tally.span?[end]));
+
+        let undecoded_reasons: BTreeMap<_, _> =
+            Skip::UNDECODED.iter().map(|&(why, name)| (name, sum(&|tally| tally.skipped[why as usize]))).collect();
+        let (packets, blocked, not_ip) =
+            (sum(&|it| it.packets), sum(&|it| it.blocked), sum(&|it| it.skipped[Skip::NotIp as usize]));
+        let undecoded = undecoded_reasons.values().sum();
+        let false_positives = sum(&|it| it.false_positives);
+        let mut latency = Tally::new(&policy, 0).latency;
+        tallies.iter().for_each(|tally| latency += &tally.latency);
+        let lists = policy.lists().iter().enumerate().map(|(at, list)| ListSummary {
+            name: list.name().into(),
+            action: list.action(),
+            entries: list.entries(),
+            rejected: list.rejected(),
+            blocked_packets: sum(&|it| it.by_list[at]),
+            age_seconds: None,
+            reload_error: None,
+        });
+        Summary {
+            packets,
+            bytes: sum(&|it| it.bytes),
+            verdicts: Verdicts { passed: packets - blocked - not_ip - undecoded, blocked, not_ip, undecoded },
+            blocked_bytes: sum(&|it| it.blocked_bytes),
+            undecoded_reasons,
+            lists: lists.collect(),
+            banned_packets: sum(&|it| it.banned),
+            dropped_packets,
+            filter: FilterSummary {
+                bytes: policy.compiled.screen.size_bytes() as u64,
+                false_positives,
+                false_positive_rate: false_positives as f64 / sum(&|it| it.unlisted).max(1) as f64,
+            },
+            flows: FlowSummary {
+                records: flow_sum(|it| it.records),
+                lookups: flow_sum(|it| it.lookups),
+                lookups_skipped: flow_sum(|it| it.packets - it.lookups),
+                cut_short: flow_sum(|it| it.cut_short),
+                open: flow_sum(|it| it.cached),
+            },
+            lost: Lost {
+                kernel: sum(&|it| it.lost_in_kernel),
+                analysis: sum(&|it| it.shed_from_flows),
+                alerts: sum(&|it| it.shed_from_alerts),
+                output: self.outlets.lost.load(Relaxed),
+            },
+            latency_ns: Latency::of(&latency),
+            top: Top {
+                blocked: HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP),
+                sources: HostRanking::merged(talkers().map(|it| &it.sources), TOP),
+                targets: HostRanking::merged(talkers().map(|it| &it.targets), TOP),
+                ports: Talkers::top_ports(talkers(), TOP),
+            },
+            floods: lock(&self.floods).clone(),
+            hits_left_out: self.hits_left_out.load(Relaxed),
+            first_packet: span(0).min().unwrap_or(Timestamp::UNKNOWN),
+            last_packet: span(1).max().unwrap_or(Timestamp::UNKNOWN),
+            seconds: self.started.elapsed().as_secs_f64(),
+            latency,
+        }
+    }
+}
