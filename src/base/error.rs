@@ -41,8 +41,9 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn at(self, place: impl fmt::Display) -> Result<T> {
         self.map_err(|error| {
             let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            let closed_pipe = chain.any(|cause| {
-                cause.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
+            let closed_pipe = chain.any(|cause| match cause.downcast_ref::<io::Error>() {
+                Some(io) => io.kind() == io::ErrorKind::BrokenPipe,
+                None => cause.downcast_ref().is_some_and(Error::is_closed_pipe),
             });
             let mut message = format!("{place}: {error}");
             for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {

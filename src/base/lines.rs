@@ -22,7 +22,8 @@ impl<'a> Lines<'a> {
         Ok(Self { name, input: BufReader::with_capacity(64 << 10, text), line: Vec::new(), after_cr: false, number: 0 })
     }
 
-    /// The next line. `before_waiting` is called before each read, which is the time to flush.
+    /// The next line that isn't empty. `before_waiting` is called before each read, which is the
+    /// time to flush.
     pub fn next(&mut self, mut before_waiting: impl FnMut() -> Result<()>) -> Result<Option<&[u8]>> {
         self.line.clear();
         self.number += 1;
@@ -46,8 +47,10 @@ impl<'a> Lines<'a> {
             if self.line.len() > LONGEST_LINE {
                 bail!("{}:{}: the line is longer than {} MiB", self.name, self.number, LONGEST_LINE >> 20);
             }
-            if end.is_some() {
-                return Ok(Some(&self.line));
+            match end {
+                Some(_) if self.line.is_empty() => self.number += 1,
+                Some(_) => return Ok(Some(&self.line)),
+                None => {}
             }
         }
     }
@@ -64,7 +67,8 @@ mod tests {
             lines.next(|| Ok(())).unwrap().map(|line| String::from_utf8_lossy(line).into_owned())
         })
         .collect();
-        assert_eq!(all, ["one", "two", "", "three", "", "four"]);
+        assert_eq!(all, ["one", "two", "three", "four"]);
+        assert_eq!(lines.number, 7);
     }
 
     #[test]

@@ -1,5 +1,10 @@
 //! Synthetic traffic, and the measurements of `bloomgate bench`.
 
+mod results;
+mod stages;
 mod traffic;
+mod workload;
 
+pub(crate) use stages::{Settings, measure};
 pub(crate) use traffic::{FloodKind, FrameSize, Generator, Recipe};
+pub(crate) use workload::Workload;

@@ -8,11 +8,14 @@ use std::net::IpAddr;
 
 use etherparse::{IpHeaders, Ipv4Header, Ipv6Header, PacketBuilder};
 
-use crate::Timestamp;
 use crate::base::address::{Address, IpRange};
+use crate::base::error::Context;
 use crate::base::keys::{derive, mix};
 use crate::capture::Frame;
+use crate::list::{Action, List};
 use crate::packet::LinkType;
+use crate::policy::Policy;
+use crate::{Result, Timestamp};
 
 /// 2026-01-01.
 const START_SECONDS: i64 = 1_767_225_600;
@@ -96,6 +99,12 @@ impl Recipe {
     pub fn write_list(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "# Synthetic, from `bloomgate generate --seed {} --entries {}`.", self.seed, self.entries)?;
         (0..self.entries).try_for_each(|number| writeln!(out, "{}", self.entry(number).1))
+    }
+
+    pub fn policy(&self) -> Result<Policy> {
+        let mut text = Vec::new();
+        self.write_list(&mut text).at("the synthetic list")?;
+        Policy::new([List::read("synthetic", Action::Block, &text[..])?])
     }
 
     fn listed_source(&self, v6: bool, random: u64) -> IpAddr {

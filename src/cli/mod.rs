@@ -1,10 +1,19 @@
 //! The command line: arguments in, library calls, exit status out.
 
 mod analysis_args;
+mod bench;
 mod check;
+mod config;
+#[cfg(unix)]
+mod ctl;
+mod enforce;
+mod filter;
 mod generate;
 mod list_args;
 mod lists;
+mod live_args;
+mod manual;
+mod monitor;
 mod output_args;
 mod replay;
 mod traffic_args;
@@ -13,7 +22,7 @@ mod values;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::console::note;
 use crate::base::error::Context;
@@ -37,9 +46,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Replay(replay::Args),
+    Monitor(monitor::Args),
+    Enforce(enforce::Args),
     Check(check::Args),
     Lists(lists::Args),
+    #[cfg(unix)]
+    Ctl(ctl::Args),
+    Bench(bench::Args),
     Generate(generate::Args),
+    Filter(filter::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// How a command ended, short of an error that it leaves to [`main`] to print.
@@ -67,13 +84,38 @@ impl Status {
 
 /// Runs the program. This is for the `bloomgate` binary, and no part of the library's interface.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Replay(args) => replay::run(args),
+    ExitCode::from(run().unwrap_or_else(|error| Status::of([error])) as u8)
+}
+
+fn run() -> Result<Status> {
+    match parse()?.command {
+        Command::Replay(args) => replay::run(&args),
+        Command::Monitor(args) => monitor::run(&args),
+        Command::Enforce(args) => enforce::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Lists(args) => lists::run(&args),
+        #[cfg(unix)]
+        Command::Ctl(args) => ctl::run(args),
+        Command::Bench(args) => bench::run(&args),
         Command::Generate(args) => generate::run(&args),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| Status::of([error])) as u8)
+        Command::Filter(args) => filter::run(&args),
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
+    }
+}
+
+/// The command line, with the settings of its `--config` file after it.
+fn parse() -> Result<Cli> {
+    let definitions = Cli::command();
+    let mut matches = definitions.clone().get_matches();
+    if let Some((name, given)) = matches.subcommand()
+        && let (Ok(Some(path)), Some(command)) =
+            (given.try_get_one::<std::path::PathBuf>("config"), definitions.find_subcommand(name))
+    {
+        let settings = config::arguments(path, command, given)?;
+        matches = definitions.get_matches_from(std::env::args_os().chain(settings.into_iter().map(Into::into)));
+    }
+    Cli::from_arg_matches(&matches).at("the command line")
 }
 
 type Stdout = BufWriter<StdoutLock<'static>>;

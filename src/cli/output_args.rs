@@ -62,6 +62,10 @@ impl OutputArgs {
             .collect()
     }
 
+    pub fn shows_packets(&self) -> bool {
+        self.packets.is_some() || self.write_blocked.is_some() || self.write_passed.is_some()
+    }
+
     pub fn uses_stdout(&self) -> bool {
         self.paths().contains(&Path::new("-"))
     }

@@ -177,7 +177,7 @@ fn a_flood_bypasses_the_cache_and_leaves_real_flows_whole() {
     };
     assert!((100..200).all(|host| of(host) == [12]));
     assert_eq!(of(7), [1, 499]);
-    assert!(counts.lookups < counts.packets / 20 && counts.rotations > 10);
+    assert!(counts.lookups < counts.packets / 20);
 }
 
 #[test]

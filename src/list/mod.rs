@@ -173,3 +173,9 @@ pub(crate) fn parse_address(text: &str) -> Result<IpAddr> {
         None => bail!("`{text}` is a range; give a single address"),
     }
 }
+
+impl<'de> serde::Deserialize<'de> for IpRange {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_entry(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}

@@ -53,6 +53,11 @@ impl ListSets {
         ListSet(number)
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn has(&self, set: ListSet) -> bool {
+        ((set.0 & !ListSet::BANNED) as usize) < self.members.len()
+    }
+
     #[inline]
     pub fn members(&self, set: ListSet) -> &[u32] {
         &self.members[(set.0 & !ListSet::BANNED) as usize]

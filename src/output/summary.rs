@@ -29,7 +29,8 @@ impl View<'_> {
         if self.options.live && !self.options.enforcing { "would block" } else { "blocked" }
     }
 
-    pub fn text(&self, colour: bool) -> String {
+    /// The whole summary, with `more_facts` after its own.
+    pub fn text(&self, more_facts: Vec<(&'static str, String)>, colour: bool) -> String {
         let tables = [
             self.verdicts(),
             self.lists(),
@@ -38,7 +39,7 @@ impl View<'_> {
             self.top_sources(SHOWN),
             self.top_targets(SHOWN),
         ];
-        let facts = self.facts().into_iter().map(|(name, fact)| {
+        let facts = self.facts().into_iter().chain(more_facts).map(|(name, fact)| {
             format!("{}{fact}\n", console::style(format!("{name:9}")).bold().force_styling(colour))
         });
         format!("{}\n\n{}", self.headline(), tables.iter().map(|table| table.text(colour)).chain(facts).join(""))

@@ -68,7 +68,7 @@ pub(super) fn run(state: &State, number: usize, mut source: Box<dyn Source + '_>
 
 impl Capture<'_> {
     fn take(&mut self, batch: Batch<'_>) {
-        let (state, wanted) = (self.state, self.state.options.count);
+        let (state, wanted) = (self.state, self.state.options.count.saturating_sub(self.state.dropped.load(Relaxed)));
         // Relaxed: the counter only hands out numbers.
         let before = state.numbered.fetch_add(batch.frames.len() as u64, Relaxed);
         let frames = &batch.frames[..wanted.saturating_sub(before).min(batch.frames.len() as u64) as usize];

@@ -25,7 +25,7 @@ mod state;
 mod summary;
 mod tally;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod watch;
 mod worker;
 

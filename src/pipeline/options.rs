@@ -81,7 +81,7 @@ impl Options {
         if self.flows { (self.flow_capacity / LEAST_SHARD).clamp(1, MOST_SHARDS) } else { 0 }
     }
 
-    pub(super) fn worker_count(&self) -> usize {
+    pub(crate) fn worker_count(&self) -> usize {
         self.workers.min(self.shard_count())
     }
 

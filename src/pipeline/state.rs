@@ -33,14 +33,16 @@ pub(crate) struct State {
     pub(super) started: Instant,
     /// Packet numbers handed out so far.
     pub(super) numbered: AtomicU64,
+    /// Packets that the kernel has dropped, which have no number and count towards `--count`.
+    pub(super) dropped: AtomicU64,
     pub(super) captures: Vec<Published>,
     /// What the kernel dropped, under `enforce`.
-    pub kernel: Mutex<Option<Tally>>,
+    pub(super) kernel: Mutex<Option<Tally>>,
     pub(super) shards: Vec<Mutex<ShardReport>>,
     pub(super) floods: Mutex<Floods>,
     /// The sources that were over their threshold in a second, for whoever bans them.
     pub flooding: (Sender<Vec<IpRange>>, Receiver<Vec<IpRange>>),
-    pub hits_left_out: AtomicU64,
+    pub(super) hits_left_out: AtomicU64,
     /// When the flood counts last missed a packet, or zero.
     pub(super) last_miss: AtomicU64,
 }
@@ -90,6 +92,7 @@ impl State {
             errors: Mutex::default(),
             started: Instant::now(),
             numbered: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
             kernel: Mutex::default(),
             floods: Mutex::default(),
             flooding: bounded(4),
@@ -120,6 +123,15 @@ impl State {
 
     pub fn emit(&self, time: Timestamp, what: What) {
         self.outlets.send_event(Event { time, what });
+    }
+
+    /// Takes in that the kernel has dropped `packets` more, which makes `tally` its total.
+    pub fn note_dropped(&self, time: Timestamp, packets: u64, tally: &Tally) {
+        *lock(&self.kernel) = Some(tally.clone());
+        self.outlets.send_dropped(time, packets);
+        if self.dropped.fetch_add(packets, Relaxed) + packets + self.numbered.load(Relaxed) >= self.options.count {
+            self.stop();
+        }
     }
 
     pub fn stop(&self) {

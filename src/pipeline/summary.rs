@@ -194,6 +194,9 @@ impl State {
             age_seconds: None,
             reload_error: None,
         });
+        let mut top_blocked = HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP);
+        // The kernel's drops are ranked from samples.
+        top_blocked.iter_mut().for_each(|host| host.exact &= !self.options.enforcing);
         Summary {
             packets,
             bytes: sum(&|it| it.bytes),
@@ -223,7 +226,7 @@ impl State {
             },
             latency_ns: Latency::of(&latency),
             top: Top {
-                blocked: HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP),
+                blocked: top_blocked,
                 sources: HostRanking::merged(talkers().map(|it| &it.sources), TOP),
                 targets: HostRanking::merged(talkers().map(|it| &it.targets), TOP),
                 ports: Talkers::top_ports(talkers(), TOP),

@@ -155,7 +155,7 @@ impl HitReporter {
         for (address, set) in addresses.into_iter().zip(sets).filter(|(_, set)| !set.is_empty()) {
             match self.hits.see(address, time) {
                 Sighting::Known => {}
-                Sighting::LeftOut => (self.left_out, self.last_left_out) = (self.left_out + 1, time),
+                Sighting::LeftOut => self.leave_out(state, time, 1),
                 Sighting::First => {
                     let mut lists = Vec::new();
                     policy.names([set, ListSet::NONE], |name| lists.push(name.to_string()));
@@ -170,6 +170,11 @@ impl HitReporter {
                 }
             }
         }
+    }
+
+    pub fn leave_out(&mut self, state: &State, time: u64, count: u64) {
+        self.advance(state, time);
+        (self.left_out, self.last_left_out) = (self.left_out + count, time);
     }
 
     /// Reports the number left out of a second that is over by `now`.

@@ -34,6 +34,7 @@ use std::sync::Arc;
 use compile::Compiled;
 pub(crate) use compile::membership;
 pub(crate) use family::Family;
+pub(crate) use screen::Screen;
 pub(crate) use table::Tables;
 
 use crate::Result;
@@ -142,8 +143,8 @@ impl Policy {
     }
 
     /// A policy without bans for new versions of the same lists. List sets keep their meaning.
-    pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>) -> Result<Self> {
-        Self::from_parts(lists, self.compiled.sets.clone(), self.compiled.spare_keys, self.compiled.seed)
+    pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>, spare_keys: usize) -> Result<Self> {
+        Self::from_parts(lists, self.compiled.sets.clone(), spare_keys, self.compiled.seed)
     }
 
     fn from_parts(lists: Vec<Arc<List>>, sets: ListSets, spare_keys: usize, seed: u64) -> Result<Self> {

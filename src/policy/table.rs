@@ -20,8 +20,8 @@ pub(crate) struct Table<A> {
     /// The spans, then `SHORT` that match nothing and let a search overshoot.
     padded: Pages<Span<A>>,
     /// For each value of an address's top bits, the first span that ends there or later.
-    index: Pages<u32>,
-    index_bits: u32,
+    pub index: Pages<u32>,
+    pub index_bits: u32,
 }
 
 impl<A: Address> Table<A> {
@@ -60,10 +60,6 @@ impl<A: Address> Table<A> {
 
     pub fn is_empty(&self) -> bool {
         self.padded.len() == SHORT
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        size_of_val(&*self.padded) + size_of_val(&*self.index)
     }
 
     /// The value at `address`, or zero.

@@ -104,6 +104,23 @@ fn agrees_with_a_linear_scan() {
 }
 
 #[test]
+fn fine_and_coarse_screens_both_let_every_listed_address_through() {
+    for (prefixes, wide_len) in [(100u32, 48), (3000, 32)] {
+        let line = |number: u32| format!("{}/24\n2001:db8:{:x}::/48\n", (0xf000_0000 + (number << 9)).ip(), 2 * number);
+        let text = (0..prefixes).map(line).collect::<String>() + if wide_len == 32 { "3fff::/32" } else { "" };
+        let policy = Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
+        assert_eq!(
+            (policy.compiled.screen.grain.wide_len, policy.compiled.screen.covers[0].bits > 6),
+            (wide_len, prefixes > 100)
+        );
+        let probes: Vec<_> = policy.compiled.blocked.ranges().flat_map(|(range, _)| edges(range)).collect();
+        for (address, names) in [batch_names::<u32>(&policy, &probes), batch_names::<u128>(&policy, &probes)].concat() {
+            assert_eq!(names.is_empty(), !policy.blocks(address), "{address}");
+        }
+    }
+}
+
+#[test]
 fn list_sets_keep_their_meaning_across_a_reload() {
     let lists = |texts: [&str; 3]| {
         ["a", "b", "c"]
@@ -114,7 +131,7 @@ fn list_sets_keep_their_meaning_across_a_reload() {
     };
     let old = Policy::compile(lists(["192.0.2.1", "192.0.2.1", ""]), 0, 1).unwrap();
     let set = ListSet(old.compiled.blocked.get([192, 0, 2, 1].into()));
-    let new = old.recompiled(lists(["", "192.0.2.1", "192.0.2.1"])).unwrap();
+    let new = old.recompiled(lists(["", "192.0.2.1", "192.0.2.1"]), 0).unwrap();
     let mut names = Vec::new();
     new.names([set, ListSet::NONE], |name| names.push(name));
     assert_eq!(names, ["a", "b"]);

@@ -24,6 +24,8 @@ pub(super) struct ListSource {
     pub name: String,
     action: Action,
     strict: bool,
+    /// A pipe, which can be read only once.
+    stream: bool,
     pub place: Place,
     /// The version in force.
     pub current: Option<Arc<List>>,
@@ -67,7 +69,18 @@ impl Stamp {
 
 impl ListSource {
     pub fn new(name: String, action: Action, strict: bool, place: Place) -> Self {
-        Self { name, action, strict, place, current: None, confirmed: SystemTime::now(), error: None, stamp: None }
+        let stream = matches!(&place, Place::File(path) if path == Path::new("-") || path.exists() && !path.is_file());
+        Self {
+            name,
+            action,
+            strict,
+            stream,
+            place,
+            current: None,
+            confirmed: SystemTime::now(),
+            error: None,
+            stamp: None,
+        }
     }
 
     pub fn path(&self) -> Option<&Path> {
@@ -113,9 +126,8 @@ impl ListSource {
     pub fn fetch(&mut self, force: bool) -> Result<Option<Candidate>> {
         let origin = self.origin();
         let (list, download) = match &mut self.place {
-            Place::File(path)
-                if self.current.is_some() && (path == Path::new("-") || path.exists() && !path.is_file()) =>
-            {
+            Place::File(path) if self.current.is_some() && self.stream => {
+                self.stamp = Stamp::of(path);
                 return Ok(None);
             }
             Place::File(path) if path == Path::new("-") => {

@@ -1,0 +1,107 @@
+//! The three stages that `bench` times. Each checks its count of blocked packets.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use super::results::{Measured, Results};
+use super::workload::{Player, Workload};
+use crate::Result;
+use crate::base::error::bail;
+use crate::capture::Source;
+use crate::packet;
+use crate::pipeline::{Options, Outcome, Pipeline, Tally};
+use crate::policy::{BATCH, Family, Policy};
+
+pub(crate) struct Settings {
+    pub duration: Duration,
+    /// Packets a second, over all threads.
+    pub rate: Option<u64>,
+    pub threads: usize,
+}
+
+pub(crate) fn measure(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Result<Results> {
+    let mut results = Results::new(workload, policy, options, settings);
+    results.add("lookups", lookups(workload, policy, options, settings.duration)?);
+    results.add("verdicts", pipeline(workload, policy, Options { flows: false, ..options.clone() }, settings)?);
+    results.add("pipeline", pipeline(workload, policy, options.clone(), settings)?);
+    Ok(results)
+}
+
+fn check(what: &str, counted: u64, expected: u64) -> Result<()> {
+    if counted != expected {
+        bail!(
+            "the benchmark counted {counted} {what}, where {expected} is right; this is a bug in bloomgate, so please report it"
+        );
+    }
+    Ok(())
+}
+
+/// The filter and the exact table alone, on one thread, over addresses that were parsed before.
+fn lookups(workload: &Workload, policy: &Policy, options: &Options, duration: Duration) -> Result<Measured> {
+    let (mut v4, mut v6, mut expected) = (Vec::<u32>::new(), Vec::<u128>::new(), 0);
+    for (frame, blocked) in workload.packets() {
+        let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else { continue };
+        for &address in &ip.addresses()[options.judged.sides()] {
+            expected += u64::from(blocked && (options.judged.sides().len() == 1 || policy.blocks(address)));
+            match address {
+                IpAddr::V4(address) => v4.push(address.into()),
+                IpAddr::V6(address) => v6.push(address.into()),
+            }
+        }
+    }
+    if v4.is_empty() && v6.is_empty() {
+        bail!("the captures hold no IP packet to measure with");
+    }
+    let mut measured = Measured { packets: 0, blocked: 0, seconds: 0.0, latency: Tally::new(policy, 0).latency };
+    let (started, mut passes) = (Instant::now(), 0);
+    while passes == 0 || started.elapsed() < duration {
+        look_up(policy, &v4, &mut measured);
+        look_up(policy, &v6, &mut measured);
+        passes += 1;
+    }
+    measured.seconds = started.elapsed().as_secs_f64();
+    check("blocked addresses", measured.blocked, passes * expected)?;
+    measured.packets = passes * (v4.len() + v6.len()) as u64 / options.judged.sides().len() as u64;
+    Ok(measured)
+}
+
+fn look_up<A: Family>(policy: &Policy, addresses: &[A], measured: &mut Measured) {
+    let mut before = Instant::now();
+    for batch in addresses.chunks(BATCH) {
+        policy.lookup_batch(batch, |_, _| measured.blocked += 1);
+        let after = Instant::now();
+        measured.latency.saturating_record_n((after - before).as_nanos() as u64, batch.len() as u64);
+        before = after;
+    }
+}
+
+fn pipeline(workload: &Workload, policy: &Policy, options: Options, settings: &Settings) -> Result<Measured> {
+    let threads = settings.threads as f64;
+    let player = |number| {
+        Player::new(
+            workload,
+            number as f64 / threads,
+            settings.duration,
+            settings.rate.map(|rate| rate as f64 / threads),
+        )
+    };
+    let (mut players, flows): (Vec<_>, _) = ((0..settings.threads).map(player).collect(), options.flows);
+    let sources = players.iter_mut().map(|player| Box::new(player) as Box<dyn Source>).collect();
+    let Outcome { summary, errors } = Pipeline::new(policy.clone(), options, sources, Vec::new())?.run(|_| Ok(()));
+    errors.into_iter().next().map_or(Ok(()), Err)?;
+    check("packets", summary.packets, players.iter().map(|player| player.played).sum())?;
+    check("blocked packets", summary.verdicts.blocked, players.iter().map(|player| player.blocked).sum())?;
+    if flows {
+        check(
+            "packets in flows",
+            summary.flows.lookups + summary.flows.lookups_skipped,
+            summary.verdicts.passed + summary.verdicts.blocked,
+        )?;
+    }
+    Ok(Measured {
+        packets: summary.packets,
+        blocked: summary.verdicts.blocked,
+        seconds: summary.seconds,
+        latency: summary.latency,
+    })
+}

@@ -1,0 +1,187 @@
+//! Packets in memory, each with the verdict that it must get.
+
+use std::time::{Duration, Instant};
+
+use super::{Generator, Recipe};
+use crate::base::cpu::prefetch;
+use crate::base::error::bail;
+use crate::base::pages::Pages;
+use crate::capture::{BATCH, Batch, Frame, Progress, Source};
+use crate::packet::{self, LinkType};
+use crate::pipeline::Options;
+use crate::policy::Policy;
+use crate::{Result, Timestamp};
+
+const MOST_BYTES: usize = 1 << 30;
+const MOST_PACKETS: usize = 16_000_000;
+/// Beyond the last-level cache that one core can use.
+const LEAST_BYTES: usize = 256 << 20;
+
+/// Like a network card's descriptor.
+#[derive(Clone, Copy)]
+struct Descriptor {
+    start: u32,
+    len: u32,
+    wire_len: u32,
+    link: LinkType,
+    blocked: bool,
+}
+
+pub(crate) struct Workload {
+    data: Pages<u8>,
+    len: usize,
+    descriptors: Vec<Descriptor>,
+    /// Packets before any were repeated.
+    pub(super) distinct: usize,
+}
+
+impl Workload {
+    fn new() -> Self {
+        Self { data: Pages::growing(MOST_BYTES), len: 0, descriptors: Vec::new(), distinct: 0 }
+    }
+
+    /// Returns whether there was room.
+    fn push(&mut self, frame: &Frame<'_>, blocked: bool) -> bool {
+        let Some(place) =
+            self.data.get_mut(self.len..self.len + frame.data.len()).filter(|_| self.distinct < MOST_PACKETS)
+        else {
+            return false;
+        };
+        place.copy_from_slice(frame.data);
+        self.descriptors.push(Descriptor {
+            start: self.len as u32,
+            len: frame.data.len() as u32,
+            wire_len: frame.wire_len,
+            link: frame.link,
+            blocked,
+        });
+        (self.len, self.distinct) = (self.len + frame.data.len(), self.distinct + 1);
+        true
+    }
+
+    /// The verdicts are the generator's own.
+    pub fn generate(recipe: &Recipe) -> Self {
+        let (mut workload, mut generator) = (Self::new(), Generator::new(recipe));
+        while generator.next().is_some_and(|(frame, listed)| workload.push(&frame, listed)) {}
+        workload
+    }
+
+    pub fn read(mut source: impl Source) -> Result<Self> {
+        let (mut workload, mut has_room) = (Self::new(), true);
+        while source
+            .read(&mut |batch| has_room = has_room && batch.frames.iter().all(|frame| workload.push(frame, false)))?
+            != Progress::End
+            && has_room
+        {}
+        if workload.distinct == 0 {
+            bail!("the captures hold no packet to measure with");
+        }
+        Ok(workload)
+    }
+
+    /// Takes the verdicts from the exact table alone, one packet at a time.
+    pub fn judge_slowly(&mut self, policy: &Policy, options: &Options) {
+        for packet in &mut self.descriptors {
+            let decoded =
+                packet::decode(packet.link, &self.data[packet.start as usize..][..packet.len as usize], options.decap);
+            packet.blocked = decoded
+                .is_ok_and(|ip| ip.addresses()[options.judged.sides()].iter().any(|&address| policy.blocks(address)));
+        }
+    }
+
+    /// Copies the packets until they are too many to stay in the cache.
+    pub fn outgrow_the_cache(&mut self) {
+        while self.size_bytes() < LEAST_BYTES {
+            let (len, count) = (self.len, self.descriptors.len());
+            self.data.copy_within(..len, len);
+            self.descriptors.extend_from_within(..);
+            self.descriptors[count..].iter_mut().for_each(|copy| copy.start += len as u32);
+            self.len *= 2;
+        }
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.len + size_of_val(&*self.descriptors)
+    }
+
+    /// The packets before any were repeated, each with whether it must be blocked.
+    pub(super) fn packets(&self) -> impl Iterator<Item = (Frame<'_>, bool)> {
+        self.descriptors[..self.distinct].iter().map(|packet| (self.frame(packet, Timestamp::UNKNOWN), packet.blocked))
+    }
+
+    #[inline(always)]
+    fn frame(&self, packet: &Descriptor, time: Timestamp) -> Frame<'_> {
+        Frame {
+            data: &self.data[packet.start as usize..][..packet.len as usize],
+            wire_len: packet.wire_len,
+            time,
+            link: packet.link,
+        }
+    }
+}
+
+/// Plays a workload in a loop. Packets are stamped when they are played, as a live capture's are.
+pub(super) struct Player<'a> {
+    workload: &'a Workload,
+    at: usize,
+    duration: Duration,
+    /// Between packets, or zero for as fast as they are taken.
+    spacing_nanos: f64,
+    started: Option<Instant>,
+    frames: Vec<Frame<'a>>,
+    /// Packets played, and how many of them must be blocked.
+    pub played: u64,
+    pub blocked: u64,
+}
+
+impl<'a> Player<'a> {
+    /// Starts `share` of the way through, so that threads don't warm the cache for each other.
+    pub fn new(workload: &'a Workload, share: f64, duration: Duration, rate: Option<f64>) -> Self {
+        let at = (share * workload.descriptors.len() as f64) as usize;
+        Self {
+            workload,
+            at,
+            duration,
+            spacing_nanos: rate.map_or(0.0, |rate| 1e9 / rate),
+            started: None,
+            frames: Vec::with_capacity(BATCH),
+            played: 0,
+            blocked: 0,
+        }
+    }
+}
+
+impl Source for &mut Player<'_> {
+    fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
+        const BATCHES_PER_READ: usize = 64;
+        const AHEAD: usize = 16;
+        let (started, workload) = (*self.started.get_or_insert_with(Instant::now), self.workload);
+        for _ in 0..BATCHES_PER_READ {
+            let mut arrived = Instant::now();
+            let (elapsed, mut count) = (arrived - started, BATCH.min(workload.descriptors.len() - self.at));
+            if elapsed >= self.duration && self.played > 0 {
+                return Ok(Progress::End);
+            }
+            if self.spacing_nanos > 0.0 {
+                count = count
+                    .min(((elapsed.as_nanos() as f64 / self.spacing_nanos) as u64 + 1).saturating_sub(self.played)
+                        as usize);
+                arrived = started + Duration::from_nanos((self.played as f64 * self.spacing_nanos) as u64);
+            }
+            if count == 0 {
+                continue;
+            }
+            let (time, packets) = (
+                Timestamp::new(elapsed.as_secs() as i64, elapsed.subsec_nanos().into()),
+                &workload.descriptors[self.at..self.at + count],
+            );
+            packets.iter().take(AHEAD).for_each(|packet| prefetch(&workload.data, packet.start as usize));
+            self.frames.clear();
+            self.frames.extend(packets.iter().map(|packet| workload.frame(packet, time)));
+            self.blocked += packets.iter().filter(|packet| packet.blocked).count() as u64;
+            (self.at, self.played) = ((self.at + count) % workload.descriptors.len(), self.played + count as u64);
+            deliver(Batch { frames: &self.frames, arrived, spacing_nanos: self.spacing_nanos });
+        }
+        Ok(Progress::More)
+    }
+}

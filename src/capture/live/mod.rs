@@ -1,0 +1,89 @@
+//! Packets from network interfaces.
+
+#[cfg(target_os = "linux")]
+mod linux;
+mod portable;
+#[cfg(target_os = "linux")]
+mod ring;
+
+use std::io;
+
+use itertools::Itertools;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::{Framing, framing, index_of};
+
+use super::Source;
+use crate::base::error::bail;
+use crate::{Error, Result};
+
+/// Stands for every interface.
+pub(crate) const ANY: &str = "any";
+pub(crate) const MOST_CAPTURE_THREADS: usize = 64;
+/// How long a read waits for a packet.
+const PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Backend {
+    /// A TPACKET_V3 ring, on Linux
+    Ring,
+    /// Portable, and much slower
+    Pnet,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct LiveCapture {
+    pub interfaces: Vec<String>,
+    pub backend: Backend,
+    /// For each interface.
+    pub threads: usize,
+    pub promiscuous: bool,
+    /// Some output shows the packets themselves. Otherwise the ring keeps only their start.
+    pub whole_packets: bool,
+}
+
+impl LiveCapture {
+    /// Refuses what can be known to be wrong without opening anything.
+    pub fn check(&self) -> Result<()> {
+        let known: Vec<String> = pnet::datalink::interfaces().into_iter().map(|interface| interface.name).collect();
+        let choices = format!("this host has {}, and `any` is all of them", known.join(", "));
+        if self.interfaces.is_empty() {
+            bail!("name an interface with -i: {choices}");
+        }
+        if let Some(name) = self.interfaces.iter().find(|name| *name != ANY && !known.contains(name)) {
+            bail!("there is no interface `{name}`: {choices}");
+        }
+        let has_any = self.interfaces.iter().any(|name| name == ANY);
+        if !self.interfaces.iter().all_unique() || has_any && self.interfaces.len() > 1 {
+            bail!("an interface is named twice, or beside `any`, so its packets would count twice");
+        }
+        if has_any && self.promiscuous {
+            bail!("`any` can't be promiscuous; name the interfaces");
+        }
+        if self.backend == Backend::Pnet && self.threads > 1 {
+            bail!("--capture-threads needs --backend ring");
+        }
+        Ok(())
+    }
+
+    /// One source for each capture thread.
+    pub fn open(&self) -> Result<Vec<Box<dyn Source>>> {
+        let open = |name: &String| match self.backend {
+            #[cfg(target_os = "linux")]
+            Backend::Ring => ring::open(name, self),
+            #[cfg(not(target_os = "linux"))]
+            Backend::Ring => Err(io::Error::other("the ring needs Linux; use --backend pnet")),
+            Backend::Pnet => portable::open(name, self.promiscuous),
+        };
+        self.interfaces.iter().map(|name| open(name).map_err(|error| explain(name, &error))).flatten_ok().collect()
+    }
+}
+
+fn explain(interface: &str, error: &io::Error) -> Error {
+    let fix = match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; capturing needs CAP_NET_RAW: use sudo, or `sudo setcap cap_net_raw+ep $(which bloomgate)`"
+        }
+        _ => "",
+    };
+    Error::new(format!("capturing on {interface}: {error}{fix}"))
+}

@@ -1,0 +1,133 @@
+//! Capture through pnet, at two system calls a packet. Times are those of reading, and a VLAN tag
+//! that the kernel has stripped stays off.
+
+use std::io;
+use std::time::Instant;
+
+use pnet::datalink::{self, Channel, Config, DataLinkReceiver, NetworkInterface};
+
+#[cfg(target_os = "linux")]
+use super::linux::{Framing, PacketSocket, framing};
+use super::{ANY, PATIENCE};
+use crate::base::console::{note, warn};
+use crate::capture::{Batch, Frame, Progress, Source};
+use crate::packet::LinkType;
+use crate::{Result, Timestamp};
+
+/// pnet cuts a longer frame and loses its length, so this is beyond the largest that Linux makes.
+const LONGEST_FRAME: usize = 1 << 20;
+
+struct Receiver {
+    packets: Box<dyn DataLinkReceiver>,
+    link: LinkType,
+    /// Bytes of a header that pnet makes up.
+    skipped: usize,
+    #[cfg(target_os = "linux")]
+    socket: PacketSocket,
+}
+
+struct Portable {
+    name: String,
+    promiscuous: bool,
+    /// `None` while the interface is down.
+    receiver: Option<Receiver>,
+    dropped: u64,
+}
+
+/// pnet can't tell link types apart on one socket, so `any` opens each interface that exists now.
+pub(super) fn open(name: &str, promiscuous: bool) -> io::Result<Vec<Box<dyn Source>>> {
+    let open = |interface: NetworkInterface| {
+        let receiver = Some(connect(&interface, promiscuous)?);
+        Ok(Box::new(Portable { name: interface.name, promiscuous, receiver, dropped: 0 }) as Box<dyn Source>)
+    };
+    datalink::interfaces()
+        .into_iter()
+        .filter(|interface| interface.name == name || name == ANY && interface.is_up())
+        .map(open)
+        .collect()
+}
+
+fn channel(interface: &NetworkInterface, config: Config) -> io::Result<Box<dyn DataLinkReceiver>> {
+    match datalink::channel(
+        interface,
+        Config { read_buffer_size: LONGEST_FRAME, read_timeout: Some(PATIENCE), ..config },
+    )? {
+        Channel::Ethernet(_, packets) => Ok(packets),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
+/// With a socket of our own, the buffer can be raised and drops can be counted.
+#[cfg(target_os = "linux")]
+fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiver> {
+    const BUFFER: [u32; 1] = [32 << 20];
+    let socket = PacketSocket::new()?;
+    socket
+        .set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &BUFFER)
+        .or_else(|_| socket.set(libc::SOL_SOCKET, libc::SO_RCVBUF, &BUFFER))?;
+    socket.bind(interface.index)?;
+    let link = match framing(&interface.name)? {
+        Framing::Ethernet => LinkType::ETHERNET,
+        Framing::Raw => LinkType::RAW,
+        Framing::Other => {
+            return Err(io::Error::other(format!(
+                "pnet can't read the link type of {}; use --backend ring",
+                interface.name
+            )));
+        }
+    };
+    let socket_fd = Some(std::os::fd::IntoRawFd::into_raw_fd(socket.duplicate()?));
+    let packets = channel(interface, Config { promiscuous, socket_fd, ..Config::default() })?;
+    socket.accept(u32::MAX)?;
+    Ok(Receiver { packets, link, skipped: 0, socket })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiver> {
+    let (link, skipped) = if interface.is_loopback() || interface.is_point_to_point() {
+        (LinkType::RAW, 14)
+    } else {
+        (LinkType::ETHERNET, 0)
+    };
+    Ok(Receiver { packets: channel(interface, Config { promiscuous, ..Config::default() })?, link, skipped })
+}
+
+impl Source for Portable {
+    fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
+        let Some(receiver) = &mut self.receiver else {
+            std::thread::sleep(PATIENCE);
+            let interface =
+                datalink::interfaces().into_iter().find(|interface| interface.name == self.name && interface.is_up());
+            self.receiver = interface
+                .and_then(|interface| connect(&interface, self.promiscuous).ok())
+                .inspect(|_| note(format_args!("{} is up again", self.name)));
+            return Ok(Progress::Idle);
+        };
+        match receiver.packets.next() {
+            Ok(data) => {
+                let frame =
+                    Frame::new(receiver.link, Timestamp::now(), data.get(receiver.skipped..).unwrap_or_default());
+                deliver(Batch::new(&[frame], Instant::now()));
+                Ok(Progress::More)
+            }
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(Progress::Idle),
+            Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {
+                Ok(Progress::More)
+            }
+            Err(_) => {
+                warn(format_args!("{} is down; capture resumes when it is up", self.name));
+                self.dropped();
+                self.receiver = None;
+                Ok(Progress::Idle)
+            }
+        }
+    }
+
+    fn dropped(&mut self) -> u64 {
+        #[cfg(target_os = "linux")]
+        if let Some(receiver) = &self.receiver {
+            self.dropped += receiver.socket.take_drops();
+        }
+        self.dropped
+    }
+}

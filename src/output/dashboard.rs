@@ -1,0 +1,208 @@
+//! What a live run shows on a terminal: a status line, or the full-screen dashboard.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Stylize};
+use ratatui::symbols::Marker;
+use ratatui::text::Line;
+use ratatui::widgets::{self, Axis, Block, Borders, Chart, Dataset, GraphType, Paragraph, Row};
+use ratatui::{DefaultTerminal, Frame};
+
+use super::summary::{View, age};
+use super::table::Table;
+use crate::base::console::Hold;
+use crate::base::text::{counted, grouped, nanoseconds, printable, scaled};
+use crate::pipeline::Summary;
+
+const HISTORY_SECONDS: usize = 120;
+
+/// Rates between successive summaries.
+#[derive(Default)]
+pub(crate) struct Rates {
+    /// Seconds, packets, blocked packets and bytes at the last summary.
+    last: [f64; 4],
+    /// When, and packets, blocked packets and bytes a second.
+    history: VecDeque<[f64; 4]>,
+}
+
+impl Rates {
+    pub fn add(&mut self, summary: &Summary) {
+        let now = [summary.seconds, summary.packets as f64, summary.verdicts.blocked as f64, summary.bytes as f64];
+        let rate = |at: usize| (now[at] - self.last[at]) / (now[0] - self.last[0]).max(1e-3);
+        self.history.drain(..self.history.len().saturating_sub(HISTORY_SECONDS));
+        self.history.push_back([now[0], rate(1), rate(2), rate(3)]);
+        self.last = now;
+    }
+
+    fn latest(&self, view: View<'_>) -> String {
+        let [_, packets, blocked, bytes] = self.history.back().copied().unwrap_or_default();
+        format!(
+            "{}, {}; {} {}",
+            scaled(packets, "pps"),
+            scaled(8.0 * bytes, "bit/s"),
+            view.blocked(),
+            scaled(blocked, "pps")
+        )
+    }
+
+    pub fn status_line(&self, view: View<'_>) -> String {
+        let Summary { verdicts, lost, floods, .. } = view.summary;
+        let floods =
+            if floods.active > 0 { format!("; {}", counted(floods.active, "flood", "floods")) } else { String::new() };
+        format!(
+            "{}, {} in all; lost {}{floods}",
+            self.latest(view),
+            grouped(verdicts.blocked),
+            grouped(lost.kernel + lost.analysis + lost.alerts + lost.output)
+        )
+    }
+}
+
+/// Has the terminal until it is dropped.
+pub(crate) struct Dashboard {
+    terminal: DefaultTerminal,
+    title: String,
+    messages: Hold,
+}
+
+/// What the user did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Input {
+    Nothing,
+    Resized,
+    Quit,
+}
+
+impl Dashboard {
+    pub fn open(title: &str) -> io::Result<Self> {
+        Ok(Self { terminal: ratatui::try_init()?, title: printable(title).into(), messages: Hold::new() })
+    }
+
+    pub fn input(&self, patience: Duration) -> io::Result<Input> {
+        Ok(match event::poll(patience)?.then(event::read).transpose()? {
+            Some(Event::Key(key))
+                if matches!(
+                    (key.code, key.modifiers),
+                    (KeyCode::Char('q') | KeyCode::Esc, _) | (KeyCode::Char('c'), KeyModifiers::CONTROL)
+                ) =>
+            {
+                Input::Quit
+            }
+            Some(Event::Resize(..)) => Input::Resized,
+            _ => Input::Nothing,
+        })
+    }
+
+    /// `facts` are further lines for the foot.
+    pub fn draw(&mut self, view: View<'_>, rates: &Rates, facts: Vec<(&'static str, String)>) -> io::Result<()> {
+        let message = self.messages.latest();
+        self.terminal.draw(|frame| draw(frame, &self.title, view, rates, facts, message)).map(drop)
+    }
+}
+
+impl Drop for Dashboard {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}
+
+fn draw(
+    frame: &mut Frame<'_>,
+    title: &str,
+    view: View<'_>,
+    rates: &Rates,
+    more_facts: Vec<(&'static str, String)>,
+    message: Option<String>,
+) {
+    let summary = view.summary;
+    let latency = summary.latency_ns;
+    let [p50, p99, p999, max] = [latency.p50, latency.p99, latency.p999, latency.max].map(nanoseconds);
+    let mut facts: Vec<_> = view.facts().into_iter().filter(|(name, _)| ["Flows", "Lost"].contains(name)).collect();
+    facts.push(("Latency", format!("p50 {p50}, p99 {p99}, p99.9 {p999}, max {max}")));
+    facts.extend(more_facts.into_iter().take(3).chain(message.map(|message| ("Log", message))));
+
+    let floods = view.floods(if frame.area().height < 36 { 2 } else { 6 });
+    let floods_height = if floods.rows.is_empty() { 0 } else { floods.rows.len() as u16 + 2 };
+    let rows = [
+        Constraint::Length(2),
+        Constraint::Fill(1),
+        Constraint::Fill(1),
+        Constraint::Length(floods_height),
+        Constraint::Length(facts.len() as u16 + 1),
+    ];
+    let [head, plot, tables, flood_area, foot] = Layout::vertical(rows).areas(frame.area());
+
+    let totals = format!(
+        "{}, {} {}",
+        counted(summary.packets, "packet", "packets"),
+        view.blocked(),
+        grouped(summary.verdicts.blocked)
+    );
+    let head_lines = [
+        Line::from(vec![title.bold(), format!("  up {}  ", age(summary.seconds as u64)).into(), "q quits".dim()]),
+        Line::from(format!("{}  |  {totals}", rates.latest(view))),
+    ];
+    frame.render_widget(Paragraph::new(head_lines.to_vec()), head);
+    draw_rates(frame, plot, view, rates);
+
+    // Each table with the columns that matter most, for a narrow screen.
+    let mut shown = vec![(view.lists(), vec![0, 1, 3]), (view.top_blocked(usize::MAX), vec![0, 1])];
+    if tables.width >= 120 && view.options.flows {
+        shown.push((view.top_sources(usize::MAX), vec![0, 2]));
+    }
+    let areas = Layout::horizontal(vec![Constraint::Fill(1); shown.len()]).spacing(2).split(tables);
+    shown.iter().zip(areas.iter()).for_each(|((table, columns), &area)| draw_table(frame, area, table, columns));
+    draw_table(frame, flood_area, &floods, &[0, 1, 3, 4]);
+
+    let lines: Vec<_> =
+        facts.into_iter().map(|(name, fact)| Line::from(vec![format!("{name:8}").bold(), fact.into()])).collect();
+    frame.render_widget(Paragraph::new(lines).block(Block::new().borders(Borders::TOP)), foot);
+}
+
+fn draw_rates(frame: &mut Frame<'_>, area: Rect, view: View<'_>, rates: &Rates) {
+    let now = view.summary.seconds;
+    let span = now.clamp(30.0, HISTORY_SECONDS as f64);
+    let [all, blocked] =
+        [1, 2].map(|at| rates.history.iter().map(|rate| (rate[0] - now, rate[at])).collect::<Vec<_>>());
+    let top = all.iter().map(|point| point.1).fold(10.0, f64::max);
+    let line = |points, colour: Color| {
+        Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line).fg(colour).data(points)
+    };
+    let title = Line::from(vec![
+        format!("Packets a second, last {span:.0}s: ").bold(),
+        "all".cyan(),
+        ", ".into(),
+        view.blocked().red(),
+        " ".into(),
+    ]);
+    let chart = Chart::new(vec![line(&all, Color::Cyan), line(&blocked, Color::Red)])
+        .block(Block::new().borders(Borders::TOP).title(title))
+        .x_axis(Axis::default().bounds([-span, 0.0]))
+        .y_axis(Axis::default().bounds([0.0, top]).labels(["0".into(), format!("{:6}", scaled(top, ""))]));
+    frame.render_widget(chart, area);
+}
+
+fn draw_table(frame: &mut Frame<'_>, area: Rect, table: &Table, columns: &[usize]) {
+    let row = |cells: &[String]| {
+        Row::new(columns.iter().map(|&at| {
+            if table.is_right_aligned(at) {
+                Line::from(cells[at].clone()).right_aligned()
+            } else {
+                Line::from(cells[at].clone())
+            }
+        }))
+    };
+    let widths = columns.iter().map(|&at| match table.is_right_aligned(at) {
+        true => Constraint::Length(
+            table.rows.iter().chain([&table.heading]).map(|row| row[at].len()).max().unwrap_or(0) as u16,
+        ),
+        false => Constraint::Fill(1),
+    });
+    let widget =
+        widgets::Table::new(table.rows.iter().map(|cells| row(cells)), widths).header(row(&table.heading).bold());
+    frame.render_widget(widget.block(Block::new().borders(Borders::TOP)), area);
+}

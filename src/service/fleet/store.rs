@@ -1,0 +1,116 @@
+//! The fleet's bans in Redis: a hash of the current records, and a numbered stream of changes.
+
+use std::time::Duration;
+
+use redis::streams::StreamReadReply;
+use redis::{Client, Connection, RedisResult, Script, cmd};
+
+use crate::Timestamp;
+use crate::service::bans::Record;
+
+/// The `v1` is the version of the layout. The braces keep the keys in one slot.
+const META: &str = "{bloomgate}:v1:meta";
+const BANS: &str = "{bloomgate}:v1:bans";
+const FORGET: &str = "{bloomgate}:v1:forget";
+const CHANGES: &str = "{bloomgate}:v1:changes";
+const PATIENCE: Duration = Duration::from_secs(5);
+const BATCH: usize = 5000;
+/// Of the hash, no more is read.
+const MOST_RECORDS: usize = 1_000_000;
+
+/// A place in the server's history. The epoch changes when the server has lost its data.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Position {
+    epoch: Option<String>,
+    serial: u64,
+}
+
+/// Records from the server, and the number that were no valid ones.
+#[derive(Default)]
+pub(super) struct Received {
+    pub records: Vec<Record>,
+    pub invalid: u64,
+}
+
+impl Received {
+    fn add(&mut self, json: &[u8]) {
+        match serde_json::from_slice(json).ok().filter(Record::is_plausible) {
+            Some(record) => self.records.push(record),
+            None => self.invalid += 1,
+        }
+    }
+}
+
+pub(super) struct Store(Connection);
+
+impl Store {
+    pub fn connect(client: &Client) -> RedisResult<Self> {
+        let connection = client.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        connection.set_write_timeout(Some(PATIENCE))?;
+        Ok(Self(connection))
+    }
+
+    pub fn publish(&mut self, records: &[Record]) -> RedisResult<()> {
+        let script = Script::new(include_str!("publish.lua"));
+        let mut call = script.key([META, BANS, FORGET, CHANGES].as_slice());
+        call.arg(format!("{:x}", fastrand::u64(..))).arg(Timestamp::now().seconds());
+        for record in records {
+            let forget_at = record.expires.map_or(String::new(), |_| record.forgotten_at().to_string());
+            call.arg(record.entry.to_string())
+                .arg(record.stamp)
+                .arg(forget_at)
+                .arg(serde_json::to_vec(record).map_err(std::io::Error::from)?);
+        }
+        call.invoke(&mut self.0)
+    }
+
+    fn position(&mut self) -> RedisResult<Position> {
+        let (epoch, serial): (Option<String>, Option<u64>) =
+            cmd("HMGET").arg(META).arg("epoch").arg("serial").query(&mut self.0)?;
+        Ok(Position { epoch, serial: serial.unwrap_or(0) })
+    }
+
+    /// Every record, and a position from which the stream has whatever the scan missed.
+    pub fn snapshot(&mut self) -> RedisResult<(Position, Received)> {
+        self.publish(&[])?;
+        let (position, mut received, mut cursor) = (self.position()?, Received::default(), 0u64);
+        loop {
+            let (next, fields): (u64, Vec<Vec<u8>>) =
+                cmd("HSCAN").arg(BANS).arg(cursor).arg("COUNT").arg(BATCH).query(&mut self.0)?;
+            fields.iter().skip(1).step_by(2).for_each(|json| received.add(json));
+            cursor = next;
+            if cursor == 0 || received.records.len() + received.invalid as usize >= MOST_RECORDS {
+                return Ok((position, received));
+            }
+        }
+    }
+
+    /// Waits up to a second for the changes after `position`. `None` means that some are gone.
+    pub fn changes(&mut self, position: &mut Position) -> RedisResult<Option<Received>> {
+        let before = self.position()?;
+        let mut read = cmd("XREAD");
+        read.arg("COUNT")
+            .arg(BATCH)
+            .arg("BLOCK")
+            .arg(1000)
+            .arg("STREAMS")
+            .arg(CHANGES)
+            .arg(format!("{}-0", position.serial));
+        if before.epoch != position.epoch || before.serial < position.serial {
+            return Ok(None);
+        }
+        let (reply, mut received): (Option<StreamReadReply>, _) = (read.query(&mut self.0)?, Received::default());
+        if reply.is_none() && before.serial > position.serial {
+            return Ok(None);
+        }
+        for change in reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids) {
+            position.serial += 1;
+            if change.id != format!("{}-0", position.serial) {
+                return Ok(None);
+            }
+            received.add(&change.get::<Vec<u8>>("record").unwrap_or_default());
+        }
+        Ok(Some(received))
+    }
+}

@@ -1,0 +1,94 @@
+use crate::support::http::{WebServer, response};
+use crate::support::{Dir, Ran, gzip};
+
+const LIST: &str = "192.0.2.1\n192.0.2.2\n192.0.2.3\n192.0.2.4\n192.0.2.5\n";
+
+fn fetch(dir: &Dir, server: &WebServer, more: &str) -> Ran {
+    let ran = dir.run(&format!(
+        "bloomgate lists --json -b http://me:s%40cret1@{}/secret2/feed.txt?key=secret3 {more}",
+        server.address
+    ));
+    assert!(!format!("{ran:?}").contains("cret"), "{ran:?}");
+    ran
+}
+
+/// A server whose list is in the directory's cache.
+fn cached() -> (Dir, WebServer) {
+    let (dir, server) = (Dir::new(), WebServer::start());
+    server.answer(response("200 OK", "ETag: \"one\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n", LIST));
+    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["name"], "feed");
+    (dir, server)
+}
+
+#[test]
+fn a_second_fetch_is_conditional_and_credentials_go_only_to_the_server() {
+    let (dir, server) = cached();
+    server.answer(response("304 Not Modified", "", ""));
+    let ran = fetch(&dir, &server, "--cache-dir cache").ok();
+    assert!(ran.json()["entries"] == 5 && ran.err.is_empty());
+    let request = &server.requests()[1];
+    assert!(
+        ["if-none-match: \"one\"", "if-modified-since: Thu", "Basic bWU6c0BjcmV0MQ==", "?key=secret3"]
+            .iter()
+            .all(|part| request.contains(part)),
+        "{request}"
+    );
+    let files: Vec<_> = dir.path("cache").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
+    assert!(files.len() == 1 && !format!("{files:?}{}", std::fs::read_to_string(&files[0]).unwrap()).contains("cret"));
+}
+
+#[test]
+fn no_bad_answer_replaces_the_cached_copy() {
+    let (dir, server) = cached();
+    let whole = response("200 OK", "", LIST.repeat(2));
+    let answers = [
+        (response("429 Too Many Requests", "Retry-After: 60\r\n", ""), "429"),
+        (response("500 Internal Server Error", "", LIST), "500"),
+        (response("200 OK", "", "<!DOCTYPE html>\n<p>192.0.2.9</p>"), "HTML"),
+        (whole[..whole.len() - 12].into(), "cut short"),
+        (response("200 OK", "Content-Encoding: gzip\r\n", &gzip(LIST.as_bytes())[..25]), "cut short"),
+        (response("200 OK", "Content-Encoding: gzip\r\n", gzip(&vec![b'1'; 3 << 20])), "longer than"),
+        (response("302 Found", "Location: /secret4\r\n", ""), "redirects"),
+        (response("200 OK", "", "192.0.2.1\n"), "shrunk"),
+        (response("200 OK", "", ""), "shrunk"),
+    ];
+    for (answer, cause) in answers {
+        server.answer(answer);
+        let ran = fetch(&dir, &server, "--cache-dir cache").ok();
+        assert!(
+            ran.json()["entries"] == 5 && ran.err.contains(cause) && ran.err.contains("cached copy, which is"),
+            "{cause}: {ran:?}"
+        );
+        if cause != "shrunk" {
+            fetch(&dir, &server, "").fails(&["feed.txt", cause]);
+        }
+    }
+    assert_eq!(dir.path("cache").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_redirect_is_followed_and_a_body_unpacked() {
+    let (dir, server) = cached();
+    let moved = |request: &str| match request.starts_with("GET /new") {
+        true => response("200 OK", "Content-Encoding: gzip\r\n", gzip(LIST.repeat(2).as_bytes())),
+        false => response("301 Moved Permanently", "Location: /new\r\n", ""),
+    };
+    server.answer_with(moved);
+    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"], 10);
+    server.answer(response("503 Service Unavailable", "", ""));
+    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"], 10);
+}
+
+#[test]
+fn a_stall_is_given_up() {
+    std::thread::scope(|scope| {
+        for answer in ["", "HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n192.0.2.1\n"] {
+            scope.spawn(move || {
+                let (dir, server) = cached();
+                server.answer(answer.into());
+                let ran = fetch(&dir, &server, "--cache-dir cache").ok();
+                assert!(ran.json()["entries"] == 5 && ran.err.contains("in time"), "{ran:?}");
+            });
+        }
+    });
+}

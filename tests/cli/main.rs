@@ -1,0 +1,12 @@
+//! The commands that need no privilege, run as a user runs them.
+
+mod config;
+mod feeds;
+mod filter;
+mod lists;
+mod outputs;
+mod peers;
+mod replay;
+#[path = "../support/mod.rs"]
+mod support;
+mod synthetic;

@@ -1,0 +1,129 @@
+//! What bloomgate writes, read by the programs that it is written for.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Background, Dir, eventually, pcap, total, udp_frame};
+
+#[test]
+#[ignore = "needs tcpdump and tshark"]
+fn written_captures_read_back_with_the_same_bytes_and_times() {
+    let dir = Dir::new();
+    dir.write("all.txt", "0.0.0.0/0\n::/0\n");
+    dir.write("raw.pcap", pcap(101, [(5, udp_frame([198, 18, 0, 1].into(), 1, 18)[14..].into())]));
+    let tcpdump = |file: &str| dir.run(&format!("tcpdump -n -tt --nano -xx -r {file}")).ok().out;
+    let tshark = |file: &str| {
+        dir.run(&format!("tshark -n -o frame.generate_md5_hash:TRUE -T fields -e frame.time_epoch -e frame.len -e frame.encap_type -e frame.md5_hash -r {file}")).ok().out
+    };
+    for name in ["b.pcap", "b.pcapng"] {
+        dir.run(&format!(
+            "bloomgate replay scanners.pcap -b all.txt --write-blocked {name} --write-passed none-{name}"
+        ))
+        .ok();
+        assert!(
+            tcpdump(name) == tcpdump("scanners.pcap")
+                && tshark(name) == tshark("scanners.pcap")
+                && tcpdump(&format!("none-{name}")).is_empty()
+        );
+    }
+    dir.run("bloomgate replay ipv6.pcap raw.pcap -b all.txt --write-blocked mixed").ok();
+    assert_eq!(tshark("mixed"), tshark("ipv6.pcap") + &tshark("raw.pcap"));
+}
+
+#[test]
+#[ignore = "needs tshark"]
+fn tshark_finds_the_same_flows_and_valid_checksums() {
+    let dir = Dir::new();
+    let checks =
+        "-o ip.check_checksum:TRUE -o tcp.check_checksum:TRUE -o udp.check_checksum:TRUE --enable-protocol communityid";
+    let fields =
+        "-T fields -e communityid -e frame.len -e ip.checksum.status -e tcp.checksum.status -e udp.checksum.status";
+    let mut theirs = BTreeMap::<String, [u64; 2]>::new();
+    for line in dir.run(&format!("tshark -n -r flood.pcap {checks} {fields}")).ok().out.lines() {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        assert!(fields.len() > 2 && fields[2..].iter().all(|&status| status == "1"), "{line}");
+        let sums = theirs.entry(fields[0].into()).or_default();
+        *sums = [sums[0] + 1, sums[1] + fields[1].parse::<u64>().unwrap()];
+    }
+    dir.run("bloomgate replay flood.pcap --flows f").ok();
+    let sums = |flow: &[_]| [total(flow, &["packets", "reverse_packets"]), total(flow, &["bytes", "reverse_bytes"])];
+    assert_eq!(
+        dir.rows("f")
+            .chunks(1)
+            .map(|flow| (flow[0]["community_id"].as_str().unwrap().into(), sums(flow)))
+            .collect::<BTreeMap<_, _>>(),
+        theirs
+    );
+}
+
+#[test]
+#[ignore = "needs Debian's nfdump"]
+#[cfg(target_os = "linux")]
+fn a_real_collector_gets_our_totals() {
+    let dir = Dir::new();
+    let port = std::net::UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    std::fs::create_dir(dir.path("nf")).unwrap();
+    let log = std::fs::File::create(dir.path("log")).unwrap();
+    let mut collector = Background(
+        dir.command(&format!("nfcapd -b 127.0.0.1 -p {port} -B 4000000 -w nf"))
+            .stderr(log.try_clone().unwrap())
+            .stdout(log)
+            .spawn()
+            .unwrap(),
+    );
+    let queue = || {
+        std::fs::read_to_string("/proc/net/udp")
+            .unwrap()
+            .lines()
+            .find(|line| line.contains(&format!("0100007F:{port:04X} ")))
+            .map(String::from)
+    };
+    eventually("nfcapd listens", || queue().is_some());
+    let summary =
+        dir.run(&format!("bloomgate replay flood.pcap --json --ipfix 127.0.0.1:{port} --ipfix-rate 200")).ok().json();
+    eventually("nfcapd has read everything", || queue().unwrap().contains("00000000:00000000"));
+    collector.signal("INT");
+    collector.0.wait().unwrap();
+    let totals = dir.run("nfdump -R nf -I").ok().out;
+    for line in [
+        format!("Packets: {}\n", summary["packets"]),
+        format!("Bytes: {}\n", summary["bytes"]),
+        "Sequence failures: 0\n".into(),
+    ] {
+        assert!(totals.contains(&line), "{line} in {totals}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, nft and ipset"]
+#[cfg(target_os = "linux")]
+fn exports_load_into_nft_and_ipset_again_and_again() {
+    let (net, (dir, lists)) = (crate::support::net::Net::new(), crate::lists::three_lists());
+    for (lists, blocked) in [(lists, [true, false, true]), ("-b ok.txt", [false, true, false])] {
+        for format in ["nft", "ipset"] {
+            net.dir.write(format, dir.run(&format!("bloomgate lists {lists} --export {format}")).ok().out);
+        }
+        net.run("nft -f nft").ok();
+        net.run("ipset restore -file ipset").ok();
+        for ((family, address), blocked) in
+            [("v4", "192.0.3.2"), ("v4", "192.0.2.128"), ("v6", "2001:db8::1")].into_iter().zip(blocked)
+        {
+            assert_eq!(
+                net.run(&format!("nft get element inet bloomgate blocked_{family} {{ {address} }}")).code == 0,
+                blocked
+            );
+            assert_eq!(net.run(&format!("ipset test bloomgate_{family} {address}")).code == 0, blocked);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs systemd-analyze"]
+fn systemd_accepts_the_unit() {
+    let dir = Dir::new();
+    dir.write(
+        "bloomgate.service",
+        include_str!("../../packaging/bloomgate.service")
+            .replace("/usr/local/bin/bloomgate", crate::support::BLOOMGATE),
+    );
+    assert_eq!(dir.run("systemd-analyze verify --man=no ./bloomgate.service").ok().err, "");
+}

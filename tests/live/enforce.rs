@@ -1,0 +1,119 @@
+use std::io::Write;
+
+use crate::support::eventually;
+use crate::support::net::Net;
+use crate::support::sensor::{Sensor, filler};
+use crate::{LIST, from, net, reload_under_load, traffic};
+
+fn is_attached(net: &Net) -> bool {
+    net.run("ip link show vrx").out.contains("xdp")
+}
+
+/// Whether a packet from `source` gets through. An unlisted one after it shows when it would have.
+fn arrives(net: &Net, source: &str) -> bool {
+    let (receiver, frames, mut arrived) =
+        (net.receiver(), [from(source, 1), from("198.18.200.1", 1)].concat(), Vec::new());
+    net.sender().send(&frames);
+    eventually("the marker arrives", || {
+        arrived.extend(receiver.take());
+        arrived.contains(&frames[1])
+    });
+    arrived.contains(&frames[0])
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn exactly_the_listed_packets_fail_to_arrive_through_100_reloads() {
+    let (net, (frames, blocked)) = (net(), traffic(200));
+    net.dir.write("million.txt", filler(1_000_000));
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt -b million.txt --events e");
+    assert!(sensor.log().contains("native mode"));
+    // The outer tag is stripped on arrival, so frames are told by their IP packets.
+    let packet = |frame: &Vec<u8>| {
+        etherparse::SlicedPacket::from_ethernet(frame).unwrap().ether_payload().unwrap().payload.to_vec()
+    };
+    let mut unlisted: Vec<_> =
+        frames.iter().zip(&blocked).filter(|(_, blocked)| !**blocked).map(|(frame, _)| packet(frame)).collect();
+    unlisted.sort();
+    let receiver = net.receiver();
+    let rounds = reload_under_load(&net, &sensor, &frames, || {
+        let mut arrived = Vec::new();
+        eventually("the round arrives", || {
+            arrived.extend(receiver.take().iter().map(packet));
+            arrived.len() >= unlisted.len()
+        });
+        arrived.sort();
+        assert!(arrived == unlisted);
+    });
+    let (summary, dropped) = (sensor.stop(), rounds * (200 - unlisted.len()));
+    let counts = [
+        &summary["packets"],
+        &summary["verdicts"]["blocked"],
+        &summary["dropped_packets"],
+        &summary["lists"][0]["blocked_packets"],
+        &summary["lists"][1]["blocked_packets"],
+    ];
+    assert_eq!(counts, [200 * rounds, dropped, dropped, dropped, 0]);
+    assert!(net.dir.rows("e").iter().any(|event| event["address"] == "198.18.2.7") && !is_attached(&net));
+    println!("{} packets, {dropped} dropped", 200 * rounds);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn bans_drop_at_once_and_sigkill_lets_traffic_flow() {
+    let net = net();
+    let sensor =
+        Sensor::start(&net, "s", "enforce -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m --events e");
+    for (command, arrival) in [("block 198.18.9.9", false), ("reload", false), ("unblock 198.18.9.9", true)] {
+        sensor.ctl(command).ok();
+        assert_eq!(arrives(&net, "198.18.9.9"), arrival, "{command}");
+    }
+    net.sender().send(&from("198.18.8.8", 300));
+    eventually("the flood ends at its ban", || {
+        net.dir.rows("e").iter().any(|event| event["event"] == "flood_end" && event["reason"] == "banned")
+    });
+    assert!(!arrives(&net, "198.18.8.8"));
+
+    net.run("bloomgate enforce -i vrx -b list.txt --duration 1s").fails(&["another XDP program"]);
+    net.run("ip link delete vrx").ok();
+    net.connect();
+    eventually("it is attached to the new interface", || is_attached(&net));
+    assert!(!arrives(&net, "198.18.1.1"));
+    drop(sensor);
+    eventually("the program is gone", || !is_attached(&net));
+    assert!(arrives(&net, "198.18.1.1"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_policy_that_would_lock_the_operator_out_is_refused() {
+    let net = net();
+    net.run("ip address add 198.19.0.2/24 dev vrx").ok();
+    net.dir.write("wide.txt", "# bogons\n198.19.0.0/16\n");
+    net.dir.write("ok.txt", "198.19.0.2\n");
+    let start = |more: &str| net.run(&format!("bloomgate enforce -i vrx -b wide.txt --duration 10ms {more}"));
+    start("").fails(&["wide:2 (198.19.0.0/16) blocks 198.19.0.2", "allowlist", "--force"]);
+    start("--force").ok();
+
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b wide.txt -b list.txt -a ok.txt");
+    net.dir.write("ok.txt", "198.19.0.3\n");
+    net.dir.write("list.txt", format!("{LIST}198.18.9.9\n"));
+    sensor.ctl("reload --force").fails(&["ok stays as it was", "lock you out"]);
+    assert!(arrives(&net, "198.19.0.2") && !arrives(&net, "198.18.9.9"));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and /dev/net/tun"]
+fn tun_devices_and_generic_mode_drop_too() {
+    let net = net();
+    let (mut tun, socket) = (net.tun(), net.inside(|| std::net::UdpSocket::bind("127.0.0.1:0").unwrap()));
+    net.dir.write("own.txt", "127.0.0.9");
+    let sensor = Sensor::start(&net, "s", "enforce -i tun0 lo -b list.txt -b own.txt");
+    assert!(sensor.log().contains("lo: generic mode"));
+    ["198.18.1.1", "198.18.9.9"].iter().for_each(|source| tun.write_all(&from(source, 1)[0][14..]).unwrap());
+    net.inside(|| std::net::UdpSocket::bind("127.0.0.9:0").unwrap())
+        .send_to(b"x", socket.local_addr().unwrap())
+        .unwrap();
+    sensor.wait_for(3);
+    assert_eq!(sensor.stop()["dropped_packets"], 2);
+}
