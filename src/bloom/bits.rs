@@ -15,7 +15,12 @@ pub(crate) struct BitArray {
 }
 
 impl BitArray {
-    pub fn new(words: usize) -> io::Result<Self> {
+    pub fn new(words: usize) -> Self {
+        Self { words: Pages::zeroed(words) }
+    }
+
+    /// An array whose memory is taken only as it is touched, or the system's refusal.
+    pub fn lazy(words: usize) -> io::Result<Self> {
         Ok(Self { words: Pages::try_zeroed(words)? })
     }
 

@@ -95,7 +95,7 @@ impl ClassicFilter {
     pub(super) fn empty(shape: Shape) -> Result<Self> {
         let words = shape.bits.div_ceil(64).try_into().unwrap_or(usize::MAX);
         Ok(Self {
-            array: BitArray::new(words).at(format_args!("a filter of {}", scaled(shape.bits as f64 / 8.0, "B")))?,
+            array: BitArray::lazy(words).at(format_args!("a filter of {}", scaled(shape.bits as f64 / 8.0, "B")))?,
             shape,
         })
     }

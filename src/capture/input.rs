@@ -1,4 +1,4 @@
-//! A file or pipe, read ahead and decompressed on a thread of its own.
+//! A file or pipe, in chunks that start where the last one's unfinished record did.
 //!
 //! Files are read and not mapped, because a mapped file that shrinks kills the process.
 
@@ -7,106 +7,138 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
+use crate::base::cpu::cores;
 use crate::base::decompress::decompressed;
 
-const CHUNK: usize = 512 << 10;
-const CHUNKS: usize = 8;
+/// A chunk and the frames in it fit one core's L2 cache.
+const CHUNK: usize = 256 << 10;
+/// Room before a chunk for the start of a record that straddles two.
+const HEADROOM: usize = 4 << 10;
+const CHUNKS_AHEAD: usize = 16;
 const PATIENCE: Duration = Duration::from_millis(100);
 
-pub(super) type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read>> + Send>;
+pub(super) type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
 
 #[derive(Default)]
-struct Chunk {
+pub(super) struct Chunk {
     buffer: Vec<u8>,
-    len: usize,
+    start: usize,
+    end: usize,
 }
 
-pub(super) enum Fill<'a> {
-    Ready(&'a [u8]),
+impl Chunk {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Leaves the chunk empty at the end of the input.
+    fn read_from(&mut self, reader: &mut dyn Read) -> io::Result<()> {
+        self.buffer.resize(HEADROOM + CHUNK, 0);
+        let len = loop {
+            match reader.read(&mut self.buffer[HEADROOM..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => break outcome?,
+            }
+        };
+        (self.start, self.end) = (HEADROOM, HEADROOM + len);
+        Ok(())
+    }
+}
+
+pub(super) enum Fill {
+    Ready,
     /// The input is slow. Ask again.
     Pending,
     /// The input ended with this many bytes unread.
     End(usize),
 }
 
+enum Supply {
+    /// Read by whoever asks, and so straight into the cache of the core that needs it.
+    Direct(Box<dyn Read + Send>),
+    /// Read and decompressed on a thread of its own: full chunks, and the way back for used ones.
+    Ahead(Receiver<io::Result<Chunk>>, Sender<Chunk>),
+}
+
 pub(super) struct Input {
-    full: Receiver<io::Result<Chunk>>,
-    empty: Sender<Vec<u8>>,
-    chunk: Chunk,
-    at: usize,
-    /// A record that straddles chunks is put together here.
+    supply: Supply,
+    /// Bytes that have been read and not yet consumed.
     carry: Vec<u8>,
     /// Bytes consumed so far, after decompression.
     pub offset: u64,
 }
 
 impl Input {
+    /// A file, which never stalls. With `alone`, no other thread takes turns at it, so a thread
+    /// reads ahead if there is a core for it or something to unpack.
+    pub fn file(open: Opener, alone: bool) -> io::Result<Self> {
+        let reader = decompressed(open()?)?;
+        if alone && (reader.is_right() || cores() > 2) {
+            return Self::ahead(move || Ok(reader));
+        }
+        Ok(Self { supply: Supply::Direct(Box::new(reader)), carry: Vec::new(), offset: 0 })
+    }
+
+    pub fn stream(open: Opener) -> io::Result<Self> {
+        Self::ahead(move || decompressed(open()?))
+    }
+
     /// The thread is never joined, since a pipe may block it for good. It ends at its next chunk.
-    pub fn spawn(open: Opener) -> io::Result<Self> {
-        let ((filled, full), (empty, emptied)) = (bounded(CHUNKS), bounded(CHUNKS));
+    fn ahead<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> io::Result<Self> {
+        let ((filled, full), (used, reusable)) = (bounded(CHUNKS_AHEAD), bounded(CHUNKS_AHEAD));
         std::thread::Builder::new().name("read-ahead".into()).spawn(move || {
-            if let Err(error) = read_ahead(open, &filled, &emptied) {
+            if let Err(error) = open().and_then(|reader| read_ahead(reader, &filled, &reusable)) {
                 let _ = filled.send(Err(error));
             }
         })?;
-        Ok(Self { full, empty, chunk: Chunk::default(), at: 0, carry: Vec::new(), offset: 0 })
+        Ok(Self { supply: Supply::Ahead(full, used), carry: Vec::new(), offset: 0 })
     }
 
-    /// The next `need` bytes or more.
-    pub fn fill(&mut self, need: usize) -> io::Result<Fill<'_>> {
-        loop {
-            let unread = self.chunk.len - self.at;
-            if self.carry.is_empty() && unread >= need {
-                return Ok(Fill::Ready(&self.chunk.buffer[self.at..self.chunk.len]));
+    /// Puts the next `need` bytes or more into `chunk`.
+    pub fn fill(&mut self, chunk: &mut Chunk, need: usize) -> io::Result<Fill> {
+        while self.carry.len() < need {
+            match &mut self.supply {
+                Supply::Direct(reader) => chunk.read_from(reader)?,
+                Supply::Ahead(full, used) => match full.recv_timeout(PATIENCE) {
+                    Ok(next) => drop(used.try_send(std::mem::replace(chunk, next?))),
+                    Err(RecvTimeoutError::Timeout) => return Ok(Fill::Pending),
+                    Err(RecvTimeoutError::Disconnected) => {
+                        return Err(io::Error::other("the thread that reads ahead has failed"));
+                    }
+                },
             }
-            let len = unread.min(need.saturating_sub(self.carry.len()));
-            self.carry.extend_from_slice(&self.chunk.buffer[self.at..self.at + len]);
-            self.at += len;
-            if self.carry.len() >= need {
-                return Ok(Fill::Ready(&self.carry));
-            }
-            let next = match self.full.recv_timeout(PATIENCE) {
-                Ok(next) => next?,
-                Err(RecvTimeoutError::Timeout) => return Ok(Fill::Pending),
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(io::Error::other("the thread that reads ahead has failed"));
-                }
-            };
-            if next.len == 0 {
+            if chunk.bytes().is_empty() {
                 return Ok(Fill::End(self.carry.len()));
             }
-            let used = std::mem::replace(&mut self.chunk, next).buffer;
-            self.at = 0;
-            if !used.is_empty() {
-                let _ = self.empty.send(used);
+            if self.carry.len() <= HEADROOM && self.carry.len() + chunk.bytes().len() >= need {
+                chunk.start -= self.carry.len();
+                chunk.buffer[chunk.start..HEADROOM].copy_from_slice(&self.carry);
+                self.carry.clear();
+                return Ok(Fill::Ready);
             }
+            self.carry.extend_from_slice(chunk.bytes());
         }
+        std::mem::swap(&mut chunk.buffer, &mut self.carry);
+        (chunk.start, chunk.end) = (0, chunk.buffer.len());
+        self.carry.clear();
+        Ok(Fill::Ready)
     }
 
-    /// Moves past bytes that [`Self::fill`] gave.
-    pub fn consume(&mut self, len: usize) {
-        self.offset += len as u64;
-        if self.carry.is_empty() {
-            self.at += len;
-        } else {
-            self.carry.drain(..len);
-        }
+    /// Moves past a chunk, up to its `rest`.
+    pub fn consume(&mut self, chunk: &Chunk, rest: &[u8]) {
+        self.offset += (chunk.bytes().len() - rest.len()) as u64;
+        self.carry.extend_from_slice(rest);
     }
 }
 
 /// Sends chunks, the last of them empty.
-fn read_ahead(open: Opener, filled: &Sender<io::Result<Chunk>>, emptied: &Receiver<Vec<u8>>) -> io::Result<()> {
-    let mut reader = decompressed(open()?)?;
-    for mut buffer in std::iter::repeat_with(|| vec![0; CHUNK]).take(CHUNKS).chain(emptied) {
-        let len = loop {
-            match reader.read(&mut buffer) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                outcome => break outcome?,
-            }
-        };
-        if filled.send(Ok(Chunk { buffer, len })).is_err() || len == 0 {
-            break;
+fn read_ahead(mut reader: impl Read, filled: &Sender<io::Result<Chunk>>, reusable: &Receiver<Chunk>) -> io::Result<()> {
+    loop {
+        let mut chunk = reusable.try_recv().unwrap_or_default();
+        chunk.read_from(&mut reader)?;
+        let ended = chunk.bytes().is_empty();
+        if filled.send(Ok(chunk)).is_err() || ended {
+            return Ok(());
         }
     }
-    Ok(())
 }

@@ -1,7 +1,8 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
-use super::{BATCH, Frame, LONGEST_RECORD, Stop, u16_at, u32_at};
+use super::{AHEAD, BATCH, Frame, LONGEST_RECORD, Stop, u16_at, u32_at};
 use crate::Timestamp;
+use crate::base::cpu::prefetch;
 use crate::base::time::NANOS_PER_SECOND;
 use crate::packet::LinkType;
 
@@ -68,13 +69,14 @@ pub(super) struct Pcapng {
 impl Pcapng {
     /// Moves whole blocks from `data`, and their packets to `frames`.
     pub fn walk<'a>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) -> Stop {
+        let full = frames.len() + BATCH;
         loop {
             if self.big_endian {
-                self.usual_packets::<true>(data, frames)
+                self.usual_packets::<true>(data, frames, full)
             } else {
-                self.usual_packets::<false>(data, frames)
+                self.usual_packets::<false>(data, frames, full)
             }
-            if frames.len() == BATCH {
+            if frames.len() == full {
                 return Stop::Full;
             }
             match self.any_block(data, frames) {
@@ -86,9 +88,14 @@ impl Pcapng {
 
     /// The fast path: sound enhanced packet blocks, up to anything else.
     #[inline(always)]
-    fn usual_packets<'a, const BIG_ENDIAN: bool>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) {
+    fn usual_packets<'a, const BIG_ENDIAN: bool>(
+        &mut self,
+        data: &mut &'a [u8],
+        frames: &mut Vec<Frame<'a>>,
+        full: usize,
+    ) {
         let mut rest = *data;
-        while frames.len() < BATCH
+        while frames.len() < full
             && let Some(header) = rest.first_chunk::<28>()
             && let [ENHANCED_PACKET, len, interface, high, low, captured, wire_len] =
                 [0, 4, 8, 12, 16, 20, 24].map(|at| u32_at(header, at, BIG_ENDIAN))
@@ -104,6 +111,8 @@ impl Pcapng {
                 time: interface.time(u64::from(high) << 32 | u64::from(low)),
                 link: interface.link,
             });
+            prefetch(rest, AHEAD);
+            prefetch(rest, AHEAD + 64);
             rest = after;
         }
         *data = rest;

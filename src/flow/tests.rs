@@ -32,16 +32,18 @@ pub(super) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Re
         let mut batch = RecordBatch::new();
         for packet in packets {
             let transport = Transport { protocol: packet.protocol, ports: packet.ports, tcp_flags: packet.tcp_flags };
+            let (time, wire_len, lists) = (Some(packet.time), packet.wire_len, packet.lists);
             let (record, v6) = match packet.addresses {
-                [IpAddr::V4(a), IpAddr::V4(b)] => (Record::v4([a.into(), b.into()], transport), [0; 2]),
+                [IpAddr::V4(a), IpAddr::V4(b)] => (Record::v4([a.into(), b.into()], transport, time, wire_len), None),
                 [IpAddr::V6(a), IpAddr::V6(b)] => {
-                    (Record::v6([a.into(), b.into()], transport, 0), [a.into(), b.into()])
+                    (Record::v6([a.into(), b.into()], transport, time, wire_len), Some([a.into(), b.into()]))
                 }
                 _ => unreachable!(),
             };
-            let mut record = record.at(Some(packet.time), &mut 0, packet.wire_len);
-            record.lists = packet.lists;
-            batch.push(record, |_| v6);
+            let (at, detail) = (batch.push(record.timed(&mut 0)), Detail { v6: v6.unwrap_or_default(), lists });
+            if v6.is_some() || detail.is_blocked() {
+                batch.add_detail(at, detail);
+            }
         }
         batch
     })

@@ -159,12 +159,17 @@ const MASKS: [[u16; 2]; 256] = {
 impl Transport {
     #[inline(always)]
     pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
+        Self::masked(protocol, bytes(header, 0).map_or(0, u32::from_be_bytes), be16(header, 12).unwrap_or(0))
+    }
+
+    /// From the bytes at which ports and TCP flags would be, if the protocol has them.
+    #[inline(always)]
+    pub(super) fn masked(protocol: u8, ports: u32, flags: u16) -> Self {
         let [port_mask, flag_mask] = MASKS[usize::from(protocol)];
-        let ports = bytes(header, 0).map_or(0, u32::from_be_bytes);
         Self {
             protocol,
             ports: [(ports >> 16) as u16 & port_mask, ports as u16 & port_mask],
-            tcp_flags: be16(header, 12).unwrap_or(0) & flag_mask,
+            tcp_flags: flags & flag_mask,
         }
     }
 }

@@ -25,6 +25,8 @@ struct Capture<'a> {
     lanes: Lanes,
     tally: Tally,
     rows: PacketBatch,
+    /// The time of the last packet.
+    last: Timestamp,
 }
 
 pub(super) fn run(state: &State, number: usize, mut source: Box<dyn Source + '_>, lanes: Lanes) -> Result<()> {
@@ -37,6 +39,7 @@ pub(super) fn run(state: &State, number: usize, mut source: Box<dyn Source + '_>
         lanes,
         tally,
         rows: PacketBatch::default(),
+        last: Timestamp::new(0, 0),
     };
     let (mut flushed, mut stopped) = (Instant::now(), None);
     let outcome = loop {
@@ -76,7 +79,8 @@ impl Capture<'_> {
             state.stop();
         }
         if let ([first, ..], [.., last]) = (frames, frames) {
-            self.tally.span.get_or_insert([first.time; 2])[1] = last.time;
+            self.tally.cover(first.time, last.time);
+            self.last = last.time;
         }
         let policy = state.policy();
         for (frames, start) in frames.chunks(BATCH).zip((0..).step_by(BATCH)) {
@@ -117,13 +121,10 @@ impl Capture<'_> {
         self.lanes.flush(tally);
         state.outlets.send_packets(&mut self.rows);
 
-        let clock = match tally.span {
-            _ if state.options.live && idle => {
-                Timestamp::now().nanos().map_or(0, |now| now.saturating_sub(CAPTURE_DELAY_NANOS))
-            }
+        let clock = match state.options.live && idle {
+            true => Timestamp::now().nanos().map_or(0, |now| now.saturating_sub(CAPTURE_DELAY_NANOS)),
             // Frames that aren't IP tell the time too.
-            Some([_, last]) => last.nanos().unwrap_or(self.judge.latest),
-            None => 0,
+            false => self.last.nanos().unwrap_or(self.lanes.latest),
         };
         if missed(tally) > missed_before {
             state.last_miss.fetch_max(clock, Relaxed);

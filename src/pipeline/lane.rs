@@ -5,10 +5,11 @@ use crossbeam_channel::{Receiver, Sender, TrySendError, bounded};
 use super::judge::Judge;
 use super::{Options, Tally};
 use crate::base::keys;
-use crate::flow::{Record, RecordBatch};
+use crate::flow::RecordBatch;
+use crate::policy::BATCH;
 
-/// Batches that may wait for one worker. Live, that is up to a million packets.
-const QUEUE: [usize; 2] = [48, 512];
+/// Batches that may wait for one worker. Live, that is up to two million packets.
+const QUEUE: [usize; 2] = [24, 256];
 
 pub(super) struct Delivery {
     pub shard: usize,
@@ -38,10 +39,10 @@ struct Lane {
 }
 
 impl Lane {
+    /// Sends the batch unless it has room for all that the next frames could bring.
     #[inline(always)]
-    fn push(&mut self, record: Record, judge: &Judge) {
-        self.batch.push(record, |row| judge.v6(row));
-        if self.batch.is_full() {
+    fn make_room(&mut self) {
+        if self.batch.records.len() > RecordBatch::CAPACITY - BATCH {
             self.send();
         }
     }
@@ -74,6 +75,8 @@ pub(super) struct Lanes {
     watcher: Option<Lane>,
     /// Flood rules need every packet, and `hit` events only the blocked ones.
     watches_all: bool,
+    /// The time of the last IP packet that had one.
+    pub latest: u64,
 }
 
 impl Lanes {
@@ -92,6 +95,7 @@ impl Lanes {
             hash_key: keys::derive(options.seed, "shards"),
             watcher: watcher.map(|to| lane(0, to)),
             watches_all: options.floods.any(),
+            latest: u64::MAX,
         }
     }
 
@@ -102,16 +106,36 @@ impl Lanes {
     /// Takes the records of the `len` frames that were judged last.
     #[inline(never)]
     pub fn take(&mut self, judge: &Judge, len: usize) {
-        let (count, hash_key) = (self.shards.len(), self.hash_key);
+        let (count, hash_key, before) = (self.shards.len(), self.hash_key, self.latest);
+        // By position among the frames: the lane that a record went to, and its place there.
+        let mut places = [(0u16, 0u16); BATCH];
         if count > 0 {
-            judge.records(len, |record| self.shards[record.shard(hash_key, count)].push(record, judge));
+            let mut latest = before;
+            for (at, record) in judge.records(len) {
+                let shard = record.shard(hash_key, count);
+                places[at % BATCH] = (shard as u16, self.shards[shard].batch.push(record.timed(&mut latest)) as u16);
+            }
+            judge.details(|at, detail| {
+                self.shards[usize::from(places[at].0)].batch.add_detail(places[at].1.into(), detail)
+            });
+            self.shards.iter_mut().for_each(Lane::make_room);
+            self.latest = latest;
         }
         if let Some(watcher) = &mut self.watcher {
-            judge.records(len, |record| {
-                if self.watches_all || record.is_blocked() {
-                    watcher.push(record, judge);
+            let (mut latest, is_watched) = (before, |at| self.watches_all || judge.is_blocked(at));
+            for (at, record) in judge.records(len) {
+                let record = record.timed(&mut latest);
+                if is_watched(at) {
+                    places[at % BATCH].1 = watcher.batch.push(record) as u16;
+                }
+            }
+            judge.details(|at, detail| {
+                if is_watched(at) {
+                    watcher.batch.add_detail(places[at].1.into(), detail);
                 }
             });
+            watcher.make_room();
+            self.latest = latest;
         }
     }
 

@@ -41,8 +41,6 @@ pub struct Options {
     pub(crate) enforcing: bool,
     /// Stop after this many packets.
     pub(crate) count: u64,
-    /// Off only to measure what the recent-flow filter is worth.
-    pub(crate) recent_filter: bool,
 }
 
 impl Default for Options {
@@ -51,7 +49,7 @@ impl Default for Options {
             judged: Match::Source,
             decap: false,
             flows: true,
-            workers: std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 4)),
+            workers: crate::base::cpu::cores().min(4),
             flow_capacity: 2_000_000,
             idle_timeout: Duration::from_secs(60),
             active_timeout: Duration::from_secs(30 * 60),
@@ -60,7 +58,6 @@ impl Default for Options {
             live: false,
             enforcing: false,
             count: u64::MAX,
-            recent_filter: true,
         }
     }
 }

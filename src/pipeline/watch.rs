@@ -49,9 +49,9 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
             Ok(delivery) => {
                 let batch = &delivery.batch;
                 if state.outlets.wants.events {
-                    for record in batch.records.iter().filter(|record| record.is_blocked()) {
-                        hits.see(state, &policy, record.time, batch.addresses(record), record.lists);
-                    }
+                    batch
+                        .blocked()
+                        .for_each(|(time, addresses, lists)| hits.see(state, &policy, time, addresses, lists));
                 }
                 if options.floods.any() {
                     detector.add(batch, &allowed);

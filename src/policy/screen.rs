@@ -97,7 +97,7 @@ impl Screen {
         let covers = [0, 1].map(|family| {
             let ranges = wide.iter().filter(|range| range.0 == family).count() + spare_keys / 64;
             let bits = ranges.checked_ilog2().map_or(6, |log| (log + 9).clamp(20, 24));
-            Cover { words: BitArray::new(1 << (bits - 6)).expect("out of memory"), bits }
+            Cover { words: BitArray::new(1 << (bits - 6)), bits }
         });
         wide.into_iter().for_each(|(family, first, last)| covers[family].set(first, last));
         // Room is left for few keys a ban, so a banned network goes into the cover.

@@ -78,7 +78,7 @@ impl<A: Address> Table<A> {
 
     /// Gets both cache misses of each lookup under way for a whole batch.
     #[inline(always)]
-    pub(super) fn prefetch(&self, addresses: impl Iterator<Item = A> + Clone) {
+    pub fn prefetch(&self, addresses: impl Iterator<Item = A> + Clone) {
         for address in addresses.clone() {
             prefetch(&self.index, address.top(self.index_bits));
         }

@@ -143,7 +143,7 @@ impl Attached {
             .for_each(|(sets, [packets, bytes])| tally.count_blocked(&policy, sets, packets, bytes));
         (tally.packets, tally.bytes, self.unparsed) = (tally.blocked, tally.blocked_bytes, counts.unparsed);
         if tally.blocked > before {
-            tally.span.get_or_insert([now; 2])[1] = now;
+            tally.cover(now, now);
             state.note_dropped(now, tally.blocked - before, tally);
         }
         Ok(())

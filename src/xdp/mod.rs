@@ -24,7 +24,7 @@ pub(crate) const OBJECT: &[u8] = aya::include_bytes_aligned!("filter.bpf.o");
 
 /// A loaded program. It judges packets only where it is attached.
 pub(crate) struct Program {
-    ebpf: Ebpf,
+    pub ebpf: Ebpf,
     images: ArrayOfMaps<aya::maps::MapData, Image>,
     /// The sizes of the two images.
     pub image_bytes: [u64; 2],

@@ -87,6 +87,23 @@ fn files_pipes_and_compression_make_one_stream() {
 }
 
 #[test]
+fn threads_that_share_the_reading_count_as_one_does() {
+    let dir = Dir::new();
+    dir.run("bloomgate generate -o a.pcapng --list l.txt --packets 30k --entries 99 --frame-size imix").ok();
+    let long = [udp_frame([192, 0, 2, 9].into(), 1, 18), vec![0; 700_000]].concat();
+    dir.write("long.pcap", pcap(1, [(1, long.clone()), (2, long)]));
+    dir.write("cut.gz", gzip(&dir.bytes("a.pcapng")[..5_000_001]));
+    let [one, shared] = ["", "--no-flows"].map(|option| {
+        dir.run(&format!("bloomgate replay a.pcapng long.pcap cut.gz ipv6.pcap -b l.txt --json {option}"))
+            .fails(&["cut.gz: byte"])
+    });
+    assert!(one.err == shared.err && one.json()["packets"].as_u64() > Some(40_000));
+    ["packets", "bytes", "verdicts", "lists"]
+        .iter()
+        .for_each(|field| assert_eq!(one.json()[field], shared.json()[field]));
+}
+
+#[test]
 fn a_damaged_capture_gives_its_whole_packets_and_then_the_offset() {
     let dir = Dir::new();
     let whole = pcap(1, (0..10).map(|time| (time, udp_frame([198, 18, 0, 1].into(), 1, 18))));

@@ -130,8 +130,8 @@ impl FloodDetector {
             self.uncounted += (len - room) as u64;
             // Packets without a time would all fall into one second.
             for record in rest[..room].iter().filter(|record| record.is_timed()) {
-                match batch.v6(record) {
-                    Some(&addresses) => window.v6.push(addresses, record.opens_connection()),
+                match batch.detail(record).filter(|_| record.ends[0].is_v6()) {
+                    Some(detail) => window.v6.push(detail.v6, record.opens_connection()),
                     None => window.v4.push(record.ends.map(|end| end.v4()), record.opens_connection()),
                 }
             }
