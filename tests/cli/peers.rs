@@ -98,20 +98,26 @@ fn a_real_collector_gets_our_totals() {
 #[cfg(target_os = "linux")]
 fn exports_load_into_nft_and_ipset_again_and_again() {
     let (net, (dir, lists)) = (crate::support::net::Net::new(), crate::lists::three_lists());
-    for (lists, blocked) in [(lists, [true, false, true]), ("-b ok.txt", [false, true, false])] {
+    let first = ["elements = { 10.0.0.1, 192.0.2.0/25, 192.0.3.0-192.0.3.2 }", "elements = { ::/0 }"];
+    let second = ["elements = { 192.0.2.128/25 }"];
+    for (lists, sets, blocked) in
+        [(lists, &first[..], [true, false, true]), ("-b ok.txt", &second, [false, true, false])]
+    {
         for format in ["nft", "ipset"] {
             net.dir.write(format, dir.run(&format!("bloomgate lists {lists} --export {format}")).ok().out);
         }
         net.run("nft -f nft").ok();
+        let table = net.run("nft list table inet bloomgate").ok().out.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(
+            table.matches("elements").count() == sets.len() && sets.iter().all(|set| table.contains(set)),
+            "{table}"
+        );
+
         net.run("ipset restore -file ipset").ok();
         for ((family, address), blocked) in
             [("v4", "192.0.3.2"), ("v4", "192.0.2.128"), ("v6", "2001:db8::1")].into_iter().zip(blocked)
         {
-            assert_eq!(
-                net.run(&format!("nft get element inet bloomgate blocked_{family} {{ {address} }}")).code == 0,
-                blocked
-            );
-            assert_eq!(net.run(&format!("ipset test bloomgate_{family} {address}")).code == 0, blocked);
+            assert_eq!(net.run(&format!("ipset test bloomgate_{family} {address}")).code == 0, blocked, "{address}");
         }
     }
 }
