@@ -107,7 +107,7 @@ fn exports_load_into_nft_and_ipset_again_and_again() {
             net.dir.write(format, dir.run(&format!("bloomgate lists {lists} --export {format}")).ok().out);
         }
         net.run("nft -f nft").ok();
-        let table = net.run("nft list table inet bloomgate").ok().out.split_whitespace().collect::<Vec<_>>().join(" ");
+        let table = net.run("nft list ruleset").ok().out.split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(
             table.matches("elements").count() == sets.len() && sets.iter().all(|set| table.contains(set)),
             "{table}"
