@@ -14,6 +14,7 @@ use crate::base::decompress::decompressed;
 const CHUNK: usize = 256 << 10;
 /// Room before a chunk for the start of a record that straddles two.
 const HEADROOM: usize = 4 << 10;
+const PAGE: usize = 4 << 10;
 const CHUNKS_AHEAD: usize = 16;
 const PATIENCE: Duration = Duration::from_millis(100);
 
@@ -33,14 +34,17 @@ impl Chunk {
 
     /// Leaves the chunk empty at the end of the input.
     fn read_from(&mut self, reader: &mut dyn Read) -> io::Result<()> {
-        self.buffer.resize(HEADROOM + CHUNK, 0);
+        self.buffer.resize(HEADROOM + PAGE + CHUNK, 0);
+        // From the middle of a page. On Zen 3, the kernel's copy takes five times as long when its
+        // destination is just past its source within their pages, as the start of an allocation is.
+        let start = HEADROOM + (PAGE / 2).wrapping_sub(self.buffer.as_ptr().addr()) % PAGE;
         let len = loop {
-            match reader.read(&mut self.buffer[HEADROOM..]) {
+            match reader.read(&mut self.buffer[start..start + CHUNK]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 outcome => break outcome?,
             }
         };
-        (self.start, self.end) = (HEADROOM, HEADROOM + len);
+        (self.start, self.end) = (start, start + len);
         Ok(())
     }
 }
@@ -112,7 +116,7 @@ impl Input {
             }
             if self.carry.len() <= HEADROOM && self.carry.len() + chunk.bytes().len() >= need {
                 chunk.start -= self.carry.len();
-                chunk.buffer[chunk.start..HEADROOM].copy_from_slice(&self.carry);
+                chunk.buffer[chunk.start..][..self.carry.len()].copy_from_slice(&self.carry);
                 self.carry.clear();
                 return Ok(Fill::Ready);
             }
