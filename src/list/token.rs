@@ -28,7 +28,10 @@ fn refanged(text: &str) -> String {
 }
 
 fn spelled(text: &str) -> Result<IpRange, Reason> {
-    if let Some(host) = address(text) {
+    let slashed = text.split_once('/');
+    if slashed.is_none()
+        && let Some(host) = address(text)
+    {
         return Ok(host.into());
     }
     if let Some((first, last)) = text.rsplit_once('-')
@@ -42,7 +45,7 @@ fn spelled(text: &str) -> Result<IpRange, Reason> {
             "the range ends before it starts"
         });
     }
-    if let Some((network, mask)) = text.split_once('/') {
+    if let Some((network, mask)) = slashed {
         return prefix(address(network).ok_or(NO_ADDRESS)?, mask);
     }
     with_port(text).map(Into::into).ok_or(NO_ADDRESS)
