@@ -21,7 +21,7 @@ pub(crate) struct Settings {
 
 pub(crate) fn measure(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Result<Results> {
     let mut results = Results::new(workload, policy, options, settings);
-    results.add("lookups", lookups(workload, policy, options, settings.duration)?);
+    results.add("lookups", lookups(workload, policy, options, settings)?);
     results.add("verdicts", pipeline(workload, policy, Options { flows: false, ..options.clone() }, settings)?);
     results.add("pipeline", pipeline(workload, policy, options.clone(), settings)?);
     Ok(results)
@@ -36,8 +36,8 @@ fn check(what: &str, counted: u64, expected: u64) -> Result<()> {
     Ok(())
 }
 
-/// The filter and the exact table alone, on one thread, over addresses that were parsed before.
-fn lookups(workload: &Workload, policy: &Policy, options: &Options, duration: Duration) -> Result<Measured> {
+/// The filter and the exact table alone, over addresses that were parsed before.
+fn lookups(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Result<Measured> {
     let (mut v4, mut v6, mut expected) = (Vec::<u32>::new(), Vec::<u128>::new(), 0);
     for (frame, blocked) in workload.packets() {
         let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else { continue };
@@ -52,22 +52,37 @@ fn lookups(workload: &Workload, policy: &Policy, options: &Options, duration: Du
     if v4.is_empty() && v6.is_empty() {
         bail!("the captures hold no IP packet to measure with");
     }
-    let mut measured = Measured { packets: 0, blocked: 0, seconds: 0.0, latency: Tally::new(policy, 0).latency };
-    let (started, mut passes) = (Instant::now(), 0);
-    while passes == 0 || started.elapsed() < duration {
-        look_up(policy, &v4, &mut measured);
-        look_up(policy, &v6, &mut measured);
-        passes += 1;
-    }
-    measured.seconds = started.elapsed().as_secs_f64();
-    check("blocked addresses", measured.blocked, passes * expected)?;
-    measured.packets = passes * (v4.len() + v6.len()) as u64 / options.judged.sides().len() as u64;
-    Ok(measured)
+    let nothing = || Measured { packets: 0, blocked: 0, seconds: 0.0, latency: Tally::new(policy, 0).latency };
+    let started = Instant::now();
+    let run = |number: usize| {
+        let (mut measured, mut passes) = (nothing(), 0);
+        while passes == 0 || started.elapsed() < settings.duration {
+            look_up(policy, &v4, v4.len() * number / settings.threads, &mut measured);
+            look_up(policy, &v6, v6.len() * number / settings.threads, &mut measured);
+            passes += 1;
+        }
+        (measured, passes)
+    };
+    let (mut all, mut passes) = (nothing(), 0);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..settings.threads).map(|number| scope.spawn(move || run(number))).collect();
+        for thread in threads {
+            let (measured, its_passes) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            all.blocked += measured.blocked;
+            all.latency += measured.latency;
+            passes += its_passes;
+        }
+    });
+    all.seconds = started.elapsed().as_secs_f64();
+    check("blocked addresses", all.blocked, passes * expected)?;
+    all.packets = passes * (v4.len() + v6.len()) as u64 / options.judged.sides().len() as u64;
+    Ok(all)
 }
 
-fn look_up<A: Family>(policy: &Policy, addresses: &[A], measured: &mut Measured) {
+/// One pass over all the addresses. Threads begin at different places, so that none warms another's cache.
+fn look_up<A: Family>(policy: &Policy, addresses: &[A], start: usize, measured: &mut Measured) {
     let mut before = Instant::now();
-    for batch in addresses.chunks(BATCH) {
+    for batch in addresses[start..].chunks(BATCH).chain(addresses[..start].chunks(BATCH)) {
         policy.lookup_batch(batch, |_, _| measured.blocked += 1);
         let after = Instant::now();
         measured.latency.saturating_record_n((after - before).as_nanos() as u64, batch.len() as u64);

@@ -12,12 +12,13 @@ use crate::list::ListSet;
 use crate::policy::Match;
 
 const DOING: &str = "reading the kernel's counts";
+const FIRST_SETS: usize = 128;
 
 pub(crate) struct Counters {
     settings: OwnedArray<[u32; 2]>,
     sides: u32,
     tick: u32,
-    totals: PerCpuArray<MapData, [u64; 5]>,
+    totals: PerCpuArray<MapData, [u64; 5 + 4 * FIRST_SETS]>,
     drops: PerCpuHashMap<MapData, u64, [u64; 2]>,
     samples: RingBuf<MapData>,
 }
@@ -63,8 +64,13 @@ impl Counters {
     }
 
     pub fn read(&self) -> Result<Counts> {
-        let [unparsed, unsampled, packets, bytes, _] = over_cpus(&self.totals.get(&0, 0).map_err(failed(DOING))?);
+        let [unparsed, unsampled, packets, bytes, _, first_sets @ ..] =
+            over_cpus(&self.totals.get(&0, 0).map_err(failed(DOING))?);
         let mut drops = vec![([ListSet::NONE; 2], [packets, bytes])];
+        let keys = (0..FIRST_SETS as u64).flat_map(|set| [set, set << 32]);
+        drops.extend(
+            keys.map(sets).zip(first_sets.as_chunks().0.iter().copied()).filter(|(_, [packets, _])| *packets > 0),
+        );
         for entry in self.drops.iter() {
             let (key, amounts) = entry.map_err(failed(DOING))?;
             drops.push((sets(key), over_cpus(&amounts)));

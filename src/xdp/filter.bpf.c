@@ -27,6 +27,8 @@ static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = 
 #define MOST_VLAN_TAGS 8
 #define SAMPLES_PER_TICK 100
 #define RECENT_SLOTS 256
+#define PAGE_CELLS (1 << 16)
+#define FIRST_SETS 128
 
 // An IPv4 address is in the top 32 bits.
 struct address { u64 high, low; };
@@ -45,12 +47,17 @@ union cell {
 	struct { struct address first, last; u32 value; } v6;
 };
 
+// A lookup in an inner array is a function call, which costs more than the probe. So the array's
+// values are pages of 4 MiB, the most that Linux 5.10 allows, and a packet seldom needs a second.
+struct page { union cell cells[PAGE_CELLS]; };
+struct reader { void *image; struct page *page; u32 page_number; };
+
 struct image {
 	NUMBER(type, ARRAY);
 	NUMBER(map_flags, MMAPABLE | INNER_MAP);
 	NUMBER(max_entries, 1);
 	NUMBER(key_size, 4);
-	NUMBER(value_size, sizeof(union cell));
+	NUMBER(value_size, sizeof(struct page));
 };
 
 // The lists, whose values are list sets, and the bans, whose values are expiry times.
@@ -66,10 +73,11 @@ struct settings { u32 sides, tick; };
 struct { NUMBER(type, ARRAY); NUMBER(max_entries, 1); TYPE(key, u32); TYPE(value, struct settings); } settings SEC(".maps");
 
 struct amount { u64 packets, bytes; };
-struct totals { u64 unparsed, unsampled; struct amount unattributed; u32 tick, samples; };
+// Most drops have one blocked side and one of the first list sets, and are counted here by both.
+struct totals { u64 unparsed, unsampled; struct amount unattributed; u32 tick, samples; struct amount first_sets[FIRST_SETS][2]; };
 struct { NUMBER(type, PERCPU_ARRAY); NUMBER(max_entries, 1); TYPE(key, u32); TYPE(value, struct totals); } totals SEC(".maps");
 
-// Drops, by the list sets of the source and the destination.
+// The other drops, by the list sets of the source and the destination.
 struct { NUMBER(type, PERCPU_HASH); NUMBER(max_entries, 16384); TYPE(key, u64); TYPE(value, struct amount); } drops SEC(".maps");
 
 // A blocked address, and what it has sent since its last sample.
@@ -79,9 +87,14 @@ struct { NUMBER(type, PERCPU_ARRAY); NUMBER(max_entries, RECENT_SLOTS); TYPE(key
 struct sample { struct address addresses[2]; struct amount amount; u32 sets[2], v6, unused; };
 struct { NUMBER(type, RINGBUF); NUMBER(max_entries, 1 << 20); } samples SEC(".maps");
 
-INLINE union cell *cell(void *image, u32 at)
+INLINE union cell *cell(struct reader *image, u32 at)
 {
-	return map_lookup(image, &at);
+	u32 number = at / PAGE_CELLS;
+	if (number != image->page_number) {
+		image->page_number = number;
+		image->page = map_lookup(image->image, &number);
+	}
+	return image->page ? &image->page->cells[at % PAGE_CELLS] : 0;
 }
 
 INLINE u32 scramble(u32 value)
@@ -96,13 +109,13 @@ INLINE u64 three_bits(u32 picks)
 	return 1u << (picks & 31) | 1u << (picks >> 5 & 31) | 1u << (picks >> 10 & 31);
 }
 
-INLINE int has_bits(void *image, u32 start, u32 word, u64 mask)
+INLINE int has_bits(struct reader *image, u32 start, u32 word, u64 mask)
 {
 	union cell *found = cell(image, start + word / 8);
 	return found && (found->words[word % 8] & mask) == mask;
 }
 
-INLINE int may_contain(void *image, const struct header *header, u64 key)
+INLINE int may_contain(struct reader *image, const struct header *header, u64 key)
 {
 	u32 high = (u32)(key >> 32) * (header->keys[1] | 1);
 	u32 place = scramble((u32)key ^ header->keys[0] ^ scramble(high));
@@ -111,7 +124,7 @@ INLINE int may_contain(void *image, const struct header *header, u64 key)
 	return has_bits(image, header->filter_at, (u64)place * header->filter_words >> 32, three_bits(picks) | three_bits(picks >> 16) << 32);
 }
 
-INLINE u32 index_entry(void *image, const struct family *family, u32 bucket)
+INLINE u32 index_entry(struct reader *image, const struct family *family, u32 bucket)
 {
 	union cell *found = cell(image, family->index_at + bucket / 16);
 	return found ? found->index[bucket % 16] : 0;
@@ -123,7 +136,7 @@ INLINE int is_below(struct address a, struct address b)
 }
 
 // The value of the span that holds an address, or zero.
-INLINE u32 search(void *image, const struct family *family, const int v6, struct address address)
+INLINE u32 search(struct reader *image, const struct family *family, const int v6, struct address address)
 {
 	u32 head = address.high >> 32, bucket = head >> (32 - family->index_bits);
 	// The span at the end may reach back into this bucket. The last of all matches nothing.
@@ -145,8 +158,13 @@ INLINE u32 search(void *image, const struct family *family, const int v6, struct
 }
 
 // As `search`, behind the filter and the cover bitmap.
-INLINE u32 look_up(void *image, const struct header *header, const int v6, struct address address)
+INLINE u32 look_up(void *map, const struct header **found, const int v6, struct address address)
 {
+	u32 first = 0;
+	struct reader reader = { map, map_lookup(map, &first) }, *image = &reader;
+	if (!image->page)
+		return 0;
+	const struct header *header = *found = &image->page->cells[0].header;
 	const struct family *family = &header->families[v6];
 	u32 head = address.high >> 32, bit = head >> (32 - family->cover_bits);
 	if (!may_contain(image, header, v6 ? address.high : head) && !has_bits(image, family->cover_at, bit / 64, 1ull << bit % 64) &&
@@ -158,16 +176,10 @@ INLINE u32 look_up(void *image, const struct header *header, const int v6, struc
 // The list set that blocks an address, with BANNED if a ban does.
 INLINE u32 judge(void *lists, void *bans, const int v6, struct address address)
 {
-	u32 set = 0;
-	union cell *first = cell(lists, 0);
-	if (first)
-		set = look_up(lists, &first->header, v6, address);
-	if (bans && (first = cell(bans, 0))) {
-		u64 expiry = look_up(bans, &first->header, v6, address);
-		if (expiry && first->header.boot_time + boot_nanos() < expiry * 1000000000)
-			set |= BANNED;
-	}
-	return set;
+	const struct header *header;
+	u32 set = look_up(lists, &header, v6, address);
+	u64 expiry = bans ? look_up(bans, &header, v6, address) : 0;
+	return expiry && header->boot_time + boot_nanos() < expiry * 1000000000 ? set | BANNED : set;
 }
 
 // Sends a sample when an address is new to this CPU, and then once a tick while it keeps sending.
@@ -198,18 +210,19 @@ INLINE void take_sample(struct sample *sample, u32 tick, struct totals *total)
 	*slot = (struct recent){ .address = address, .v6 = sample->v6, .tick = tick };
 }
 
-INLINE void count_drop(const struct sample *sample, struct totals *total)
+INLINE struct amount *drop_count(const u32 sets[2], struct totals *total)
 {
-	u64 key = (u64)sample->sets[1] << 32 | sample->sets[0];
+	if (!sets[1] && sets[0] < FIRST_SETS)
+		return &total->first_sets[sets[0]][0];
+	if (!sets[0] && sets[1] < FIRST_SETS)
+		return &total->first_sets[sets[1]][1];
+	u64 key = (u64)sets[1] << 32 | sets[0];
 	struct amount *amount = map_lookup(&drops, &key);
 	if (!amount) {
 		map_update(&drops, &key, &(struct amount){}, NO_EXIST);
 		amount = map_lookup(&drops, &key);
 	}
-	if (!amount)
-		amount = &total->unattributed;
-	amount->packets += 1;
-	amount->bytes += sample->amount.bytes;
+	return amount ? amount : &total->unattributed;
 }
 
 INLINE struct address address_at(const u8 *bytes, const int v6)
@@ -233,7 +246,9 @@ INLINE int filter_addresses(const u8 *addresses, const int v6, u64 len, struct t
 	if (!(source_set | destination_set))
 		return XDP_PASS;
 	struct sample sample = { { source, destination }, { 1, len }, { source_set, destination_set }, v6 };
-	count_drop(&sample, total);
+	struct amount *count = drop_count(sample.sets, total);
+	count->packets += 1;
+	count->bytes += len;
 	take_sample(&sample, setting->tick, total);
 	return XDP_DROP;
 }

@@ -12,11 +12,12 @@ use crate::bloom::BitArray;
 use crate::policy::{Screen, Tables};
 use crate::{Result, Timestamp};
 
-pub(super) const CELL_LEN: usize = 64;
+const CELL_LEN: usize = 64;
+pub(super) const PAGE_LEN: usize = 4 << 20;
 const MMAPABLE: u32 = 1 << 10;
 const INNER_MAP: u32 = 1 << 12;
 
-pub(super) type Image = OwnedArray<[u64; CELL_LEN / 8]>;
+pub(super) type Image = OwnedArray<[u64; PAGE_LEN / 8]>;
 
 /// Hands out runs of whole cells, in order.
 struct Cells<'a> {
@@ -56,7 +57,8 @@ pub(super) fn create(screen: &Screen, tables: &Tables) -> Result<Image> {
         + cells_for::<u32>(v6.index.len())
         + cells_for::<[u32; 4]>(v4_len)
         + v6_len;
-    let image = Image::create(count.try_into().unwrap_or(u32::MAX), MMAPABLE | INNER_MAP).map_err(failed(DOING))?;
+    let pages = (count * CELL_LEN).div_ceil(PAGE_LEN);
+    let image = Image::create(pages.try_into().unwrap_or(u32::MAX), MMAPABLE | INNER_MAP).map_err(failed(DOING))?;
     // SAFETY: nothing else has the new array yet, and its size never changes.
     let mut mapping = unsafe { memmap2::MmapOptions::new().len(count * CELL_LEN).map_mut(&image.map().fd().as_fd()) }
         .map_err(failed(DOING))?;

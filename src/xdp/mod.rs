@@ -63,7 +63,7 @@ impl Program {
 
     fn set_image(&mut self, slot: usize, image: &Image) -> Result<()> {
         self.images.set(slot as u32, image, 0).map_err(failed("swapping the kernel's tables"))?;
-        self.image_bytes[slot] = u64::from(image.len()) * image::CELL_LEN as u64;
+        self.image_bytes[slot] = u64::from(image.len()) * image::PAGE_LEN as u64;
         Ok(())
     }
 

@@ -1,6 +1,8 @@
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use aya::programs::{TestRun, TestRunOptions};
+use itertools::Itertools;
 
 use super::*;
 use crate::Timestamp;
@@ -125,6 +127,36 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
         }
     }
     assert!(verdicts.iter().all(|&count| count > 5000), "{verdicts:?}");
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn large_lists_give_the_same_verdicts_and_counts() {
+    // The filter and both tables take several pages, and the nine lists give 511 list sets.
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut address = |v6: bool| if v6 { IpAddr::V6(rng.u128(..).into()) } else { IpAddr::V4(rng.u32(..).into()) };
+    let hosts: Vec<_> = (0..2_400_000).map(|number| address(number % 16 == 0)).collect();
+    let lists = (0..9).map(|list| {
+        let listed = |number: &usize| if *number < 4096 { number >> list & 1 == 1 } else { list == 0 };
+        let text: String = (0..hosts.len()).filter(listed).map(|number| format!("{}\n", hosts[number])).collect();
+        List::read("x", Action::Block, text.as_bytes()).unwrap()
+    });
+    let policy = Policy::new(lists).unwrap();
+    let mut program = Program::load(OBJECT, Match::Either, &policy).unwrap();
+    assert!(policy.compiled.screen.filter.size_bytes() > image::PAGE_LEN);
+
+    let mut expected = Vec::new();
+    for (number, &host) in hosts[..4096].iter().chain(hosts.iter().step_by(301)).enumerate() {
+        let other = address(host.is_ipv6());
+        let addresses = [[host, other], [other, host], [host, host], [other, other]][number % 7 % 4];
+        let sets = addresses.map(|address| policy.compiled.blocked.get(address));
+        assert_eq!(drops(&mut program, "bloomgate_raw", &udp(addresses[0], addresses[1], 1)), sets != [0; 2], "{host}");
+        expected.extend((sets != [0; 2]).then_some(sets));
+    }
+    let counted = program.counters.read().unwrap().drops.into_iter().filter(|(_, [packets, _])| *packets > 0);
+    let counted: HashMap<_, _> =
+        counted.map(|(sets, [packets, _])| (sets.map(|set| set.0), packets as usize)).collect();
+    assert_eq!(counted, expected.into_iter().counts());
 }
 
 #[test]
