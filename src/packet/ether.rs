@@ -2,7 +2,7 @@
 
 use etherparse::{Ethernet2HeaderSlice, SingleVlanHeaderSlice};
 
-use super::{Decoded, Skip, after, be16, bytes, ip};
+use super::{Decoded, Ip, Skip, after, be16, bytes, ip};
 
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
@@ -13,23 +13,25 @@ pub(super) const BRIDGED: u16 = 0x6558;
 /// Any value up to 1500 is an 802.3 length, with LLC behind it.
 pub(super) const LLC: u16 = 0;
 
-/// The hot path: IP straight after the header, or after one VLAN tag.
+/// The hot path: a whole IP header straight after Ethernet's, or after one VLAN tag.
 #[inline(always)]
-pub(super) fn ethernet(frame: &[u8]) -> Decoded<'_> {
-    let header = Ethernet2HeaderSlice::from_slice(frame).map_err(|_| Skip::Truncated)?;
-    let (mut ether_type, mut rest) = (header.ether_type().0, &frame[14..]);
-    if ether_type == IPV4 {
-        return ip::by_version(rest);
-    }
-    if let (VLAN, Ok(tag)) = (ether_type, SingleVlanHeaderSlice::from_slice(rest)) {
-        (ether_type, rest) = (tag.ether_type().0, &rest[4..]);
+pub(super) fn plain_ip(frame: &[u8]) -> Option<Ip<'_>> {
+    let (mut ether_type, mut rest) = (Ethernet2HeaderSlice::from_slice(frame).ok()?.ether_type().0, &frame[14..]);
+    if ether_type == VLAN {
+        (ether_type, rest) = (SingleVlanHeaderSlice::from_slice(rest).ok()?.ether_type().0, &rest[4..]);
     }
     match ether_type {
-        IPV4 => ip::by_version(rest),
-        IPV6 => ip::v6(rest),
+        IPV4 => ip::whole_v4(rest),
+        IPV6 => ip::whole_v6(rest),
+        _ => None,
+    }
+}
+
+pub(super) fn ethernet(frame: &[u8]) -> Decoded<'_> {
+    match be16(frame, 12)? {
         // Cisco ISL passes for 802.3, and wraps a whole frame in 26 bytes.
         ..=1500 if matches!(frame, [0x01 | 0x03, 0, 0x0c, 0, 0, 0..=0x0f, ..]) => by_type(BRIDGED, after(frame, 26)?),
-        _ => by_type(ether_type, rest),
+        ether_type => by_type(ether_type, &frame[14..]),
     }
 }
 
@@ -39,8 +41,7 @@ pub(super) fn by_type(mut ether_type: u16, mut rest: &[u8]) -> Decoded<'_> {
     loop {
         // The next EtherType, and how far on its payload starts.
         let (next, len) = match ether_type {
-            IPV4 => return ip::by_version(rest),
-            IPV6 => return ip::v6(rest),
+            IPV4 | IPV6 => return ip::by_version(rest),
             VLAN | 0x88a8 | 0x9100 | 0x9200 | 0x9300 => (be16(rest, 2)?, 4),
             // VN-Tag, and the redundancy tags of HSR and 802.1CB.
             0x8926 | 0x892f | 0xf1c1 => (be16(rest, 4)?, 6),

@@ -42,21 +42,20 @@ pub(crate) struct Transport {
     pub tcp_flags: u16,
 }
 
+#[inline(always)]
+pub(super) fn whole_v4(data: &[u8]) -> Option<Ip<'_>> {
+    Ipv4HeaderSlice::from_slice(data).is_ok().then_some(Ip::V4(V4(data)))
+}
+
+#[inline(always)]
+pub(super) fn whole_v6(data: &[u8]) -> Option<Ip<'_>> {
+    Ipv6HeaderSlice::from_slice(data).is_ok().then_some(Ip::V6(V6(data)))
+}
+
 /// Takes the family from the version field, as Wireshark does under the IPv4 EtherType.
-#[inline(always)]
 pub(super) fn by_version(data: &[u8]) -> Decoded<'_> {
-    if Ipv4HeaderSlice::from_slice(data).is_ok() { Ok(Ip::V4(V4(data))) } else { unusual(data) }
-}
-
-#[inline(always)]
-pub(super) fn v6(data: &[u8]) -> Decoded<'_> {
-    if Ipv6HeaderSlice::from_slice(data).is_ok() { Ok(Ip::V6(V6(data))) } else { unusual(data) }
-}
-
-#[inline(never)]
-fn unusual(data: &[u8]) -> Decoded<'_> {
     match bytes(data, 0)? {
-        // etherparse wants the options too, but a header cut among them still has its addresses.
+        // A header that is cut among its options still has its addresses.
         [0x45..=0x4f] if data.len() >= 20 => Ok(Ip::V4(V4(data))),
         [0x60..=0x6f] if data.len() >= 40 => Ok(Ip::V6(V6(data))),
         [0x45..=0x4f | 0x60..=0x6f] => Err(Skip::Truncated),
