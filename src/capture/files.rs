@@ -151,16 +151,21 @@ impl CaptureFiles {
         if file.input.offset > 0 {
             self.began.store(true, Relaxed);
         }
+        let unread = || match waiting.len() {
+            0 => String::new(),
+            count => format!("; {} not read", counted(count as u64, "later file was", "later files were")),
+        };
         let progress = match outcome {
             Ok(progress) => progress,
             Err(cause) if matches!(file.format, Format::Unknown) && file.input.offset == 0 => {
-                bail!("{}: {cause}", file.name)
+                bail!("{}: {cause}{}", file.name, unread())
             }
             Err(cause) => bail!(
-                "{}: byte {}: {cause}; read {} before it",
+                "{}: byte {}: {cause}; read {} before it{}",
                 file.name,
                 file.input.offset,
-                counted(file.packets, "whole packet", "whole packets")
+                counted(file.packets, "whole packet", "whole packets"),
+                unread()
             ),
         };
         (self.waiting, self.current) = (waiting, (progress != Progress::End).then_some(file));

@@ -10,7 +10,7 @@ use crate::pipeline::{MOST_FLOWS, MOST_WORKERS, Options};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Analysis")]
 pub(super) struct AnalysisArgs {
-    /// Flow workers [default: suits the machine]
+    /// Flow workers, of which at most 16 are used [default: suits the machine]
     #[arg(long, value_name = "N", value_parser = count(1..=MOST_WORKERS as u64))]
     workers: Option<u64>,
     /// Verdicts only, which is fastest

@@ -80,7 +80,7 @@ impl Checker {
         while let Some(line) = lines.next(|| self.out.flush().at(STDOUT))? {
             let plain = std::str::from_utf8(line).ok().and_then(|text| text.parse::<IpAddr>().ok());
             let (count, reason) = match plain
-                .map_or_else(|| read_line(line, Action::Allow), |address| Reading::Entry(address.to_canonical().into()))
+                .map_or_else(|| read_line(line, None), |address| Reading::Entry(address.to_canonical().into()))
             {
                 Reading::Entry(entry) if let Some(address) = entry.host() => {
                     self.check(address)?;

@@ -26,7 +26,7 @@ pub(super) struct ListArgs {
     #[arg(short, long, value_name = "[NAME=]SOURCE")]
     pub allow: Vec<PathBuf>,
     /// Which address of a packet is judged
-    #[arg(long = "match", id = "match", value_name = "ADDRESS", default_value = "source")]
+    #[arg(long = "match", id = "match", value_name = "SIDE", default_value = "source")]
     side: Side,
     /// Judge the packet inside a tunnel or mirror session (GRE, ERSPAN, VXLAN, Geneve, GTP-U, IP in IP)
     #[arg(long)]

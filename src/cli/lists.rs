@@ -15,7 +15,7 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Print the merged blocked addresses, less the allowed ones
-    #[arg(long, value_name = "FORMAT", conflicts_with = "json")]
+    #[arg(long, value_name = "FORMAT", conflicts_with = "json", requires = "block")]
     export: Option<Format>,
     #[command(flatten)]
     lists: ListArgs,

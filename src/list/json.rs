@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufRead, Read};
 
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::line::Reading;
 use super::reader::{LONGEST_LINE, MOST_LINES, Reader};
@@ -120,9 +120,15 @@ impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        while members.next_key::<IgnoredAny>()?.is_some() {
+        while let Some(name) = members.next_key::<String>()? {
+            let reading = match token::entry(name.as_bytes()) {
+                Ok(_) => {
+                    Reading::Rejected("only values are read, and this is a member's name; `jq -r 'keys[]'` lists those")
+                }
+                Err(_) => Reading::Ignored,
+            };
+            self.value(name.as_bytes(), reading)?;
             members.next_value_seed(&mut *self)?;
-            self.value(b"a JSON member whose value is no address", Reading::Ignored)?;
         }
         self.value(b"", Reading::Blank)
     }
@@ -144,6 +150,6 @@ impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        self.value(b"a JSON value that is no string", Reading::Ignored)
+        self.value(b"", Reading::Ignored)
     }
 }

@@ -1,5 +1,7 @@
 //! The rule that finds the entry in one line of text.
 
+use std::borrow::Cow;
+
 use super::Action;
 use super::token::{self, NO_ADDRESS, Reason};
 use crate::base::address::IpRange;
@@ -15,35 +17,63 @@ pub(crate) enum Reading {
     Rejected(Reason),
 }
 
-pub(crate) fn read_line(line: &[u8], action: Action) -> Reading {
+/// Reads a line of a list with this action or, with none, a line that only names an address.
+pub(crate) fn read_line(line: &[u8], action: Option<Action>) -> Reading {
     // Most lines are one entry and nothing else.
     if line.iter().all(|&byte| byte.is_ascii_hexdigit() || matches!(byte, b'.' | b':' | b'/' | b'-'))
         && let Ok(entry) = token::entry(line)
     {
         return Reading::Entry(entry);
     }
-    let mut tokens = Tokens { rest: without_comment(line) };
+    let (text, comment) = split_comment(line);
+    let mut tokens = Tokens { rest: &text };
     let mut ahead = tokens.clone();
-    let Some(first_word) = ahead.next() else { return Reading::Blank };
+    let Some(_) = ahead.next() else { return Reading::Blank };
     let alone = ahead.next().is_none();
 
-    let mut reading = Reading::Ignored;
+    let (mut reading, mut opposite, mut wrapped) = (Reading::Ignored, false, None);
     while let Some(word) = tokens.next() {
         match candidate(word, alone) {
+            Ok(entry) if wrapped.is_some_and(|earlier| earlier != entry) => {
+                return Reading::Rejected(
+                    "another address comes first, in brackets or behind `=`, so the line is ambiguous",
+                );
+            }
             Ok(entry) => {
-                return finish(entry, word, first_word, tokens, action).map_or_else(Reading::Rejected, Reading::Entry);
+                // What stands before `name:A-B` is the rest of the name.
+                let is_named = word.contains(&b'-') && !word[0].is_ascii_digit();
+                return finish(entry, word, opposite && !is_named, tokens, action)
+                    .map_or_else(Reading::Rejected, Reading::Entry);
             }
             // Going on would block some other address of the line, such as a gateway.
             Err(reason) if token::is_broken_entry(word) || alone && token::is_stump(word) => {
                 return Reading::Rejected(reason);
             }
-            Err(reason) if reading == Reading::Ignored && token::is_like_address(word) => {
-                reading = Reading::Rejected(reason)
+            Err(reason) if token::is_like_address(word) || token::is_short_network(word) => {
+                (reading, wrapped) = (Reading::Rejected(reason), wrapped.or_else(|| token::wrapped_entry(word)));
             }
-            Err(_) => {}
+            Err(_) => opposite |= word == b"!" || says_opposite(word, action),
         }
     }
+    if reading == Reading::Ignored && has_entry_as_cell(comment) {
+        return Reading::Rejected("a comment mark in an earlier cell hides the address; put that cell in quotes");
+    }
     reading
+}
+
+fn says_opposite(word: &[u8], action: Option<Action>) -> bool {
+    let words: &[&str] = match action {
+        Some(Action::Block) => &["allow", "permit", "accept"],
+        Some(Action::Allow) => &["deny"],
+        None => &[],
+    };
+    words.iter().any(|opposite| word.eq_ignore_ascii_case(opposite.as_bytes()))
+}
+
+/// Whether what was taken for a comment looks like the rest of a row, or of a `name:A-B` line.
+fn has_entry_as_cell(comment: &[u8]) -> bool {
+    let is_entry = |cell: &[u8]| candidate(cell.trim_ascii(), false).is_ok();
+    comment.split(|byte| b",;\"".contains(byte)).skip(1).any(is_entry) || is_entry(comment)
 }
 
 /// Among other words, a bare `::` is punctuation.
@@ -59,18 +89,15 @@ fn candidate(word: &[u8], alone: bool) -> Result<IpRange, Reason> {
 fn finish(
     mut entry: IpRange,
     word: &[u8],
-    first_word: &[u8],
+    mut opposite: bool,
     mut rest: Tokens<'_>,
-    action: Action,
+    action: Option<Action>,
 ) -> Result<IpRange, Reason> {
-    let is_any = |word: &[u8], names: &[&str]| names.iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()));
-    let named_range = word.contains(&b'-') && !word[0].is_ascii_digit();
-    let mut opposite = is_any(first_word, &["allow", "permit"]) && !named_range;
-
     let mut ahead = rest.clone();
     let (second, third) = (ahead.next().unwrap_or_default(), ahead.next().unwrap_or_default());
     if word.contains(&b'-') && rest.rest.trim_ascii_start().starts_with(b",") {
-        opposite |= token::decimal(second, 3).is_some_and(|emule_level| emule_level > 127);
+        opposite |=
+            action == Some(Action::Block) && token::decimal(second, 3).is_some_and(|emule_level| emule_level > 127);
     }
     if second
         .strip_prefix(b"/")
@@ -81,16 +108,19 @@ fn finish(
     if let Some(block) = dshield_block(entry, second, third) {
         (entry, rest) = (block, ahead);
     }
+    // A rule's verdict comes last, straight after the entry or after `-j`. Elsewhere the word is prose.
+    let (mut may_be_verdict, mut ends_in_opposite) = (true, false);
     for word in rest {
         if candidate(word, false).is_ok() {
             return Err("a second entry follows, so the line is ambiguous; put one on each line");
         }
-        opposite |= is_any(word, &["nomatch"]);
+        opposite |= word.eq_ignore_ascii_case(b"nomatch");
+        (may_be_verdict, ends_in_opposite) = (word == b"-j", may_be_verdict && says_opposite(word, action));
     }
-    if opposite && action == Action::Block {
-        Err("the line allows its addresses, and this is a blocklist")
-    } else {
-        Ok(entry)
+    match (opposite || ends_in_opposite, action) {
+        (false, _) | (_, None) => Ok(entry),
+        (true, Some(Action::Block)) => Err("the line allows its addresses, and this is a blocklist"),
+        (true, Some(Action::Allow)) => Err("the line denies its addresses, and this is an allowlist"),
     }
 }
 
@@ -100,14 +130,27 @@ fn dshield_block(first: IpRange, last: &[u8], len: &[u8]) -> Option<IpRange> {
     IpRange::between(first.host()?, token::entry(last).ok()?.host()?).filter(|block| block.prefix_len() == Some(len))
 }
 
-fn without_comment(line: &[u8]) -> &[u8] {
-    const NO_BREAK_SPACE: u8 = 0xa0;
-    const BYTE_ORDER_MARK_END: u8 = 0xbf;
+/// A line's text and its comment. A comment within a quoted cell ends with that cell.
+fn split_comment(line: &[u8]) -> (Cow<'_, [u8]>, &[u8]) {
     let starts_comment = |at: usize| {
         matches!(line[at..], [b'#' | b';', ..] | [b'/', b'/', ..])
-            && matches!(line[..at], [] | [.., ..=b' ' | NO_BREAK_SPACE | BYTE_ORDER_MARK_END] | [b'"'])
+            // The last are a no-break space in UTF-8 and in Latin-1, and a byte-order mark.
+            && matches!(line[..at], [] | [b'"'] | [.., ..=b' '] | [.., 0xc2 | ..0x80, 0xa0] | [0xa0] | [.., 0xef, 0xbb, 0xbf])
     };
-    &line[..(0..line.len()).find(|&at| starts_comment(at)).unwrap_or(line.len())]
+    let (mut text, mut from) = (Cow::Borrowed(&line[..0]), 0);
+    loop {
+        let mark = (from..line.len()).find(|&at| starts_comment(at)).unwrap_or(line.len());
+        if from == 0 {
+            text = Cow::Borrowed(&line[..mark]);
+        } else {
+            text.to_mut().extend_from_slice(&line[from..mark]);
+        }
+        let is_quoted = || mark > 1 && memchr::memchr_iter(b'"', &line[from..mark]).count() % 2 == 1;
+        match memchr::memchr(b'"', &line[mark..]) {
+            Some(len) if is_quoted() => from = mark + len + 1,
+            _ => return (text, &line[mark..]),
+        }
+    }
 }
 
 /// No entry holds a byte beyond ASCII, so typographic quotes and spaces separate in any encoding.

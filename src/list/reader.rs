@@ -60,9 +60,7 @@ impl<'a> Reader<'a> {
             (0, Some(Rejection { line, text, reason }), _) => {
                 bail!("{origin}:{line}: {reason}: `{text}`; no other line holds an entry either")
             }
-            (0, _, Some((_, text))) if text.contains('\0') => bail!(
-                "{origin}: no addresses in what seems to be a binary file; a list is text (UTF-8, or UTF-16 with its byte-order mark), plain or in gzip or zstd"
-            ),
+            (0, _, Some(_)) if is_json => bail!("{origin}: no address, prefix or range is a string value of this JSON"),
             (0, _, Some((line, text))) => {
                 bail!("{origin}: no address, prefix or range in the whole file; line {line} is `{text}`")
             }
@@ -106,13 +104,19 @@ impl<'a> Reader<'a> {
     }
 
     fn line(&mut self, number: u32, text: &[u8]) -> Result<()> {
+        if text.contains(&0) {
+            bail!(
+                "{}:{number}: a NUL byte, so this is a binary file or mixes encodings; a list is text (UTF-8, or UTF-16 with its byte-order mark), plain or in gzip or zstd",
+                self.origin
+            );
+        }
         if is_html(text) {
             bail!(
                 "{}:{number}: this is an HTML page, not a list; a download may have saved an error page, or a web view instead of the raw file",
                 self.origin
             );
         }
-        self.record(number, text, read_line(text, self.action))
+        self.record(number, text, read_line(text, Some(self.action)))
     }
 
     pub fn record(&mut self, line: u32, text: &[u8], reading: Reading) -> Result<()> {
@@ -125,9 +129,8 @@ impl<'a> Reader<'a> {
                     self.rejections.push(Rejection { line, text: excerpt(text), reason });
                 }
             }
-            // Bytes that are no text at all count as content.
-            Reading::Blank if !text.contains(&0) => {}
-            Reading::Blank | Reading::Ignored => {
+            Reading::Blank => {}
+            Reading::Ignored => {
                 self.first_other.get_or_insert_with(|| (line, excerpt(text)));
             }
         }

@@ -49,6 +49,13 @@ const ENTRIES: &[(&str, &str)] = &[
     ("::ffff:203.000.113.009", "203.0.113.9"),
     ("::ffff:203.0.113.0/120", "203.0.113.0/24"),
     ("::/10", "::/10"),
+    ("Università;203.0.113.7", "203.0.113.7"),
+    ("Топ;203.0.113.7", "203.0.113.7"),
+    ("203.0.113.7\u{a0}# like 203.0.113.8", "203.0.113.7"),
+    ("1,\"ticket #42\",\"a ; 203.0.113.9\",203.0.113.7 # \"203.0.113.8\"", "203.0.113.7"),
+    ("203.0.113.7 do not allow", "203.0.113.7"),
+    ("-A INPUT -s 203.0.113.7/32 -j DROP", "203.0.113.7"),
+    ("Chrome/120.0.0.0,203.0.113.7", "203.0.113.7"),
 ];
 
 const REJECTED: &[&str] = &[
@@ -84,6 +91,20 @@ const REJECTED: &[&str] = &[
     "2001:db8::g",
     "2001:db8::1::2",
     "2001:db8:1:2:3:4:5",
+    "2001:db8:1:2:3:4:5:6/129,203.0.113.7",
+    "ip=2001:db8:1:2:3:4:5:6",
+    "198.18/15",
+    "203.0.113.*,scanner",
+    "203.0.113/24,scanner",
+    "add address=198.18.0.0/16 comment=\"seen by 203.0.113.7\"",
+    "[203.0.113.1,203.0.113.2,203.0.113.3] any",
+    "ip prefix-list X seq 10 permit 0.0.0.0/0 le 32",
+    "-A INPUT -s 203.0.113.7/32 -j ACCEPT",
+    "-A INPUT ! -s 203.0.113.0/24 -j DROP",
+    "203.0.113.7,allow",
+    "1,ticket #42,203.0.113.7",
+    "ACME ;203.0.113.7",
+    "Office #1:198.18.0.1-198.18.0.9",
 ];
 
 #[test]
@@ -100,7 +121,8 @@ fn a_doubtful_line_is_rejected_and_the_rest_loads() {
         assert_eq!(entries(&list), ["1 192.0.2.1", "3 192.0.2.2"], "{line}");
         assert_eq!(list.rejections().iter().map(|rejection| rejection.line).collect::<Vec<_>>(), [2], "{line}");
     }
-    assert_eq!(List::read("friends", Action::Allow, &b"allow 203.0.113.2;"[..]).unwrap().entries(), 1);
+    let friends = List::read("friends", Action::Allow, &b"allow 203.0.113.2;\ndeny 203.0.113.3;"[..]).unwrap();
+    assert_eq!((entries(&friends), friends.rejected()), (vec!["1 203.0.113.2".into()], 1));
 }
 
 #[test]
@@ -117,6 +139,8 @@ fn words_and_comments_are_ignored() {
         "\"# see 1.2.3.4, too\"",
         ",,",
         "[Adblock]",
+        "rated 4.5/10",
+        "set blocked { # from 203.0.113.7",
     ] {
         let list = read(format!("{line}\n192.0.2.1")).unwrap();
         assert_eq!((list.entries(), list.rejected()), (1, 0), "{line}");
@@ -162,7 +186,7 @@ fn line_ends_encodings_compression_and_short_reads_change_nothing() {
 fn json_strings_are_entries_with_their_lines() {
     let list = read("{\"a\": [\"203.0.113.0\\/24\", 7, null,\n \"2001:db8::1\"], \"192.0.2.9\": \"seen with 192.0.2.8\"}\n{\"b\": \"203.0.113.256\"}\n[\"192.0.2.1\"]").unwrap();
     assert_eq!(entries(&list), ["1 203.0.113.0/24", "2 2001:db8::1", "4 192.0.2.1"]);
-    assert_eq!(list.rejections()[0].line, 3);
+    assert_eq!(list.rejections().iter().map(|rejection| rejection.line).collect::<Vec<_>>(), [2, 3]);
     assert_eq!(read(format!("[{}\"192.0.2.1\"]", "\"192.0.2.1\",".repeat(100_000))).unwrap().entries(), 100_001);
     assert_eq!(entries(&read("[2001:db8::7]:443").unwrap()), ["1 2001:db8::7"]);
 }
@@ -176,6 +200,7 @@ fn what_is_no_list_is_refused_with_its_cause() {
         (b"ads.example.com\n", "ads.example.com"),
         (b"203.0.113.256\n", "test:1"),
         (b"1\0.\x002\0.\x003\0.\x004\0", "binary"),
+        (b"192.0.2.1\n1\0.\x002\0.\x003\0.\x004\0", "test:2: a NUL byte"),
         (b"{\"error\": \"rate limit\"}", "no address"),
         (b"[\"192.0.2.1\",\n\"192.0", "test:2: broken JSON"),
         (&[b'['; 500], "recursion limit"),

@@ -107,7 +107,7 @@ fn is_hex_group(group: &[u8]) -> bool {
     group.len() <= 4 && group.iter().all(u8::is_ascii_hexdigit)
 }
 
-/// Whether a token has four or more numbers joined by dots, or hex groups with `::`.
+/// Whether a token has four or more numbers joined by dots, hex groups with `::`, or eight groups.
 pub(super) fn is_like_address(token: &[u8]) -> bool {
     if token.contains(&b'[') {
         return is_like_address(refanged(&String::from_utf8_lossy(token)).replace('[', " ").as_bytes());
@@ -118,7 +118,7 @@ pub(super) fn is_like_address(token: &[u8]) -> bool {
         let colons = run.iter().filter(|&&byte| byte == b':').count();
         // A mistyped letter or two still looks like an address when it starts with a number.
         let numeric = run.first().is_some_and(u8::is_ascii_digit) && hex + colons + 2 >= run.len();
-        run.windows(2).any(|pair| pair == b"::") && hex > 0 && (hex + colons == run.len() || numeric)
+        (colons == 7 || run.windows(2).any(|pair| pair == b"::")) && hex > 0 && (hex + colons == run.len() || numeric)
     };
     token.split(|byte| !byte.is_ascii_digit() && *byte != b'.').any(dotted)
         || token.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b':').any(grouped)
@@ -134,7 +134,18 @@ pub(super) fn is_stump(token: &[u8]) -> bool {
     };
     let is_octet = |part: &[u8]| matches!(part, b"" | b"*" | b"x" | b"X") || decimal(part, 3).is_some();
     token.first().is_some_and(u8::is_ascii_hexdigit)
-        && (count(b'.', is_octet) >= 3 || (7..=9).contains(&count(b':', |part| part.iter().all(u8::is_ascii_hexdigit))))
+        && (count(b'.', is_octet) >= if network.len() < token.len() { 2 } else { 3 }
+            || (7..=9).contains(&count(b':', |part| part.iter().all(u8::is_ascii_hexdigit))))
+}
+
+/// Whether a token is a network with an octet left out, as `1.2.3/24` and `1.2.3.*` are.
+pub(super) fn is_short_network(token: &[u8]) -> bool {
+    memchr::memchr2(b'/', b'*', token).is_some() && memchr::memchr_iter(b'.', token).count() >= 2 && is_stump(token)
+}
+
+/// The entry in a token such as `address=1.2.3.4` or `[1.2.3.4`.
+pub(super) fn wrapped_entry(token: &[u8]) -> Option<IpRange> {
+    token.split(|byte| b"=()[]<>".contains(byte)).find_map(|part| entry(part).ok())
 }
 
 /// Whether a token that is no entry was plainly meant as one, as `1.2.3.256` and `1.2.3.0/33` were.

@@ -54,7 +54,14 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
                         .for_each(|(time, addresses, lists)| hits.see(state, &policy, time, addresses, lists));
                 }
                 if options.floods.any() {
+                    let was_whole = detector.split_seconds == 0;
                     detector.add(batch, &allowed);
+                    // Live, a packet that comes late is no reason to doubt the counts.
+                    if was_whole && detector.split_seconds > 0 && !options.live {
+                        warn(
+                            "packet time comes back to a second that was counted already, so a flood may be missed; `reordercap` sorts a capture",
+                        );
+                    }
                     note_uncounted(state, &detector, batch.records.last().map_or(0, |record| record.time));
                 }
                 delivery.recycle();

@@ -7,7 +7,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use window::{Traffic, Window, heavy};
 
 use super::RecordBatch;
@@ -21,6 +21,8 @@ pub(crate) const MOST_PACKETS_PER_SECOND: usize = 15_000_000;
 const QUIET_SECONDS: u64 = 3;
 /// Packets out of order, or interfaces whose clocks differ, need several windows open at once.
 const OPEN_WINDOWS: usize = 4;
+/// How many closed seconds are remembered, to notice when packet time comes back to one.
+const CLOSED_SECONDS: usize = 4096;
 /// A window that got none of this many records is over.
 const STALE_AFTER_RECORDS: u64 = 65_536;
 /// A target's alert names the sources of at least one in this many of its packets.
@@ -84,11 +86,14 @@ pub(crate) struct FloodDetector {
     /// The most recently used is last.
     open: Vec<Window>,
     spare: Window,
+    closed: HashSet<u64>,
     records: u64,
     episodes: BTreeMap<(Rule, IpRange), Alert>,
     pub window_limit: usize,
     /// Packets beyond a window's limit.
     pub uncounted: u64,
+    /// How often a second had to be counted from zero again.
+    pub split_seconds: u64,
     /// For the caller to take.
     pub alerts: Vec<Alert>,
     /// Sources, once for every second in which they were over their threshold. Also to be taken.
@@ -100,16 +105,18 @@ type Allowed<'a> = &'a dyn Fn(IpAddr) -> bool;
 
 impl FloodDetector {
     pub fn new(thresholds: Thresholds, hash_key: u64) -> Self {
-        let (open, spare, episodes, alerts, flooding) = Default::default();
+        let (open, spare, closed, episodes, alerts, flooding) = Default::default();
         Self {
             thresholds,
             hash_key,
             open,
             spare,
+            closed,
             records: 0,
             episodes,
             window_limit: MOST_PACKETS_PER_SECOND,
             uncounted: 0,
+            split_seconds: 0,
             alerts,
             flooding,
         }
@@ -151,6 +158,7 @@ impl FloodDetector {
         if self.open.len() == OPEN_WINDOWS {
             self.close(0, allowed);
         }
+        self.split_seconds += u64::from(self.closed.contains(&second));
         Window { second, ..std::mem::take(&mut self.spare) }
     }
 
@@ -177,6 +185,10 @@ impl FloodDetector {
 
     fn close(&mut self, at: usize, allowed: Allowed<'_>) {
         let mut window = self.open.remove(at);
+        if self.closed.len() == CLOSED_SECONDS {
+            self.closed.clear();
+        }
+        self.closed.extend((window.len() > 0).then_some(window.second));
         self.end_episodes(window.second);
         self.judge(window.second, &window.v4, allowed, |source| source, |source| IpRange::V4(source, source));
         const HOST_BITS: u128 = u64::MAX as u128;

@@ -134,6 +134,17 @@ fn packets_beyond_the_limit_are_counted_as_uncounted() {
 }
 
 #[test]
+fn more_clocks_than_windows_are_noticed() {
+    for (clocks, noticed) in [(OPEN_WINDOWS, false), (OPEN_WINDOWS + 1, true)] {
+        let mut packets = stream("192.0.2.1", "198.18.0.1", 0, 1000, 0..3);
+        packets.iter_mut().enumerate().for_each(|(i, packet)| packet.time += (i % clocks) as u64 * 1000 * SECOND);
+        let mut detector = FloodDetector::new(Thresholds { source: Some(100), ..Default::default() }, 1);
+        batches(&packets, 700).for_each(|batch| detector.add(&batch, &|_| false));
+        assert_eq!(detector.split_seconds > 0, noticed);
+    }
+}
+
+#[test]
 fn heavy_keys_agree_with_a_plain_count() {
     let mut rng = fastrand::Rng::with_seed(12);
     for _ in 0..100 {
