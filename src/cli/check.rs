@@ -12,7 +12,7 @@ use crate::base::error::{Context, bail};
 use crate::base::keys::random_seed;
 use crate::base::lines::Lines;
 use crate::base::text::{counted, excerpt};
-use crate::list::{Action, Reading, parse_address, read_line};
+use crate::list::{Reading, parse_address, read_line};
 use crate::output::answer::Answer;
 use crate::output::json_line;
 use crate::policy::Policy;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::analysis_args::AnalysisArgs;
 use super::list_args::ListArgs;
 use super::output_args::OutputArgs;
-use super::values::{count, duration};
+use super::values::{count, duration, host_and_port};
 use crate::capture::live::{Backend, LiveCapture, MOST_CAPTURE_THREADS};
 
 const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") { "ring" } else { "pnet" };
@@ -25,7 +25,7 @@ pub(super) struct LiveArgs {
     /// Stop after this long
     #[arg(long, value_name = "D", value_parser = duration)]
     pub duration: Option<Duration>,
-    /// Stop after this many packets
+    /// Stop after this many packets. The kernel's drops may carry enforce past it
     #[arg(long, value_name = "N", value_parser = count(1..=u64::MAX))]
     pub count: Option<u64>,
     /// How packets are captured
@@ -41,7 +41,7 @@ pub(super) struct LiveArgs {
     #[arg(long)]
     pub dashboard: bool,
     /// Serve Prometheus metrics at /metrics, to anyone who can connect
-    #[arg(long, value_name = "ADDR:PORT")]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port)]
     pub metrics: Option<String>,
     /// Listen for `bloomgate ctl` on this Unix socket
     #[arg(long, value_name = "SOCKET")]

@@ -53,11 +53,11 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
     capture.check()?;
     check(args, &options)?;
     args.outputs.refuse_overwrites(&lists.paths().chain(args.config.as_deref()).collect::<Vec<&Path>>())?;
-    let policy = Policy::compile(lists.load()?, Bans::SPARE_KEYS, options.seed)?;
+    let hangup = signals::hangups()?;
     let guard_lists = enforcing.as_ref().is_some_and(|enforcing| !enforcing.force);
-    if guard_lists {
-        service::refuse_lockout(policy.lists())?;
-    }
+    let loaded = lists
+        .load_guarded(|lists| if guard_lists { service::refuse_lockout(lists, options.judged) } else { Ok(()) })?;
+    let policy = Policy::compile(loaded, Bans::SPARE_KEYS, options.seed)?;
     let entries = counted(policy.lists().iter().map(|list| list.entries()).sum(), "entry", "entries");
     let loaded = format!("{entries} in {}", counted(policy.lists().len() as u64, "list", "lists"));
     if args.validate {
@@ -91,7 +91,7 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
     signals::stop_on_interrupt(&state.stopping)?;
     let service = Service::start(
         Arc::clone(&state),
-        Settings { refresh: args.refresh, auto_ban: args.auto_ban, guard_lists },
+        Settings { refresh: args.refresh, auto_ban: args.auto_ban, guard_lists, hangup },
         lists,
         bans,
         enforcer,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::values::count;
+use super::values::{count, host_and_port};
 use crate::base::error::Context;
 use crate::output::{self, CaptureSink, Destination, EventSink, IpfixSink, ReportSink, RowSink};
 use crate::packet::LinkType;
@@ -37,7 +37,7 @@ pub(super) struct OutputArgs {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Send flow records to a collector, over UDP
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     ipfix: Option<String>,
     /// Most IPFIX messages a second, each with up to 27 records
     #[arg(long, value_name = "N", default_value = "10k", value_parser = count(1..=10_000_000))]

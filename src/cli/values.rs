@@ -47,6 +47,11 @@ pub(super) fn share(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "it must be from 0 to 1, or a percentage like 2%".into())
 }
 
+pub(super) fn host_and_port(text: &str) -> Result<String, String> {
+    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    if is_valid { Ok(text.into()) } else { Err("write it like 127.0.0.1:9000 or [::1]:9000".into()) }
+}
+
 pub(super) fn number(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         text.parse()

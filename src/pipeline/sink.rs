@@ -220,6 +220,7 @@ impl Drain {
                 if let Err(error) =
                     outcome.and_then(|()| if queue.iter().all(Receiver::is_empty) { self.sink.flush() } else { Ok(()) })
                 {
+                    state.outlets.lost.fetch_add(message.rows(), Relaxed);
                     self.fail(state, error);
                 }
             }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::Engine;
+use flate2::read::MultiGzDecoder;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
@@ -151,8 +152,19 @@ impl Feed {
             .cache
             .as_ref()
             .and_then(|path| start_copy(path, &validators).inspect_err(|error| self.warn_uncached(error)).ok());
-        let mut body = Tee { body: response.into_body().into_reader(), len: 0, copy: copy.map(Ok) };
+        // Unpacked here and not by ureq, which would hide whether the body's length was given.
+        let is_gzip = text(header::CONTENT_ENCODING).is_some_and(|coding| coding.to_lowercase().ends_with("gzip"));
+        let is_framed = is_gzip || text(header::CONTENT_LENGTH).or(text(header::TRANSFER_ENCODING)).is_some();
+        let body = response.into_body().into_reader();
+        let body: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) };
+        let mut body = Tee { body, len: 0, ends: [0; 2], copy: copy.map(Ok) };
         let list = List::read_from(&self.shown, name, action, &mut body)?;
+        if !is_framed && body.may_end_within_an_entry() {
+            bail!(
+                "{}: the download may be cut short: it came with no length, and ends in the middle of a line",
+                self.shown
+            );
+        }
         let copy = body.copy.and_then(|copy| copy.inspect_err(|error| self.warn_uncached(error)).ok());
         Ok(Some((list, Download { validators, copy })))
     }
@@ -177,9 +189,10 @@ impl Feed {
         ];
         let present = headers.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         present
-            .fold(config.build().new_agent().get(self.url.as_str()), |request, (name, value)| {
-                request.header(name, value)
-            })
+            .fold(
+                config.build().new_agent().get(self.url.as_str()).header(header::ACCEPT_ENCODING, "gzip"),
+                |request, (name, value)| request.header(name, value),
+            )
             .call()
     }
 
@@ -268,7 +281,16 @@ fn start_copy(path: &Path, validators: &Validators) -> io::Result<NamedTempFile>
 struct Tee<R> {
     body: R,
     len: u64,
+    /// The first byte, and the last so far.
+    ends: [u8; 2],
     copy: Option<io::Result<NamedTempFile>>,
+}
+
+impl<R> Tee<R> {
+    /// What is left of `192.0.2.0/24` could be `192.0.2.0/2`. Files in gzip and zstd check themselves.
+    fn may_end_within_an_entry(&self) -> bool {
+        !matches!(self.ends[0], 0x1f | 0x28) && (self.ends[1].is_ascii_hexdigit() || b".:/-".contains(&self.ends[1]))
+    }
 }
 
 impl<R: Read> Read for Tee<R> {
@@ -277,6 +299,9 @@ impl<R: Read> Read for Tee<R> {
             .body
             .read(buffer)
             .map_err(|error| io::Error::other(format!("the download was cut short: {}", explain(&error.into()))))?;
+        if let Some(&last) = buffer[..len].last() {
+            self.ends = [if self.len == 0 { buffer[0] } else { self.ends[0] }, last];
+        }
         self.len += len as u64;
         if self.len > MOST_BYTES {
             return Err(io::Error::other(format!("the download is over {} GiB, which is the limit", MOST_BYTES >> 30)));

@@ -1,6 +1,7 @@
 //! Enforcement by XDP: keeps the program attached, and adds its counts to the run's.
 
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use super::{Enforcement, Enforcer};
 use crate::base::console::{note, warn};
@@ -25,8 +26,9 @@ struct Attached {
 
 struct Interface {
     name: String,
-    index: Option<u32>,
     attachment: Option<Attachment>,
+    /// When attaching last failed.
+    failed: Option<Instant>,
     mode: &'static str,
 }
 
@@ -37,7 +39,7 @@ impl Kernel {
         let attach = |name: &String| {
             program.attach(name).map(|it| Interface {
                 name: name.clone(),
-                index: index_of(name),
+                failed: None,
                 mode: it.mode,
                 attachment: Some(it),
             })
@@ -94,15 +96,23 @@ impl Attached {
     /// The program stays through down and up, but not when an interface is deleted and made anew.
     fn follow_interfaces(&mut self) {
         for interface in &mut self.interfaces {
-            let index = index_of(&interface.name);
-            if std::mem::replace(&mut interface.index, index) == index {
+            if interface.attachment.take_if(|attachment| attachment.interface.is_broken()).is_some() {
+                interface.mode = "detached";
+                warn(format_args!("{} is gone; dropping resumes when it is back", interface.name));
+            }
+            let is_due = interface.failed.is_none_or(|failed| failed.elapsed() >= Duration::from_secs(1));
+            if interface.attachment.is_some() || !is_due || index_of(&interface.name).is_none() {
                 continue;
             }
-            interface.attachment = None;
-            interface.attachment =
-                index.and_then(|_| self.program.attach(&interface.name).inspect_err(|error| warn(error)).ok());
-            interface.mode = interface.attachment.as_ref().map_or("detached", |attachment| attachment.mode);
-            note(format_args!("XDP on {} is now {}", interface.name, interface.mode));
+            match self.program.attach(&interface.name) {
+                Ok(attachment) => {
+                    note(format_args!("XDP on {} is now {}", interface.name, attachment.mode));
+                    (interface.mode, interface.failed) = (attachment.mode, None);
+                    interface.attachment = Some(attachment);
+                }
+                Err(error) if interface.failed.replace(Instant::now()).is_none() => warn(error),
+                Err(_) => {}
+            }
         }
     }
 

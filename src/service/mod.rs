@@ -16,7 +16,7 @@ mod source;
 mod sources;
 mod status;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -61,6 +61,8 @@ pub(crate) struct Settings {
     pub auto_ban: Option<Duration>,
     /// Refuse lists that would block a protected address.
     pub guard_lists: bool,
+    /// Set by SIGHUP, which must be caught from the start.
+    pub hangup: Arc<AtomicBool>,
 }
 
 /// The parts of a live run that are off the packet path.
@@ -92,15 +94,16 @@ impl Service {
             enforcer,
             fleet,
         });
-        let hangup = signals::hangups()?;
+
         service.spawn("housekeeping", move |service| {
             while service.pause(TICK) {
-                if hangup.swap(false, Relaxed) {
+                if service.settings.hangup.swap(false, Relaxed) {
                     service.state.outlets.reopen();
                     service.reload_soon();
                 }
                 service.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.poll(&service.state))?;
                 service.expire_bans();
+                service.retry_held_back_bans();
                 service.state.free_retired();
             }
             Ok(())

@@ -8,6 +8,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use crate::base::address::IpRange;
+use crate::policy::Match;
+
+const OWN: &str = "this host's own address";
 
 /// Each address, with what it is to this host.
 #[derive(Debug, Default)]
@@ -31,12 +34,27 @@ impl Protected {
                 "a resolver of this host",
             ),
             (gateways(&read("/proc/net/route"), &read("/proc/net/ipv6_route")), "a gateway of this host"),
-            (own, "this host's own address"),
+            (own, OWN),
         ];
         let all = kinds.into_iter().flat_map(|(addresses, role): (Vec<IpAddr>, _)| {
             addresses.into_iter().map(move |address| (address.to_canonical(), role))
         });
         Self(all.filter(|(address, _)| !address.is_unspecified()).collect())
+    }
+
+    /// Where destinations are judged, adds the groups through which IPv6 neighbours find this host (RFC 4291, 2.7.1).
+    pub fn for_side(mut self, judged: Match) -> Self {
+        const ALL_NODES: u128 = 0xff02 << 112 | 1;
+        const SOLICITED: u128 = 0xff02 << 112 | 0x1_ff00_0000;
+        let own =
+            self.0.iter().filter(|(address, role)| **role == OWN && !address.is_loopback() && judged != Match::Source);
+        let v6 = own
+            .filter_map(|(address, _)| if let IpAddr::V6(address) = address { Some(address.to_bits()) } else { None });
+        let groups: Vec<u128> = v6.flat_map(|address| [ALL_NODES, SOLICITED | address & 0xff_ffff]).collect();
+        self.0.extend(
+            groups.into_iter().map(|group| (Ipv6Addr::from_bits(group).into(), "a group for IPv6 neighbour discovery")),
+        );
+        self
     }
 
     pub fn within(&self, range: IpRange) -> impl Iterator<Item = (IpAddr, &'static str)> {
@@ -127,6 +145,19 @@ mod tests {
             texts(resolvers("# nameserver 192.0.2.9\nnameserver 192.0.2.53\nnameserver fe80::53%eth0\n")),
             ["192.0.2.53", "fe80::53"]
         );
+    }
+
+    #[test]
+    fn neighbour_discovery_is_protected_where_destinations_are_judged() {
+        let own = |judged| {
+            Protected([("2001:db8::12:3456:789a".parse().unwrap(), OWN)].into())
+                .for_side(judged)
+                .0
+                .into_keys()
+                .collect()
+        };
+        assert_eq!(texts(own(Match::Either))[1..], ["ff02::1", "ff02::1:ff56:789a"]);
+        assert_eq!(texts(own(Match::Source)).len(), 1);
     }
 
     #[test]

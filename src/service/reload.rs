@@ -17,6 +17,7 @@ use crate::base::sync::lock;
 use crate::base::text::counted;
 use crate::list::{Action, List};
 use crate::pipeline::What;
+use crate::policy::Match;
 use crate::{Error, Result, Timestamp};
 
 /// Files are polled, which also works for symbolic links and network file systems.
@@ -112,6 +113,9 @@ impl Service {
                 }
             }
             if !due.is_empty() {
+                // A change to an allowlist may be all that a refused list was waiting for.
+                let is_due = |at: &usize| due.contains(at) || lock(&self.lists.sources[*at]).error.is_some();
+                let due: Vec<usize> = files.iter().copied().filter(is_due).collect();
                 self.reload(&due, false);
             }
         }
@@ -170,7 +174,7 @@ impl Service {
         attempts.iter().for_each(|attempt| attempt.put_into(&mut lists));
         if self.settings.guard_lists {
             // An address that is blocked already is no reason to refuse a change.
-            let mut protected = Protected::find();
+            let mut protected = Protected::find().for_side(self.state.options.judged);
             protected.0.retain(|&address, _| !old.blocks(address));
             let banned: Vec<IpAddr> = protected
                 .0
@@ -243,8 +247,8 @@ impl Service {
 }
 
 /// Refuses lists that would block an address that this host depends on.
-pub(crate) fn refuse_lockout(lists: &[Arc<List>]) -> Result<()> {
-    check_lockout(lists, &Protected::find(), &[])
+pub(crate) fn refuse_lockout(lists: &[Arc<List>], judged: Match) -> Result<()> {
+    check_lockout(lists, &Protected::find().for_side(judged), &[])
 }
 
 /// `banned` are those of the protected addresses that only an allowlist keeps from a ban.

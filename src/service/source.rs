@@ -96,8 +96,8 @@ impl ListSource {
         }
     }
 
-    /// The first version: the source's, or else the cached copy of a URL.
-    pub fn load(&mut self) -> Result<Arc<List>> {
+    /// Takes the cached copy of a URL, if there is one, and then reads the source.
+    pub fn fetch_first(&mut self) -> Result<Option<Candidate>> {
         if let Place::Feed(feed) = &mut self.place
             && let Some((list, fetched)) =
                 feed.cached(&self.name, self.action).filter(|(list, _)| !self.strict || list.rejected() == 0)
@@ -105,7 +105,12 @@ impl ListSource {
             (self.current, self.confirmed) = (Some(Arc::new(list)), fetched);
             feed.trust_cached();
         }
-        match (self.fetch(false), &self.current) {
+        self.fetch(false)
+    }
+
+    /// The first version: what [`Self::fetch_first`] gave, or else the cached copy.
+    pub fn start_with(&mut self, fetched: Result<Option<Candidate>>) -> Result<Arc<List>> {
+        match (fetched, &self.current) {
             (Ok(candidate), _) => self.accept(candidate),
             (Err(error), None) => return Err(error),
             (Err(error), Some(_)) => {

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::feed::Feed;
-use super::source::{ListSource, Place};
-use crate::Result;
+use super::source::{Candidate, ListSource, Place};
 use crate::base::error::bail;
 use crate::list::{Action, LONGEST_NAME, List, is_name, is_name_char};
+use crate::{Error, Result};
 
 pub(crate) struct ListSources {
     pub(super) all: Vec<ListSource>,
@@ -20,7 +22,7 @@ impl ListSources {
     pub fn new(specs: &[(&Path, Action)], strict: bool, cache_dir: Option<&Path>) -> Result<Self> {
         let split: Vec<_> = specs.iter().map(|(spec, _)| split(spec)).collect::<Result<_>>()?;
         let mut taken: Vec<String> = split.iter().filter_map(|(name, _)| name.map(String::from)).collect();
-        if let Some(name) = itertools::Itertools::duplicates(taken.iter()).next() {
+        if let Some(name) = taken.iter().duplicates().next() {
             bail!("two lists are named `{name}`; give each its own name");
         }
         let mut all = Vec::new();
@@ -28,6 +30,13 @@ impl ListSources {
             let (place, file_name) = match source.to_str().filter(|text| is_url(text)) {
                 Some(url) => Feed::new(url, given, cache_dir)
                     .map(|(feed, file_name)| (Place::Feed(Box::new(feed)), file_name))?,
+                // It may hold a password, so the message doesn't quote it.
+                None if !source.exists() && is_like_url(&source.to_string_lossy()) => {
+                    bail!(
+                        "list {} is no file, and seems to be a mistyped URL; write it like NAME=https://HOST/PATH, with no spaces",
+                        all.len() + 1
+                    )
+                }
                 None if source == Path::new("-") => (Place::File(source), "stdin".into()),
                 None => {
                     (Place::File(source.clone()), source.file_name().unwrap_or_default().to_string_lossy().into_owned())
@@ -49,10 +58,39 @@ impl ListSources {
 
     /// Reads every list, several at a time, and warns of what they hold.
     pub fn load(&mut self) -> Result<Vec<Arc<List>>> {
+        self.load_guarded(|_| Ok(()))
+    }
+
+    /// As [`Self::load`]. Downloads that `guard` refuses give way to their cached copies, and never replace them.
+    pub fn load_guarded(&mut self, guard: impl Fn(&[Arc<List>]) -> Result<()>) -> Result<Vec<Arc<List>>> {
+        let mut fetched = self.fetch_all();
+        let lists = |fetched: &[Result<Option<Candidate>>]| {
+            let newest = |(source, fetched): (&ListSource, &Result<Option<Candidate>>)| match fetched {
+                Ok(Some(candidate)) => Ok(Some(Arc::clone(&candidate.list))),
+                Err(error) if source.current.is_none() => Err(error.clone()),
+                _ => Ok(source.current.clone()),
+            };
+            self.all.iter().zip(fetched).map(newest).flatten_ok().collect::<Result<Vec<_>>>()
+        };
+        if let Err(refusal) = guard(&lists(&fetched)?) {
+            let with_copies = self.all.iter().zip(&mut fetched).filter(|(source, _)| source.current.is_some());
+            for (source, fetched) in with_copies.filter(|(_, fetched)| matches!(fetched, Ok(Some(_)))) {
+                *fetched = Err(Error::new(format!("{}: {refusal}", source.origin())));
+            }
+            guard(&lists(&fetched)?)?;
+        }
+        let most_warnings = self.most_warnings;
+        let start = |(source, fetched): (&mut ListSource, _)| {
+            source.start_with(fetched).inspect(|list| source.warn_of(list, most_warnings))
+        };
+        self.all.iter_mut().zip(fetched).map(start).collect()
+    }
+
+    fn fetch_all(&mut self) -> Vec<Result<Option<Candidate>>> {
         const MOST_THREADS: usize = 8;
         let share = self.all.len().div_ceil(MOST_THREADS).max(1);
-        let loaded: Vec<_> = std::thread::scope(|scope| {
-            let load = |sources: &mut [ListSource]| sources.iter_mut().map(ListSource::load).collect::<Vec<_>>();
+        std::thread::scope(|scope| {
+            let load = |sources: &mut [ListSource]| sources.iter_mut().map(ListSource::fetch_first).collect::<Vec<_>>();
             let mut shares = self.all.chunks_mut(share);
             let first = shares.next().unwrap_or_default();
             let others: Vec<_> = shares.map(|sources| scope.spawn(move || load(sources))).collect();
@@ -64,12 +102,7 @@ impl ListSources {
                         .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
                 )
                 .collect()
-        });
-        self.all
-            .iter()
-            .zip(loaded)
-            .map(|(source, list)| list.inspect(|list| source.warn_of(list, self.most_warnings)))
-            .collect()
+        })
     }
 }
 
@@ -77,11 +110,15 @@ fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }
 
+fn is_like_url(text: &str) -> bool {
+    text.contains(":/") || text.contains('?') || text.split_once('@').is_some_and(|(login, _)| login.contains(':'))
+}
+
 /// A file whose own name holds a `=` is taken whole.
 fn split(spec: &Path) -> Result<(Option<&str>, PathBuf)> {
     match spec.to_str().filter(|text| !is_url(text) && !spec.exists()).and_then(|text| text.split_once('=')) {
         Some((name, source)) if is_name(name) && !source.is_empty() => Ok((Some(name), source.into())),
-        Some((name, source)) if is_url(source) || Path::new(source).exists() => {
+        Some((name, source)) if !is_like_url(name) && (is_url(source) || Path::new(source).exists()) => {
             bail!("`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`")
         }
         _ => Ok((None, spec.into())),
@@ -120,6 +157,16 @@ mod tests {
         let sources = ListSources::new(&specs.map(|spec| (Path::new(spec), Action::Block)), false, None).unwrap();
         let names: Vec<_> = sources.all.iter().map(|source| source.name.as_str()).collect();
         assert_eq!(names, ["drop", "drop-3", "drop-2", "my_list__1_", "feed", "f", "example.org"]);
+        for spec in [
+            "x = https://me:secret@a/b",
+            " https://a/b?key=secret",
+            "http:/me:secret@a",
+            "x=a/b?key=secret",
+            "me:secret@a",
+        ] {
+            let message = ListSources::new(&[(Path::new(spec), Action::Block)], false, None).err().unwrap().to_string();
+            assert!(message.contains("mistyped URL") && !message.contains("secret"), "{message}");
+        }
         assert!(ListSources::new(&["x=a", "x=b"].map(|spec| (Path::new(spec), Action::Block)), false, None).is_err());
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use counts::Counters;
 use image::Image;
 
 use crate::base::error::bail;
-use crate::capture::live::{Framing, framing};
+use crate::capture::live::{Framing, Tether};
 use crate::policy::{Match, Policy, Screen};
 use crate::{Error, Result};
 
@@ -34,6 +34,7 @@ pub(crate) struct Program {
 /// Holds the program on an interface. The kernel detaches it when this goes, or the process does.
 pub(crate) struct Attachment {
     _link: FdLink,
+    pub interface: Tether,
     pub mode: &'static str,
 }
 
@@ -81,7 +82,8 @@ impl Program {
     /// Attaches in the driver where it can, and else generically. A link never replaces a program.
     pub fn attach(&mut self, interface: &str) -> Result<Attachment> {
         let doing = format!("attaching XDP to {interface}");
-        let entry = match framing(interface).map_err(failed(&doing))? {
+        let tether = Tether::new(interface).map_err(failed(&doing))?;
+        let entry = match tether.framing().map_err(failed(&doing))? {
             Framing::Ethernet => self.entry("bloomgate")?,
             Framing::Raw => self.entry("bloomgate_raw")?,
             Framing::Other => bail!(
@@ -99,7 +101,7 @@ impl Program {
         let Ok(link) = link.try_into() else {
             bail!("{doing}: this kernel has no XDP links; enforce needs Linux 5.10 or later")
         };
-        Ok(Attachment { _link: link, mode })
+        Ok(Attachment { _link: link, interface: tether, mode })
     }
 }
 

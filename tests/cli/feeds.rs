@@ -46,6 +46,7 @@ fn no_bad_answer_replaces_the_cached_copy() {
         (response("500 Internal Server Error", "", LIST), "500"),
         (response("200 OK", "", "<!DOCTYPE html>\n<p>192.0.2.9</p>"), "HTML"),
         (whole[..whole.len() - 12].into(), "cut short"),
+        (format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{LIST}198.18.0.0/2").into(), "cut short"),
         (response("200 OK", "Content-Encoding: gzip\r\n", &gzip(LIST.as_bytes())[..25]), "cut short"),
         (response("200 OK", "Content-Encoding: gzip\r\n", gzip(&vec![b'1'; 3 << 20])), "longer than"),
         (response("302 Found", "Location: /secret4\r\n", ""), "redirects"),
@@ -70,7 +71,7 @@ fn no_bad_answer_replaces_the_cached_copy() {
 fn a_redirect_is_followed_and_a_body_unpacked() {
     let (dir, server) = cached();
     let moved = |request: &str| match request.starts_with("GET /new") {
-        true => response("200 OK", "Content-Encoding: gzip\r\n", gzip(LIST.repeat(2).as_bytes())),
+        true => response("200 OK", "Content-Encoding: gzip\r\n", gzip(LIST.repeat(2).trim_end().as_bytes())),
         false => response("301 Moved Permanently", "Location: /new\r\n", ""),
     };
     server.answer_with(moved);

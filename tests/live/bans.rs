@@ -68,3 +68,16 @@ fn floods_are_banned_but_never_an_allowed_or_protected_address() {
         sensor.ctl(&format!("block {entry} --force")).ok();
     }
 }
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_stored_ban_that_the_guard_held_back_returns_when_it_may() {
+    let net = net();
+    let start = || Sensor::start(&net, "s", "monitor -i vrx -b list.txt --state-dir state");
+    start().ctl("block 198.19.0.2").ok();
+    net.run("ip address add 198.19.0.2/24 dev vrx").ok();
+    let sensor = start();
+    assert_eq!(sensor.ctl("check 198.19.0.2").code, 1);
+    net.run("ip address flush dev vrx").ok();
+    eventually("it is in force", || sensor.ctl("check 198.19.0.2").code == 0);
+}

@@ -95,14 +95,18 @@ fn an_interface_that_comes_back_is_picked_up() {
     for backend in BACKENDS {
         let net = net();
         let sensor = Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {backend}"));
-        for (round, away) in ["set vrx down", "delete vrx"].into_iter().enumerate() {
+        for (round, away) in
+            ["set vrx down", "delete vrx", &format!("set vrx netns {}", net.tx)].into_iter().enumerate()
+        {
             net.run(&format!("ip link {away}")).ok();
             eventually("it notices", || sensor.log().matches("is down").count() > round);
-            if round == 0 {
-                drop(net.run("ip link set vrx up").ok())
-            } else {
-                net.connect()
+            match round {
+                1 => net.connect(),
+                // It comes back with the index that it had.
+                2 => drop(net.run_at_sender(&format!("ip link set vrx netns {}", net.rx)).ok()),
+                _ => {}
             }
+            net.run("ip link set vrx up").ok();
             let before = sensor.status()["packets"].clone();
             eventually("it captures again", || {
                 net.sender().send(&traffic(30).0);

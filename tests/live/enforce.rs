@@ -1,6 +1,7 @@
 use std::io::Write;
 
 use crate::support::eventually;
+use crate::support::http::{WebServer, response};
 use crate::support::net::Net;
 use crate::support::sensor::{Sensor, filler};
 use crate::{LIST, from, net, reload_under_load, traffic};
@@ -75,8 +76,15 @@ fn bans_drop_at_once_and_sigkill_lets_traffic_flow() {
     assert!(!arrives(&net, "198.18.8.8"));
 
     net.run("bloomgate enforce -i vrx -b list.txt --duration 1s").fails(&["another XDP program"]);
-    net.run("ip link delete vrx").ok();
-    net.connect();
+    let index = net.run("cat /sys/class/net/vrx/ifindex").ok().out;
+    let anew = format!(
+        "link delete vrx\nlink add vrx index {} arp off up type veth peer name vtx netns {}\n",
+        index.trim(),
+        net.tx
+    );
+    net.dir.write("anew", anew);
+    net.run("ip -batch anew").ok();
+    net.run_at_sender("ip link set vtx arp off up").ok();
     eventually("it is attached to the new interface", || is_attached(&net));
     assert!(!arrives(&net, "198.18.1.1"));
     drop(sensor);
@@ -100,6 +108,34 @@ fn a_policy_that_would_lock_the_operator_out_is_refused() {
     net.dir.write("list.txt", format!("{LIST}198.18.9.9\n"));
     sensor.ctl("reload --force").fails(&["ok stays as it was", "lock you out"]);
     assert!(arrives(&net, "198.19.0.2") && !arrives(&net, "198.18.9.9"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_refused_list_goes_into_force_once_the_address_is_allowed() {
+    let net = net();
+    net.run("ip address add 198.19.0.2/24 dev vrx").ok();
+    net.dir.write("ok.txt", "198.19.0.3\n");
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt -a ok.txt");
+    net.dir.write("list.txt", format!("{LIST}198.19.0.0/24\n"));
+    eventually("it is refused", || sensor.log().contains("lock you out"));
+    net.dir.write("ok.txt", "198.19.0.2\n");
+    eventually("it is in force", || sensor.ctl("check 198.19.0.9").code == 0);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_feed_that_would_lock_the_operator_out_never_replaces_its_cached_copy() {
+    let net = net();
+    net.run("ip address add 198.19.0.2/24 dev vrx").ok();
+    let server = net.inside(WebServer::start);
+    for (body, warning) in [("198.18.9.9\n", ""), ("198.19.0.0/24\n", "lock you out"), ("", "shrunk")] {
+        server.answer(response("200 OK", "", body));
+        let ran = net
+            .run(&format!("bloomgate enforce -i vrx -b http://{}/x --cache-dir cache --duration 10ms", server.address))
+            .ok();
+        assert!(ran.err.contains(warning) && ran.err.contains("with 1 entry"), "{ran:?}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
-use crate::net;
 use crate::support::eventually;
 use crate::support::net::Net;
 use crate::support::sensor::{FLEET, Sensor, redis, redis_cli, store_bans};
+use crate::{from, net};
 
 fn join<'a>(net: &'a Net, name: &'a str) -> Sensor<'a> {
     Sensor::start(net, name, &format!("monitor -i vrx -b list.txt --no-flows --state-dir {name} {FLEET}"))
@@ -90,4 +90,22 @@ fn records_of_layout_version_1_are_read_but_checked_and_guarded() {
     );
     assert_eq!([sensor.ctl("check 198.18.9.2").code, sensor.ctl("check 198.18.9.1").code], [0, 1]);
     assert!(!(sensor.log() + &sensor.ctl("bans").out).contains('\x1b'));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and redis-server"]
+fn an_automatic_ban_never_shortens_one_that_its_sensor_had_not_heard_of() {
+    let net = net();
+    let (server, operator) = (redis(&net), join(&net, "a"));
+    drop(server);
+    operator.ctl("block 198.18.9.1 --reason lasting").ok();
+    operator.process.signal("STOP");
+    let options = format!("monitor -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m {FLEET}");
+    let (_server, flooded) = (redis(&net), Sensor::start(&net, "b", &options));
+    net.sender().send(&from("198.18.9.1", 300));
+    eventually("the server has the automatic ban", || redis_cli(&net, "hlen {bloomgate}:v1:bans") == "1\n");
+    operator.process.signal("CONT");
+    eventually("both have the operator's", || {
+        [&flooded, &operator].iter().all(|sensor| sensor.ctl("bans").out.contains("lasting"))
+    });
 }

@@ -14,8 +14,8 @@ use super::{Dir, Ran};
 /// `vtx` in one namespace, and `vrx` in the other.
 pub struct Net {
     pub dir: Dir,
-    tx: String,
-    rx: String,
+    pub tx: String,
+    pub rx: String,
 }
 
 impl Net {

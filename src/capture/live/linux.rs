@@ -25,15 +25,28 @@ pub(crate) fn index_of(name: &str) -> Option<u32> {
     (index != 0 || name == super::ANY).then_some(index)
 }
 
-pub(crate) fn framing(name: &str) -> io::Result<Framing> {
-    const RAW_IP: u16 = 519;
-    let socket = PacketSocket::new()?;
-    socket.bind(index_of(name).ok_or(io::ErrorKind::NotFound)?)?;
-    Ok(match socket.hardware_type()? {
-        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
-        libc::ARPHRD_NONE | libc::ARPHRD_PPP | RAW_IP => Framing::Raw,
-        _ => Framing::Other,
-    })
+/// A hold on one interface, which receives no packet.
+pub(crate) struct Tether(PacketSocket);
+
+impl Tether {
+    pub fn new(name: &str) -> io::Result<Self> {
+        let socket = PacketSocket::new()?;
+        socket.bind_to(index_of(name).ok_or(io::ErrorKind::NotFound)?, 0)?;
+        Ok(Self(socket))
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.0.has_lost_its_interface()
+    }
+
+    pub fn framing(&self) -> io::Result<Framing> {
+        const RAW_IP: u16 = 519;
+        Ok(match self.0.hardware_type()? {
+            libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
+            libc::ARPHRD_NONE | libc::ARPHRD_PPP | RAW_IP => Framing::Raw,
+            _ => Framing::Other,
+        })
+    }
 }
 
 /// A packet socket that receives nothing until [`Self::accept`].
@@ -51,14 +64,14 @@ impl PacketSocket {
         self.0.attach_filter(&[SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, len)])
     }
 
-    pub fn bind(&self, index: u32) -> io::Result<()> {
-        let address = libc::sockaddr_ll {
-            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-            sll_ifindex: index as c_int,
-            ..NO_ADDRESS
-        };
+    fn bind_to(&self, index: u32, protocol: u16) -> io::Result<()> {
+        let address = libc::sockaddr_ll { sll_protocol: protocol.to_be(), sll_ifindex: index as c_int, ..NO_ADDRESS };
         // SAFETY: the pointer and the length are those of `address`.
-        check(unsafe { libc::bind(self.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32) })?;
+        check(unsafe { libc::bind(self.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32) })
+    }
+
+    pub fn bind(&self, index: u32) -> io::Result<()> {
+        self.bind_to(index, libc::ETH_P_ALL as u16)?;
         // Loopback shows each packet going out and coming in. Kernels before 4.20 lack the option.
         if self.hardware_type()? == libc::ARPHRD_LOOPBACK {
             let _ = self.set(libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &[1]);
@@ -67,10 +80,19 @@ impl PacketSocket {
     }
 
     fn hardware_type(&self) -> io::Result<u16> {
+        self.address().map(|address| address.sll_hatype)
+    }
+
+    /// Whether the interface was deleted or left the namespace, even if one with its index is back.
+    pub fn has_lost_its_interface(&self) -> bool {
+        self.address().is_ok_and(|address| address.sll_ifindex < 0)
+    }
+
+    fn address(&self) -> io::Result<libc::sockaddr_ll> {
         let (mut address, mut len) = (NO_ADDRESS, size_of::<libc::sockaddr_ll>() as u32);
         // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `sockaddr_ll`.
         check(unsafe { libc::getsockname(self.as_raw_fd(), (&raw mut address).cast(), &raw mut len) })?;
-        Ok(address.sll_hatype)
+        Ok(address)
     }
 
     /// Sets an option whose structure is made of 32-bit words, as all of packet(7)'s can be.

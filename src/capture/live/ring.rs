@@ -27,14 +27,13 @@ const HEADROOM: u32 = 16;
 /// What is kept of a packet that only gets a verdict and a flow.
 const HEADERS_LEN: u32 = 2048;
 
-/// An interface's fanout group: the index that it was made for, and its number.
-type Group = Arc<Mutex<Option<(u32, u32)>>>;
+/// The number of an interface's fanout group.
+type Group = Arc<Mutex<Option<u32>>>;
 
 struct Ring {
     name: String,
     settings: LiveCapture,
     group: Group,
-    index: u32,
     socket: PacketSocket,
     blocks: Blocks,
     dropped: u64,
@@ -53,7 +52,6 @@ pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn
             name: name.into(),
             settings: settings.clone(),
             group: group.clone(),
-            index,
             socket,
             blocks,
             dropped: 0,
@@ -92,12 +90,13 @@ fn connect(index: u32, settings: &LiveCapture, group: &Group) -> io::Result<(Pac
     if settings.threads > 1 {
         let mut group = lock(group);
         // The hash is symmetric, so a flow's packets stay in order on one thread.
-        let request = match *group {
-            Some((made_for, number)) if made_for == index => number | libc::PACKET_FANOUT_HASH << 16,
-            _ => (libc::PACKET_FANOUT_HASH | libc::PACKET_FANOUT_FLAG_UNIQUEID) << 16,
-        };
-        socket.set(SOL_PACKET, libc::PACKET_FANOUT, &[request])?;
-        *group = Some((index, socket.get::<1>(libc::PACKET_FANOUT)?[0] & 0xffff));
+        let join =
+            |request: u32| socket.set(SOL_PACKET, libc::PACKET_FANOUT, &[request | libc::PACKET_FANOUT_HASH << 16]);
+        // The group of an interface that is gone turns a socket down.
+        if group.is_none_or(|number| join(number).is_err()) {
+            join(libc::PACKET_FANOUT_FLAG_UNIQUEID << 16)?;
+        }
+        *group = Some(socket.get::<1>(libc::PACKET_FANOUT)?[0] & 0xffff);
     }
     Ok((socket, blocks))
 }
@@ -116,14 +115,15 @@ impl Source for Ring {
         if self.socket.went_down() && !std::mem::replace(&mut self.down, true) && self.speaks {
             warn(format_args!("{} is down; capture resumes when it is up", self.name));
         }
-        // The kernel resumes by itself, unless the interface was deleted and made anew.
+        // The kernel resumes by itself, unless the interface was gone meanwhile.
         if self.down
-            && let Some(index) = index_of(&self.name).filter(|&index| index != self.index)
+            && self.socket.has_lost_its_interface()
+            && let Some(index) = index_of(&self.name)
             && let Ok((socket, blocks)) = connect(index, &self.settings, &self.group)
             && socket.accept(snap_len(&self.settings)).is_ok()
         {
             self.dropped();
-            (self.index, self.socket, self.blocks) = (index, socket, blocks);
+            (self.socket, self.blocks) = (socket, blocks);
         }
         Ok(Progress::Idle)
     }

@@ -1,6 +1,6 @@
 //! All bans: which are in force, when they end, and what the filter has left for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -20,6 +20,8 @@ pub(super) const MOST_RECORDS: usize = 4 * MOST_BANS;
 
 pub(crate) struct Bans {
     pub(super) held: BTreeMap<IpRange, Held>,
+    /// Entries whose bans the lockout guard may be holding back, and the second at which to look again.
+    pub(super) held_back: (BTreeSet<IpRange>, u64),
     pub(super) journal: Option<Journal>,
     /// This host's name.
     pub(super) origin: String,
@@ -51,6 +53,7 @@ impl Bans {
         let filter_room = Self::SPARE_KEYS as isize;
         let mut bans = Self {
             held: BTreeMap::new(),
+            held_back: Default::default(),
             journal,
             origin,
             shared,
@@ -79,11 +82,27 @@ impl Bans {
         let Some((address, role)) = endangered(held.record.entry, protected, policy).filter(|_| !held.forced) else {
             return true;
         };
+        self.held_back.0.insert(held.record.entry);
         self.refuse(format_args!(
-            "the ban of {} by {} is not in force here: it covers {address}, {role}",
+            "the ban of {} by {} is not in force here for as long as it covers {address}, {role}",
             held.record.entry, held.record.origin
         ));
         false
+    }
+
+    /// Puts in force the bans that were held back for an address that is no longer protected.
+    pub(super) fn release(&mut self, protected: &Protected, policy: &Policy) -> Vec<What> {
+        let mut events = Vec::new();
+        for entry in std::mem::take(&mut self.held_back.0) {
+            match self.held.get(&entry).filter(|held| !held.in_force && held.record.expires_at() > now_seconds()) {
+                Some(held) if self.in_force < MOST_BANS && endangered(entry, protected, policy).is_none() => {
+                    events.extend(self.insert(Held { in_force: true, ..held.clone() }))
+                }
+                Some(_) => drop(self.held_back.0.insert(entry)),
+                None => {}
+            }
+        }
+        events
     }
 
     /// Counts a refusal, and warns of the first few and then ever fewer.

@@ -76,12 +76,11 @@ impl Service {
             } else if bans.automatic + changes.len() >= MOST_AUTOMATIC || bans.in_force + changes.len() >= MOST_BANS {
                 bans.refuse(format_args!("{source} floods, and is not banned because the limit on bans is reached"));
             } else {
-                let record =
-                    Record::new(source, Some(expiry_after(length)), &bans.origin, "flood", bans.record(source));
+                let record = Record::automatic(source, expiry_after(length), &bans.origin, bans.record(source));
                 changes.push(Held { record, forced: false, automatic: true, in_force: true });
             }
         }
-        self.commit(&mut bans, changes, Origin::Flood).unwrap_or_else(warn);
+        self.commit(&mut bans, changes, Origin::Sensor).unwrap_or_else(warn);
     }
 
     /// Takes those records from the fleet that are newer than ours.
@@ -98,7 +97,13 @@ impl Service {
         records.sort_by_key(|record| record.stamp);
         let (protected, policy) = (Protected::find(), self.state.policy_for_long());
         let (mut bans, mut changes, mut added) = (lock(&self.bans), Vec::new(), 0);
+        let mut restored = Vec::new();
         for mut held in records.into_iter().map(Held::from) {
+            if let Some(ours) = bans.held.get(&held.record.entry).filter(|ours| held.record.cuts_short(&ours.record)) {
+                let stamp = ours.record.stamp.max(held.record.stamp) + 1;
+                restored.push(Held { record: Record { stamp, ..ours.record.clone() }, ..ours.clone() });
+                continue;
+            }
             let known = bans.held.get(&held.record.entry).map(|ours| ours.in_force);
             held.in_force = bans.admits(&held, &protected, &policy);
             let adds = held.in_force && known != Some(true);
@@ -114,6 +119,7 @@ impl Service {
                 changes.push(held);
             }
         }
+        self.commit(&mut bans, restored, Origin::Sensor).unwrap_or_else(warn);
         self.commit(&mut bans, changes, Origin::Fleet).unwrap_or_else(warn);
     }
 
@@ -145,6 +151,22 @@ impl Service {
         enforced
     }
 
+    /// An SSH peer is protected only while it is connected, and an allowlist may come to cover a gateway.
+    pub(super) fn retry_held_back_bans(&self) {
+        const PAUSE_SECONDS: u64 = 3;
+        let mut bans = lock(&self.bans);
+        if bans.held_back.0.is_empty() || now_seconds() < bans.held_back.1 {
+            return;
+        }
+        bans.held_back.1 = now_seconds() + PAUSE_SECONDS;
+        let policy = self.state.policy_for_long();
+        let events = bans.release(&Protected::find(), &policy);
+        if !events.is_empty() {
+            self.install(&mut bans, &policy).unwrap_or_else(warn);
+        }
+        events.into_iter().for_each(|event| self.state.emit(Timestamp::now(), event));
+    }
+
     pub(super) fn expire_bans(&self) {
         let mut bans = lock(&self.bans);
         let events = if bans.next_change <= now_seconds() { bans.expire() } else { Vec::new() };
@@ -163,6 +185,7 @@ impl Service {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Operator,
-    Flood,
+    /// This process, by itself.
+    Sensor,
     Fleet,
 }

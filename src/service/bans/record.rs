@@ -24,6 +24,9 @@ pub(in crate::service) struct Record {
     /// The host that decided.
     pub origin: String,
     pub reason: String,
+    /// For an automatic ban, the stamp of the last decision by an operator that its sensor knew of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub automatic_after: Option<u64>,
 }
 
 pub(super) fn now_micros() -> u64 {
@@ -44,7 +47,20 @@ impl Record {
             keep: previous.map_or(0, Self::forgotten_at).min(now_seconds() + LONGEST_MEMORY),
             origin: origin.chars().take(LONGEST_TEXT).collect(),
             reason: reason.chars().take(LONGEST_TEXT).collect(),
+            automatic_after: None,
         }
+    }
+
+    pub fn automatic(entry: IpRange, expires: u64, origin: &str, previous: Option<&Self>) -> Self {
+        let automatic_after = Some(previous.map_or(0, |it| it.automatic_after.unwrap_or(it.stamp)));
+        Self { automatic_after, ..Self::new(entry, Some(expires), origin, "flood", previous) }
+    }
+
+    /// Whether this is an automatic ban that would end an operator's sooner, made without knowing of it.
+    pub fn cuts_short(&self, other: &Self) -> bool {
+        self.automatic_after.is_some_and(|known| known < other.stamp)
+            && other.automatic_after.is_none()
+            && other.expires_at() > self.expires_at().max(now_seconds())
     }
 
     pub fn expires_at(&self) -> u64 {

@@ -90,6 +90,10 @@ impl Fleet {
     }
 }
 
+fn explain(error: redis::RedisError) -> String {
+    if error.is_timeout() { "the server didn't answer in time".into() } else { error.to_string() }
+}
+
 impl Service {
     pub(super) fn join_fleet(self: &Arc<Self>) -> Result<()> {
         if self.fleet.is_none() {
@@ -97,7 +101,7 @@ impl Service {
         }
         self.spawn("fleet reader", |service| {
             while let Some(fleet) = service.fleet.as_ref().filter(|_| !service.state.is_stopping()) {
-                fleet.set_connection(service.follow(fleet).err().map(|error| error.to_string()));
+                fleet.set_connection(service.follow(fleet).err().map(explain));
                 service.pause(RETRY);
             }
             Ok(())
@@ -108,7 +112,7 @@ impl Service {
                 let _ = fleet.waker.1.recv_timeout(RETRY);
                 // A connection that has lain idle may be dead, so a failure gets one try at once.
                 let error = service.send(fleet, &mut store).or_else(|_| service.send(fleet, &mut store)).err();
-                *lock(&fleet.send_error) = error.map(|error| error.to_string());
+                *lock(&fleet.send_error) = error.map(explain);
             }
             Ok(())
         })
