@@ -1,8 +1,9 @@
-//! Private parts, for the benchmarks in `benches/`. Nothing here is kept from release to release.
+//! Private parts, for `benches/` and `fuzz/`. Nothing here is kept from release to release.
 
 #![allow(missing_docs)]
 
 use std::hint::black_box;
+use std::net::Ipv4Addr;
 
 use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
 use crate::flow::{Detail, FlowCache, Limits, Record, RecordBatch};
@@ -51,6 +52,21 @@ pub fn parse(frame: &[u8], usual_first: bool) {
         black_box((usual.addresses(), usual.transport()));
     } else {
         black_box(record(frame));
+    }
+}
+
+/// Parses a frame with and without tunnels, and panics if the usual form disagrees.
+pub fn parse_every_way(link: LinkType, frame: &[u8]) {
+    let [outer, inner] = [false, true].map(|decap| {
+        packet::decode(link, frame, decap).ok().map(|ip| match ip {
+            Ip::V4(v4) => (ip.addresses(), v4.transport()),
+            Ip::V6(v6) => (ip.addresses(), v6.transport()),
+        })
+    });
+    assert_eq!(outer.is_some(), inner.is_some());
+    let usual = Usual::new(link, frame);
+    if usual.applies {
+        assert_eq!(outer, Some((usual.addresses().map(|bits| Ipv4Addr::from_bits(bits).into()), usual.transport())));
     }
 }
 
