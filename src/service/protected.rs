@@ -7,6 +7,8 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use crate::base::address::IpRange;
 use crate::policy::Match;
 
@@ -18,6 +20,16 @@ pub(super) struct Protected(pub BTreeMap<IpAddr, &'static str>);
 
 impl Protected {
     pub fn find() -> Self {
+        Self::with_peers(|_| true)
+    }
+
+    /// Those that matter to a ban of `entries`. It is quicker when none of them has a connection here.
+    pub fn find_for(entries: impl Iterator<Item = IpRange>) -> Self {
+        let ends = entries.flat_map(|entry| [entry.first(), entry.last()]).minmax().into_option();
+        Self::with_peers(|peer| ends.is_some_and(|(first, last)| (first..=last).contains(&peer)))
+    }
+
+    fn with_peers(is_wanted: impl Fn(IpAddr) -> bool) -> Self {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
         let own = pnet::datalink::interfaces()
             .into_iter()
@@ -26,7 +38,7 @@ impl Protected {
             .collect();
         let kinds = [
             (
-                ssh_peers(&(read("/proc/net/tcp") + &read("/proc/net/tcp6")), ssh_ports(), &ssh_sockets()),
+                ssh_peers(&(read("/proc/net/tcp") + &read("/proc/net/tcp6")), is_wanted, ssh_ports(), ssh_sockets),
                 "an SSH peer of this host",
             ),
             (
@@ -88,17 +100,27 @@ fn resolvers(resolv_conf: &str) -> Vec<IpAddr> {
         .collect()
 }
 
-/// The far ends of connections to `ports`, or to a port on which one of the `server_sockets` listens.
-fn ssh_peers(socket_table: &str, mut ports: BTreeSet<u16>, server_sockets: &BTreeSet<String>) -> Vec<IpAddr> {
+/// The wanted far ends of connections to `ports`, or to a port on which one of the `server_sockets`
+/// listens. Finding those takes a look at every process, so it waits until there is such a far end.
+fn ssh_peers(
+    socket_table: &str,
+    is_wanted: impl Fn(IpAddr) -> bool,
+    mut ports: BTreeSet<u16>,
+    server_sockets: impl FnOnce() -> BTreeSet<String>,
+) -> Vec<IpAddr> {
     const ESTABLISHED: &str = "01";
     const LISTENING: &str = "0A";
     let local_port = |row: &[&str]| u16::from_str_radix(row[1].split_once(':')?.1, 16).ok();
     let in_state = |state| rows(socket_table).filter(move |row| row.len() > 9 && row[3] == state);
-    ports.extend(in_state(LISTENING).filter(|row| server_sockets.contains(row[9])).filter_map(|row| local_port(&row)));
-    in_state(ESTABLISHED)
-        .filter(|row| local_port(row).is_some_and(|port| ports.contains(&port)))
-        .filter_map(|row| from_words(row[2].split_once(':')?.0))
-        .collect()
+    let connections: Vec<_> = in_state(ESTABLISHED)
+        .filter_map(|row| Some((local_port(&row)?, from_words(row[2].split_once(':')?.0)?.to_canonical())))
+        .filter(|&(_, peer)| is_wanted(peer))
+        .collect();
+    if !connections.is_empty() {
+        let sockets = server_sockets();
+        ports.extend(in_state(LISTENING).filter(|row| sockets.contains(row[9])).filter_map(|row| local_port(&row)));
+    }
+    connections.into_iter().filter(|(port, _)| ports.contains(port)).map(|(_, peer)| peer).collect()
 }
 
 fn entries(directory: impl AsRef<std::path::Path>) -> impl Iterator<Item = PathBuf> {
@@ -173,9 +195,11 @@ mod tests {
             row("010200C0:C000", "050200C0:0016", "01", "4"),
             row("0000000000000000FFFF0000010200C0:0016", "0000000000000000FFFF0000060200C0:C000", "01", "5"),
         ];
-        assert_eq!(
-            texts(ssh_peers(&table.concat(), [22].into(), &["77".into()].into())),
-            ["192.0.2.2", "192.0.2.3", "192.0.2.6"]
-        );
+        let peers = |is_wanted: fn(IpAddr) -> bool| {
+            texts(ssh_peers(&table.concat(), is_wanted, [22].into(), || ["77".into()].into()))
+        };
+        assert_eq!(peers(|_| true), ["192.0.2.2", "192.0.2.3", "192.0.2.6"]);
+        assert_eq!(peers(|peer| peer == Ipv4Addr::new(192, 0, 2, 6)), ["192.0.2.6"]);
+        assert!(ssh_peers(&table.concat(), |_| false, [22].into(), || panic!("every process was read")).is_empty());
     }
 }

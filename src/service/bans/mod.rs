@@ -28,7 +28,8 @@ fn expiry_after(length: Duration) -> u64 {
 
 impl Service {
     pub(super) fn block(&self, entry: IpRange, length: Option<Duration>, reason: &str, force: bool) -> Result<Record> {
-        if let Some((address, role)) = endangered(entry, &Protected::find(), &self.state.policy()).filter(|_| !force) {
+        let protected = Protected::find_for([entry].into_iter());
+        if let Some((address, role)) = endangered(entry, &protected, &self.state.policy()).filter(|_| !force) {
             bail!("{entry} covers {address}, {role}, which is protected; add --force to ban it all the same");
         }
         let mut bans = lock(&self.bans);
@@ -63,7 +64,7 @@ impl Service {
     pub(super) fn ban_flooding(&self, mut sources: Vec<IpRange>, length: Duration) {
         sources.sort_unstable();
         sources.dedup();
-        let (protected, policy) = (Protected::find(), self.state.policy_for_long());
+        let (protected, policy) = (Protected::find_for(sources.iter().copied()), self.state.policy_for_long());
         let (mut bans, mut changes) = (lock(&self.bans), Vec::new());
         for source in sources {
             if bans.held.get(&source).is_some_and(|held| held.in_force)
@@ -95,7 +96,8 @@ impl Service {
             return;
         }
         records.sort_by_key(|record| record.stamp);
-        let (protected, policy) = (Protected::find(), self.state.policy_for_long());
+        let protected = Protected::find_for(records.iter().map(|record| record.entry));
+        let policy = self.state.policy_for_long();
         let (mut bans, mut changes, mut added) = (lock(&self.bans), Vec::new(), 0);
         let mut restored = Vec::new();
         for mut held in records.into_iter().map(Held::from) {
