@@ -9,7 +9,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::symbols::Marker;
 use ratatui::text::Line;
-use ratatui::widgets::{self, Axis, Block, Borders, Chart, Dataset, GraphType, Paragraph, Row};
+use ratatui::widgets::{self, Axis, Block, Borders, Chart, Dataset, GraphType, Paragraph, Row, Wrap};
 use ratatui::{DefaultTerminal, Frame};
 
 use super::summary::{View, age};
@@ -127,12 +127,16 @@ fn draw(
 
     let floods = view.floods(if frame.area().height < 36 { 2 } else { 6 });
     let floods_height = if floods.rows.is_empty() { 0 } else { floods.rows.len() as u16 + 2 };
+    let facts: Vec<_> =
+        facts.into_iter().map(|(name, fact)| Line::from(vec![format!("{name:8}").bold(), fact.into()])).collect();
+    // A cut number would read as a smaller one, so a long fact gets a second row.
+    let long_facts = facts.iter().filter(|line| line.width() > frame.area().width.into()).count();
     let rows = [
-        Constraint::Length(2),
+        Constraint::Length(3),
         Constraint::Fill(1),
         Constraint::Fill(1),
         Constraint::Length(floods_height),
-        Constraint::Length(facts.len() as u16 + 1),
+        Constraint::Length((facts.len() + long_facts) as u16 + 1),
     ];
     let [head, plot, tables, flood_area, foot] = Layout::vertical(rows).areas(frame.area());
 
@@ -144,7 +148,8 @@ fn draw(
     );
     let head_lines = [
         Line::from(vec![title.bold(), format!("  up {}  ", age(summary.seconds as u64)).into(), "q quits".dim()]),
-        Line::from(format!("{}  |  {totals}", rates.latest(view))),
+        Line::from(vec!["Now     ".bold(), rates.latest(view).into()]),
+        Line::from(vec!["In all  ".bold(), totals.into()]),
     ];
     frame.render_widget(Paragraph::new(head_lines.to_vec()), head);
     draw_rates(frame, plot, view, rates);
@@ -158,9 +163,10 @@ fn draw(
     shown.iter().zip(areas.iter()).for_each(|((table, columns), &area)| draw_table(frame, area, table, columns));
     draw_table(frame, flood_area, &floods, &[0, 1, 3, 4]);
 
-    let lines: Vec<_> =
-        facts.into_iter().map(|(name, fact)| Line::from(vec![format!("{name:8}").bold(), fact.into()])).collect();
-    frame.render_widget(Paragraph::new(lines).block(Block::new().borders(Borders::TOP)), foot);
+    frame.render_widget(
+        Paragraph::new(facts).wrap(Wrap { trim: false }).block(Block::new().borders(Borders::TOP)),
+        foot,
+    );
 }
 
 fn draw_rates(frame: &mut Frame<'_>, area: Rect, view: View<'_>, rates: &Rates) {
@@ -204,5 +210,33 @@ fn draw_table(frame: &mut Frame<'_>, area: Rect, table: &Table, columns: &[usize
     });
     let widget =
         widgets::Table::new(table.rows.iter().map(|cells| row(cells)), widths).header(row(&table.heading).bold());
-    frame.render_widget(widget.block(Block::new().borders(Borders::TOP)), area);
+    frame.render_widget(widget.column_spacing(2).block(Block::new().borders(Borders::TOP)), area);
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+
+    use super::*;
+    use crate::capture::CaptureFiles;
+    use crate::pipeline::{self, Options};
+    use crate::policy::Policy;
+
+    #[test]
+    fn large_counts_are_whole_at_80_by_24() {
+        let policy = Policy::new([]).unwrap();
+        let mut summary = pipeline::run(&policy, CaptureFiles::new(), &Options::default()).unwrap();
+        (summary.packets, summary.verdicts.blocked) = (9_000_000_000_001, 8_000_000_000_002);
+        summary.lost.kernel = 7_000_000_003;
+        (summary.lost.analysis, summary.lost.alerts, summary.lost.output) = (6_000_000_004, 5_000_000_005, 4_000_006);
+        let view = View { summary: &summary, policy: &policy, options: &Options { live: true, ..Options::default() } };
+
+        let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
+        terminal.draw(|frame| draw(frame, "title", view, &Rates::default(), Vec::new(), None)).unwrap();
+        let screen = terminal.backend().to_string();
+        for text in ["9,000,000,000,001", "8,000,000,000,002", "7,000,000,003", "5,000,000,005", "4,000,006", "p99.9"] {
+            assert!(screen.contains(text), "{text} is not in\n{screen}");
+        }
+    }
 }
