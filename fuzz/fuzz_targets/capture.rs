@@ -9,7 +9,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     files.add_reader("input", std::io::Cursor::new(input.to_vec()));
     while let Ok(Progress::More | Progress::Idle) = files.read(&mut |batch| {
         for frame in batch.frames() {
-            assert!(frame.data.len() <= frame.wire_len as usize);
             bloomgate::internals::parse_every_way(frame.link, frame.data);
         }
     }) {}

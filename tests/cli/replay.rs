@@ -163,3 +163,17 @@ fn a_closed_pipe_ends_the_run_quietly() {
         assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
     }
 }
+
+#[test]
+fn a_wire_length_below_the_captured_one_hides_no_packet() {
+    const WIRE_LEN_AT: usize = 24 + 12;
+    let dir = Dir::new();
+    let mut capture = pcap(1, [(1, udp_frame("203.0.113.7".parse().unwrap(), 53, 20))]);
+    capture[WIRE_LEN_AT..][..4].copy_from_slice(&10u32.to_le_bytes());
+    dir.write("short.pcap", capture);
+    dir.write("l.txt", "203.0.113.7\n");
+    for arguments in ["short.pcap --write-blocked b.pcap", "b.pcap --write-blocked b.pcapng", "b.pcapng"] {
+        let summary = dir.run(&format!("bloomgate replay {arguments} -b l.txt --json")).ok().json();
+        assert_eq!((&summary["verdicts"]["blocked"], &summary["bytes"]), (&json!(1), &json!(10)));
+    }
+}
