@@ -6,6 +6,7 @@ mod filter;
 mod lists;
 mod outputs;
 mod peers;
+mod released;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;

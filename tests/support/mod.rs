@@ -5,6 +5,7 @@
 pub mod http;
 #[cfg(target_os = "linux")]
 pub mod net;
+pub mod released;
 #[cfg(target_os = "linux")]
 pub mod sensor;
 
