@@ -14,13 +14,25 @@ fn policy(criterion: &mut Criterion) {
     let mut rng = fastrand::Rng::with_seed(1);
     for entries in [10_000, 1_000_000, 10_000_000] {
         let listed: Vec<u32> = (0..entries).map(|_| rng.u32(..) | 1).collect();
-        let text: String = listed.iter().map(|&address| format!("{}\n", Ipv4Addr::from_bits(address))).collect();
-        let policy = Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
+        let text: String = listed
+            .iter()
+            .map(|&address| format!("{}\n", Ipv4Addr::from_bits(address)))
+            .collect();
+        let policy =
+            Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
         let mut group = criterion.benchmark_group(format!("policy/{entries}"));
-        group.throughput(Throughput::Elements(PROBES)).sampling_mode(SamplingMode::Flat);
+        group
+            .throughput(Throughput::Elements(PROBES))
+            .sampling_mode(SamplingMode::Flat);
         for hits in [0, 2, 100] {
             let probes: Vec<u32> = (0..PROBES)
-                .map(|_| if rng.u32(..100) < hits { listed[rng.usize(..entries)] } else { rng.u32(..) & !1 })
+                .map(|_| {
+                    if rng.u32(..100) < hits {
+                        listed[rng.usize(..entries)]
+                    } else {
+                        rng.u32(..) & !1
+                    }
+                })
                 .collect();
             for (name, bloom) in [("Bloom on", true), ("Bloom off", false)] {
                 assert_eq!(
@@ -41,11 +53,19 @@ fn parser(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(frames.len() as u64));
     for (name, usual_first) in [("usual frames first", true), ("header slices", false)] {
         group.bench_function(name, |timer| {
-            timer.iter(|| frames.iter().for_each(|frame| internals::parse(frame, usual_first)))
+            timer.iter(|| {
+                frames
+                    .iter()
+                    .for_each(|frame| internals::parse(frame, usual_first))
+            })
         });
     }
     group.bench_function("etherparse lax", |timer| {
-        timer.iter(|| frames.iter().for_each(|frame| _ = black_box(etherparse::LaxSlicedPacket::from_ethernet(frame))))
+        timer.iter(|| {
+            frames
+                .iter()
+                .for_each(|frame| _ = black_box(etherparse::LaxSlicedPacket::from_ethernet(frame)))
+        })
     });
 }
 
@@ -53,9 +73,12 @@ fn parser(criterion: &mut Criterion) {
 fn flow_cache(criterion: &mut Criterion) {
     const PACKETS: u64 = 10_000_000;
     let mut group = criterion.benchmark_group("flow cache");
-    group.throughput(Throughput::Elements(PACKETS)).sampling_mode(SamplingMode::Flat);
+    group
+        .throughput(Throughput::Elements(PACKETS))
+        .sampling_mode(SamplingMode::Flat);
     for (traffic, spoofed) in [("mixed", false), ("spoofed", true)] {
-        let records = std::cell::LazyCell::new(|| Records::new(&internals::frames(PACKETS, spoofed)));
+        let records =
+            std::cell::LazyCell::new(|| Records::new(&internals::frames(PACKETS, spoofed)));
         for (name, filter) in [("recent filter on", true), ("recent filter off", false)] {
             group.bench_function(format!("{traffic}/{name}"), |timer| {
                 let records = &*records;

@@ -41,7 +41,13 @@ impl Contest<'_> {
         let count = |probe: &F, keys: &[u32]| {
             let mut answers = [false; 256];
             keys.chunks(256)
-                .map(|keys| (probe(keys, &mut answers), answers.iter().map(|&answer| u32::from(answer)).sum::<u32>()).1)
+                .map(|keys| {
+                    (
+                        probe(keys, &mut answers),
+                        answers.iter().map(|&answer| u32::from(answer)).sum::<u32>(),
+                    )
+                        .1
+                })
                 .sum::<u32>()
         };
         let probe = std::cell::LazyCell::new(|| {
@@ -53,10 +59,11 @@ impl Contest<'_> {
             probe
         });
         for (hits, keys) in &self.probes {
-            self.group.bench_function(format!("{hits}% hits/{name}"), |timer| {
-                let probe = &*probe;
-                timer.iter(|| count(probe, black_box(keys)));
-            });
+            self.group
+                .bench_function(format!("{hits}% hits/{name}"), |timer| {
+                    let probe = &*probe;
+                    timer.iter(|| count(probe, black_box(keys)));
+                });
         }
     }
 
@@ -64,7 +71,10 @@ impl Contest<'_> {
         self.batched(name, || {
             let probe = build();
             move |keys: &[u32], answers: &mut [bool]| {
-                answers.iter_mut().zip(keys).for_each(|(answer, &key)| *answer = probe(key))
+                answers
+                    .iter_mut()
+                    .zip(keys)
+                    .for_each(|(answer, &key)| *answer = probe(key))
             }
         });
     }
@@ -75,13 +85,30 @@ fn contest(criterion: &mut Criterion, items: u32) {
     let probes = [0, 2, 100].map(|hits| {
         (
             hits,
-            (0..PROBES).map(|_| key(if rng.u32(..100) < hits { rng.u32(..items) } else { rng.u32(items..) })).collect(),
+            (0..PROBES)
+                .map(|_| {
+                    key(if rng.u32(..100) < hits {
+                        rng.u32(..items)
+                    } else {
+                        rng.u32(items..)
+                    })
+                })
+                .collect(),
         )
     });
-    let mut contest = Contest { group: criterion.benchmark_group(items.to_string()), probes };
-    contest.group.throughput(Throughput::Elements(PROBES as u64)).sampling_mode(SamplingMode::Flat);
-    let (keys, len, plan) =
-        (|| (0..items).map(key), items as usize, Plan::blocked_for_rate(items.into(), RATE).unwrap());
+    let mut contest = Contest {
+        group: criterion.benchmark_group(items.to_string()),
+        probes,
+    };
+    contest
+        .group
+        .throughput(Throughput::Elements(PROBES as u64))
+        .sampling_mode(SamplingMode::Flat);
+    let (keys, len, plan) = (
+        || (0..items).map(key),
+        items as usize,
+        Plan::blocked_for_rate(items.into(), RATE).unwrap(),
+    );
     let ours = || {
         let filter = BlockedFilter::with_seed(len, plan.bits as f64 / f64::from(items), 1);
         keys().for_each(|key| filter.insert(key));
@@ -133,6 +160,8 @@ fn main() {
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_millis(800));
     let mut criterion = quick.configure_from_args();
-    [10_000, 1_000_000, 10_000_000, 100_000_000].into_iter().for_each(|items| contest(&mut criterion, items));
+    [10_000, 1_000_000, 10_000_000, 100_000_000]
+        .into_iter()
+        .for_each(|items| contest(&mut criterion, items));
     criterion.final_summary();
 }

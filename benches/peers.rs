@@ -20,8 +20,16 @@ fn measure(dir: &Dir, line: &str) -> [f64; 3] {
     let started = Instant::now();
     let ran = dir.run(&format!("time -q -o used -f %U,%S,%M {line}"));
     let wall = started.elapsed().as_secs_f64();
-    assert!(ran.code == 0 || ran.code == 1 && ran.err.is_empty(), "{line}: {ran:?}");
-    let used: Vec<f64> = dir.text("used").trim().split(',').map(|field| field.parse().unwrap()).collect();
+    assert!(
+        ran.code == 0 || ran.code == 1 && ran.err.is_empty(),
+        "{line}: {ran:?}"
+    );
+    let used: Vec<f64> = dir
+        .text("used")
+        .trim()
+        .split(',')
+        .map(|field| field.parse().unwrap())
+        .collect();
     [wall, used[0] + used[1], used[2] / 1024.0]
 }
 
@@ -35,47 +43,109 @@ fn main() {
         ("few-flows.pcap", "--flows 10k"),
     ];
     for (name, options) in captures {
-        let said = dir.run(&format!("bloomgate generate -o {name} --packets 10M {options}")).ok().err.replace(',', "");
+        let said = dir
+            .run(&format!(
+                "bloomgate generate -o {name} --packets 10M {options}"
+            ))
+            .ok()
+            .err
+            .replace(',', "");
         let summary = dir.run(&format!("{REPLAY} {name}")).ok().json();
-        assert!(said.contains(&format!("10000000 packets {} from listed", summary["verdicts"]["blocked"])));
-        println!("{name}: {} blocked, {} flows", summary["verdicts"]["blocked"], summary["flows"]["records"]);
+        assert!(said.contains(&format!(
+            "10000000 packets {} from listed",
+            summary["verdicts"]["blocked"]
+        )));
+        println!(
+            "{name}: {} blocked, {} flows",
+            summary["verdicts"]["blocked"], summary["flows"]["records"]
+        );
     }
-    dir.run("bloomgate generate -o short.pcap --packets 1M --flows 10k --list long.txt --entries 10M").ok();
+    dir.run(
+        "bloomgate generate -o short.pcap --packets 1M --flows 10k --list long.txt --entries 10M",
+    )
+    .ok();
     dir.run("sync").ok();
 
     let commands = [
-        ("tcpdump, one address", "tcpdump -n -r mixed.pcap -w /dev/null ip src 192.0.2.99".into()),
+        (
+            "tcpdump, one address",
+            "tcpdump -n -r mixed.pcap -w /dev/null ip src 192.0.2.99".into(),
+        ),
         ("verdicts", format!("{REPLAY} mixed.pcap --no-flows")),
-        ("verdicts, pcapng", format!("{REPLAY} mixed.pcapng --no-flows")),
-        ("verdicts, all listed", format!("{REPLAY} listed.pcap --no-flows")),
-        ("verdicts, one core", format!("taskset -c 0 {REPLAY} mixed.pcap --no-flows")),
+        (
+            "verdicts, pcapng",
+            format!("{REPLAY} mixed.pcapng --no-flows"),
+        ),
+        (
+            "verdicts, all listed",
+            format!("{REPLAY} listed.pcap --no-flows"),
+        ),
+        (
+            "verdicts, one core",
+            format!("taskset -c 0 {REPLAY} mixed.pcap --no-flows"),
+        ),
         ("with flows", format!("{REPLAY} mixed.pcap")),
-        ("with flows, one core", format!("taskset -c 0 {REPLAY} mixed.pcap")),
+        (
+            "with flows, one core",
+            format!("taskset -c 0 {REPLAY} mixed.pcap"),
+        ),
         ("with flows, spoofed", format!("{REPLAY} spoofed.pcap")),
         (
             "with flood rules",
-            format!("{REPLAY} mixed.pcap --flood-source-pps 5k --flood-target-pps 50k --flood-syn-pps 20k"),
+            format!(
+                "{REPLAY} mixed.pcap --flood-source-pps 5k --flood-target-pps 50k --flood-syn-pps 20k"
+            ),
         ),
-        ("with flow rows", format!("{REPLAY} mixed.pcap --flows /dev/null")),
+        (
+            "with flow rows",
+            format!("{REPLAY} mixed.pcap --flows /dev/null"),
+        ),
         ("1M packets, 10k flows", format!("{REPLAY} short.pcap")),
         ("10M packets, 10k flows", format!("{REPLAY} few-flows.pcap")),
-        ("grepcidr, 1M entries", "grepcidr -f list.txt /dev/null".into()),
-        ("loading 1M entries", "bloomgate check -b list.txt 192.0.2.1".into()),
-        ("loading 10M entries", "bloomgate check -b long.txt 192.0.2.1".into()),
+        (
+            "grepcidr, 1M entries",
+            "grepcidr -f list.txt /dev/null".into(),
+        ),
+        (
+            "loading 1M entries",
+            "bloomgate check -b list.txt 192.0.2.1".into(),
+        ),
+        (
+            "loading 10M entries",
+            "bloomgate check -b long.txt 192.0.2.1".into(),
+        ),
     ];
     let mut rounds = BTreeMap::<&str, Vec<[f64; 3]>>::new();
     for (name, line) in std::iter::repeat_n(&commands, ROUNDS).flatten() {
         rounds.entry(name).or_default().push(measure(&dir, line));
     }
     std::fs::create_dir(dir.path("nf")).unwrap();
-    rounds.insert("nfpcapd, one run", vec![measure(&dir, "nfpcapd -r mixed.pcap -w nf")]);
+    rounds.insert(
+        "nfpcapd, one run",
+        vec![measure(&dir, "nfpcapd -r mixed.pcap -w nf")],
+    );
 
     let figure = |name: &str, at: usize| median(rounds[name].iter().map(|round| round[at]));
     println!("\n| Command | Seconds | CPU seconds | Peak MiB |\n|---|--:|--:|--:|");
-    for name in commands.iter().map(|command| command.0).chain(["nfpcapd, one run"]) {
-        println!("| {name} | {:.2} | {:.2} | {:.0} |", figure(name, 0), figure(name, 1), figure(name, 2));
+    for name in commands
+        .iter()
+        .map(|command| command.0)
+        .chain(["nfpcapd, one run"])
+    {
+        println!(
+            "| {name} | {:.2} | {:.2} | {:.0} |",
+            figure(name, 0),
+            figure(name, 1),
+            figure(name, 2)
+        );
     }
-    let plotted = ["verdicts", "verdicts, all listed", "with flows", "with flows, spoofed", "tcpdump, one address"];
+    let plotted = [
+        "verdicts",
+        "verdicts, all listed",
+        "with flows",
+        "with flows, spoofed",
+        "tcpdump, one address",
+    ];
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/performance.svg");
     std::fs::write(path, plot(&plotted.map(|name| (name, figure(name, 0))))).unwrap();
     println!("\nThe plot is in {path}");

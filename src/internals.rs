@@ -38,7 +38,10 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
             policy.lookup_batch(batch, |_, _| count += 1);
         } else {
             table.prefetch(batch.iter().copied());
-            count += batch.iter().filter(|&&address| table.get(address) != 0).count();
+            count += batch
+                .iter()
+                .filter(|&&address| table.get(address) != 0)
+                .count();
         }
     }
     count
@@ -66,16 +69,32 @@ pub fn parse_every_way(link: LinkType, frame: &[u8]) {
     assert_eq!(outer.is_some(), inner.is_some());
     let usual = Usual::new(link, frame);
     if usual.applies {
-        assert_eq!(outer, Some((usual.addresses().map(|bits| Ipv4Addr::from_bits(bits).into()), usual.transport())));
+        assert_eq!(
+            outer,
+            Some((
+                usual
+                    .addresses()
+                    .map(|bits| Ipv4Addr::from_bits(bits).into()),
+                usual.transport()
+            ))
+        );
     }
 }
 
 #[inline(always)]
 fn record(frame: &[u8]) -> Option<(Record, Option<[u128; 2]>)> {
-    Some(match packet::decode(LinkType::ETHERNET, frame, false).ok()? {
-        Ip::V4(ip) => (Record::v4(ip.addresses(), ip.transport(), Some(1), 64), None),
-        Ip::V6(ip) => (Record::v6(ip.addresses(), ip.transport(), Some(1), 64), Some(ip.addresses())),
-    })
+    Some(
+        match packet::decode(LinkType::ETHERNET, frame, false).ok()? {
+            Ip::V4(ip) => (
+                Record::v4(ip.addresses(), ip.transport(), Some(1), 64),
+                None,
+            ),
+            Ip::V6(ip) => (
+                Record::v6(ip.addresses(), ip.transport(), Some(1), 64),
+                Some(ip.addresses()),
+            ),
+        },
+    )
 }
 
 /// Parsed frames, ready for one shard of the flow cache.
@@ -87,7 +106,15 @@ impl Records {
             let mut batch = RecordBatch::new();
             for (record, v6) in frames.iter().filter_map(|frame| record(frame)) {
                 let at = batch.push(record);
-                v6.into_iter().for_each(|v6| batch.add_detail(at, Detail { v6, ..Detail::default() }));
+                v6.into_iter().for_each(|v6| {
+                    batch.add_detail(
+                        at,
+                        Detail {
+                            v6,
+                            ..Detail::default()
+                        },
+                    )
+                });
             }
             batch
         };
@@ -96,9 +123,18 @@ impl Records {
 
     /// Runs them through a new cache, and counts the flow records.
     pub fn count_flows(&self, capacity: usize, recent_filter: bool) -> u64 {
-        let mut cache = FlowCache::new(Limits { capacity, idle_nanos: u64::MAX, active_nanos: u64::MAX }, 1);
+        let mut cache = FlowCache::new(
+            Limits {
+                capacity,
+                idle_nanos: u64::MAX,
+                active_nanos: u64::MAX,
+            },
+            1,
+        );
         cache.skips_lookups = recent_filter;
-        self.0.iter().for_each(|batch| cache.add(batch, &mut |flow| _ = black_box(flow)));
+        self.0
+            .iter()
+            .for_each(|batch| cache.add(batch, &mut |flow| _ = black_box(flow)));
         cache.finish(1, &mut |flow| _ = black_box(flow)).records
     }
 }
@@ -122,6 +158,13 @@ impl Xdp {
     }
 
     pub fn dropped(&self) -> crate::Result<u64> {
-        Ok(self.0.counters.read()?.drops.iter().map(|(_, [packets, _])| packets).sum())
+        Ok(self
+            .0
+            .counters
+            .read()?
+            .drops
+            .iter()
+            .map(|(_, [packets, _])| packets)
+            .sum())
     }
 }

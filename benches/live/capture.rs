@@ -12,19 +12,27 @@ const ROUNDS: usize = 5;
 
 /// Frames from every source of 198.18.0.0/16, each from this port.
 fn frames(port: u16) -> Vec<Vec<u8>> {
-    (0..1 << 16).map(|host| udp_frame(Ipv4Addr::from_bits(0xc612_0000 + host).into(), port, 18)).collect()
+    (0..1 << 16)
+        .map(|host| udp_frame(Ipv4Addr::from_bits(0xc612_0000 + host).into(), port, 18))
+        .collect()
 }
 
 /// The time that all of a process's threads have run.
 fn cpu_nanos(process: &Background) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", process.0.id())).unwrap().flatten();
-    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.0.id()))
+        .unwrap()
+        .flatten();
+    let stats =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    stats
+        .map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum()
 }
 
 fn net() -> Net {
     let net = Net::new();
-    net.dir.write("list.txt", filler(1_000_000) + "198.18.0.0/22\n");
+    net.dir
+        .write("list.txt", filler(1_000_000) + "198.18.0.0/22\n");
     net
 }
 
@@ -42,54 +50,100 @@ pub fn cost() {
     let monitor = |options: &str| {
         let sensor = Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {options}"));
         let ((rate, nanos), summary) = (load(&sensor.process), sensor.stop());
-        let [packets, dropped, shed] = [&summary["packets"], &summary["lost"]["kernel"], &summary["lost"]["analysis"]]
-            .map(|count| count.as_f64().unwrap());
+        let [packets, dropped, shed] = [
+            &summary["packets"],
+            &summary["lost"]["kernel"],
+            &summary["lost"]["analysis"],
+        ]
+        .map(|count| count.as_f64().unwrap());
         assert_eq!(packets + dropped, sent);
         [rate, nanos / packets, dropped + shed]
     };
     let tcpdump = || {
         let log = File::create(net.dir.path("log")).unwrap();
         let mut process = Background(
-            net.dir.command(&net.line("tcpdump -n -i vrx -B 65536 -w /dev/null")).stderr(log).spawn().unwrap(),
+            net.dir
+                .command(&net.line("tcpdump -n -i vrx -B 65536 -w /dev/null"))
+                .stderr(log)
+                .spawn()
+                .unwrap(),
         );
-        eventually("tcpdump listens", || net.dir.text("log").contains("listening"));
+        eventually("tcpdump listens", || {
+            net.dir.text("log").contains("listening")
+        });
         let (rate, nanos) = load(&process);
         process.signal("INT");
         process.0.wait().unwrap();
-        let captured: f64 =
-            net.dir.text("log").lines().find_map(|line| line.strip_suffix(" packets captured")?.parse().ok()).unwrap();
+        let captured: f64 = net
+            .dir
+            .text("log")
+            .lines()
+            .find_map(|line| line.strip_suffix(" packets captured")?.parse().ok())
+            .unwrap();
         [rate, nanos / captured, sent - captured]
     };
     let rounds: Vec<_> = (0..ROUNDS)
-        .map(|_| [monitor("--no-flows"), monitor(""), tcpdump(), monitor("--no-flows --backend pnet")])
+        .map(|_| {
+            [
+                monitor("--no-flows"),
+                monitor(""),
+                tcpdump(),
+                monitor("--no-flows --backend pnet"),
+            ]
+        })
         .collect();
-    println!("| Reader | Mpps offered | CPU ns a packet | Lost of {} |\n|---|--:|--:|--:|", sent * ROUNDS as f64);
-    for (at, name) in
-        ["ring, verdicts", "ring, with flows", "tcpdump -w /dev/null", "pnet, verdicts"].into_iter().enumerate()
+    println!(
+        "| Reader | Mpps offered | CPU ns a packet | Lost of {} |\n|---|--:|--:|--:|",
+        sent * ROUNDS as f64
+    );
+    for (at, name) in [
+        "ring, verdicts",
+        "ring, with flows",
+        "tcpdump -w /dev/null",
+        "pnet, verdicts",
+    ]
+    .into_iter()
+    .enumerate()
     {
         let column = |field: usize| rounds.iter().map(move |round| round[at][field]);
-        println!("| {name} | {:.2} | {:.0} | {} |", median(column(0)), median(column(1)), column(2).sum::<f64>());
+        println!(
+            "| {name} | {:.2} | {:.0} | {} |",
+            median(column(0)),
+            median(column(1)),
+            column(2).sum::<f64>()
+        );
     }
 
-    let sensor = Sensor::start(&net, "s", "monitor -i vrx -b list.txt --events e --flood-source-pps 1M");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "monitor -i vrx -b list.txt --events e --flood-source-pps 1M",
+    );
     std::thread::sleep(Duration::from_secs(1));
     let before = cpu_nanos(&sensor.process);
     std::thread::sleep(Duration::from_secs(10));
-    println!("Idle: {:.2}% of a core", (cpu_nanos(&sensor.process) - before) / 1e8);
+    println!(
+        "Idle: {:.2}% of a core",
+        (cpu_nanos(&sensor.process) - before) / 1e8
+    );
 }
 
 /// About 30,000 packets a second, each a new flow, with every stage and a reload each minute.
 pub fn soak() {
     let net = net();
     let options = "--flows /dev/null --events /dev/null --report r.html --flood-target-pps 10k --flood-source-pps 10k";
-    let (sensor, port) = (Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {options}")), net.sender());
+    let (sensor, port) = (
+        Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {options}")),
+        net.sender(),
+    );
     let (started, mut sent) = (Instant::now(), 0);
     for round in 1..=300 {
         for (part, frames) in (0..).zip(frames(round).chunks(4096)) {
             port.send(frames);
             sent += frames.len();
             std::thread::sleep(
-                Duration::from_millis(2000 * u64::from(round - 1) + 125 * (part + 1)).saturating_sub(started.elapsed()),
+                Duration::from_millis(2000 * u64::from(round - 1) + 125 * (part + 1))
+                    .saturating_sub(started.elapsed()),
             );
         }
         if round % 30 == 0 {

@@ -10,7 +10,13 @@ pub fn delays() {
     for bans in [0, 100_000] {
         let net = Net::new();
         let _server = redis(&net);
-        let join = |name| Sensor::start(&net, name, &format!("monitor -i vrx --no-flows --state-dir {name} {FLEET}"));
+        let join = |name| {
+            Sensor::start(
+                &net,
+                name,
+                &format!("monitor -i vrx --no-flows --state-dir {name} {FLEET}"),
+            )
+        };
         store_bans(&net, "a", bans);
         let first = join("a");
         eventually("the server has every ban", || {
@@ -18,9 +24,14 @@ pub fn delays() {
         });
         let others = ["b", "c"].map(|name| {
             let (started, sensor) = (Instant::now(), join(name));
-            eventually("it has joined", || sensor.status()["fleet"]["connected"] == true);
+            eventually("it has joined", || {
+                sensor.status()["fleet"]["connected"] == true
+            });
             assert_eq!(sensor.status()["bans"]["in_force"], bans);
-            println!("From its start until a sensor has {bans} bans: {:.2} s", started.elapsed().as_secs_f64());
+            println!(
+                "From its start until a sensor has {bans} bans: {:.2} s",
+                started.elapsed().as_secs_f64()
+            );
             sensor
         });
         // From starting `ctl block` on one sensor until `ctl check` has said yes on both others.
@@ -28,7 +39,9 @@ pub fn delays() {
             let started = Instant::now();
             first.ctl(&format!("block 198.18.0.{host}")).ok();
             others.iter().for_each(|sensor| {
-                eventually("it has spread", || sensor.ctl(&format!("check 198.18.0.{host}")).code == 0)
+                eventually("it has spread", || {
+                    sensor.ctl(&format!("check 198.18.0.{host}")).code == 0
+                })
             });
             started.elapsed().as_secs_f64() * 1e3
         };

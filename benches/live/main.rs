@@ -15,9 +15,16 @@ mod xdp;
 
 #[cfg(target_os = "linux")]
 fn main() {
-    let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] =
-        [("capture", capture::cost), ("xdp", xdp::cost), ("fleet", fleet::delays), ("soak", capture::soak)];
+    let named: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
+    let parts: [(&str, fn()); 4] = [
+        ("capture", capture::cost),
+        ("xdp", xdp::cost),
+        ("fleet", fleet::delays),
+        ("soak", capture::soak),
+    ];
     for (name, run) in parts {
         if named.iter().any(|named| named == name) || named.is_empty() && name != "soak" {
             run();

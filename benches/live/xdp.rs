@@ -23,15 +23,21 @@ pub fn cost() {
 /// BPF_PROG_TEST_RUN on a buffer, with no interface.
 fn per_packet() {
     let (dir, root) = (Dir::new(), env!("CARGO_MANIFEST_DIR"));
-    dir.run(&format!("{root}/src/xdp/build.sh {root}/benches/live/xdp.bpf.c bench.o")).ok();
-    let hosts = || (0..1_000_000u32).map(|number| Ipv4Addr::from_bits(number.wrapping_mul(0x9e37_79b1)));
+    dir.run(&format!(
+        "{root}/src/xdp/build.sh {root}/benches/live/xdp.bpf.c bench.o"
+    ))
+    .ok();
+    let hosts =
+        || (0..1_000_000u32).map(|number| Ipv4Addr::from_bits(number.wrapping_mul(0x9e37_79b1)));
     let text: String = hosts().map(|host| format!("{host}\n")).collect();
     let mut xdp = Xdp::load(
         &dir.bytes("bench.o"),
         &Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap(),
     )
     .unwrap();
-    let mut map = aya::maps::HashMap::<_, [u8; 4], u32>::try_from(xdp.ebpf().map_mut("hosts").unwrap()).unwrap();
+    let mut map =
+        aya::maps::HashMap::<_, [u8; 4], u32>::try_from(xdp.ebpf().map_mut("hosts").unwrap())
+            .unwrap();
     hosts().for_each(|host| map.insert(host.octets(), 1, 0).unwrap());
 
     println!("| Source | No lookup | bloomgate | Hash map |\n|---|--:|--:|--:|");
@@ -43,13 +49,23 @@ fn per_packet() {
             let result = xdp
                 .entry(entry)
                 .unwrap()
-                .test_run(TestRunOptions { data_in: Some(&frame), repeat: RUNS, ..TestRunOptions::new() })
+                .test_run(TestRunOptions {
+                    data_in: Some(&frame),
+                    repeat: RUNS,
+                    ..TestRunOptions::new()
+                })
                 .unwrap();
-            assert_eq!(result.return_value == 1, name == "listed" && entry != "empty");
+            assert_eq!(
+                result.return_value == 1,
+                name == "listed" && entry != "empty"
+            );
             result.duration.as_nanos() as f64
         };
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| ["empty", "ours", "hash_map"].map(&mut nanos)).collect();
-        let [empty, ours, hash_map] = [0, 1, 2].map(|at| median(rounds.iter().map(|round| round[at])));
+        let rounds: Vec<_> = (0..ROUNDS)
+            .map(|_| ["empty", "ours", "hash_map"].map(&mut nanos))
+            .collect();
+        let [empty, ours, hash_map] =
+            [0, 1, 2].map(|at| median(rounds.iter().map(|round| round[at])));
         println!("| {name} | {empty} ns | {ours} ns | {hash_map} ns |");
     }
     assert_eq!(xdp.dropped().unwrap(), ROUNDS * u64::from(RUNS));
@@ -59,17 +75,31 @@ fn per_packet() {
 fn kernel_mib() -> f64 {
     std::thread::sleep(Duration::from_secs(3));
     let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
-    let lines = meminfo
-        .lines()
-        .filter(|line| ["SUnreclaim:", "VmallocUsed:", "Percpu:"].iter().any(|name| line.starts_with(name)));
-    lines.map(|line| line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()).sum::<f64>() / 1024.0
+    let lines = meminfo.lines().filter(|line| {
+        ["SUnreclaim:", "VmallocUsed:", "Percpu:"]
+            .iter()
+            .any(|name| line.starts_with(name))
+    });
+    lines
+        .map(|line| {
+            line.split_whitespace()
+                .nth(1)
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        })
+        .sum::<f64>()
+        / 1024.0
 }
 
 fn loading() {
     let net = Net::new();
     let list = filler(1_000_000);
     net.dir.write("list.txt", &list);
-    net.dir.write("intervals.nft", net.run("bloomgate lists -b list.txt --export nft").ok().out);
+    net.dir.write(
+        "intervals.nft",
+        net.run("bloomgate lists -b list.txt --export nft").ok().out,
+    );
     net.dir.write(
         "hosts.nft",
         format!(
@@ -91,6 +121,10 @@ fn loading() {
     for script in ["hosts.nft", "intervals.nft"] {
         let (before, started) = (kernel_mib(), Instant::now());
         net.run(&format!("nft -f {script}")).ok();
-        println!("| nft -f {script} | {:.2} | {:.0} |", started.elapsed().as_secs_f64(), kernel_mib() - before);
+        println!(
+            "| nft -f {script} | {:.2} | {:.0} |",
+            started.elapsed().as_secs_f64(),
+            kernel_mib() - before
+        );
     }
 }

@@ -102,8 +102,12 @@ impl IpRange {
     /// `None` when the families differ or the ends are reversed.
     pub fn between(first: IpAddr, last: IpAddr) -> Option<Self> {
         match (first, last) {
-            (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => Some(Self::V4(first.into(), last.into())),
-            (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => Some(Self::V6(first.into(), last.into())),
+            (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => {
+                Some(Self::V4(first.into(), last.into()))
+            }
+            (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => {
+                Some(Self::V6(first.into(), last.into()))
+            }
             _ => None,
         }
     }
@@ -120,7 +124,8 @@ impl IpRange {
             Self::V6(first, last) => (first, last, 128),
         };
         let spare = first ^ last;
-        (spare & spare.wrapping_add(1) == 0 && first & spare == 0).then(|| bits - spare.count_ones())
+        (spare & spare.wrapping_add(1) == 0 && first & spare == 0)
+            .then(|| bits - spare.count_ones())
     }
 
     /// The fewest prefixes that hold exactly these addresses.

@@ -15,7 +15,10 @@ pub struct Error {
 impl Error {
     /// An error with this message, for use in a [`Source`](crate::capture::Source) of your own.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), closed_pipe: false }
+        Self {
+            message: message.into(),
+            closed_pipe: false,
+        }
     }
 
     /// Whether whoever read our output has gone away, which is no fault.
@@ -40,18 +43,26 @@ pub(crate) trait Context<T> {
 impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn at(self, place: impl fmt::Display) -> Result<T> {
         self.map_err(|error| {
-            let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let mut chain =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+                    error.source()
+                });
             let closed_pipe = chain.any(|cause| match cause.downcast_ref::<io::Error>() {
                 Some(io) => io.kind() == io::ErrorKind::BrokenPipe,
                 None => cause.downcast_ref().is_some_and(Error::is_closed_pipe),
             });
             let mut message = format!("{place}: {error}");
-            for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
+            for cause in std::iter::successors(error.source(), |error| error.source())
+                .map(ToString::to_string)
+            {
                 if !message.contains(&cause) {
                     message = format!("{message}: {cause}");
                 }
             }
-            Error { message, closed_pipe }
+            Error {
+                message,
+                closed_pipe,
+            }
         })
     }
 }

@@ -20,7 +20,9 @@ pub(crate) fn derive(seed: u64, purpose: &str) -> u64 {
 #[inline(always)]
 pub(crate) fn mix(value: u64, key: u64) -> u64 {
     let product = u128::from(value ^ key) * 0x9e37_79b9_7f4a_7c15;
-    ((product >> 64) as u64 ^ product as u64).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(32)
+    ((product >> 64) as u64 ^ product as u64)
+        .wrapping_mul(0xd6e8_feb8_6659_fd93)
+        .rotate_left(32)
 }
 
 /// Maps a hash evenly onto `0..len`, for `len` up to 2^32.

@@ -6,16 +6,28 @@ use std::io::{self, Read};
 /// Reads a text file as UTF-8, whatever its compression and byte-order mark.
 pub(crate) fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
     let plain = super::decompress::decompressed(input)?;
-    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain))
+    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(plain))
 }
 
 /// Escapes whatever a terminal would obey instead of showing.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let obeyed =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(obeyed) {
         return text.into();
     }
-    text.chars().map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if obeyed(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// The start of a line, short enough for a message.
@@ -23,7 +35,11 @@ pub(crate) fn excerpt(line: &[u8]) -> String {
     const LONGEST: usize = 80;
     let line = line.trim_ascii();
     let text = String::from_utf8_lossy(&line[..line.len().min(LONGEST)]).replace('\t', " ");
-    if line.len() > LONGEST { text + "..." } else { text }
+    if line.len() > LONGEST {
+        text + "..."
+    } else {
+        text
+    }
 }
 
 /// `1234567` as `1,234,567`.
@@ -41,7 +57,11 @@ pub(crate) fn grouped(number: impl ToString) -> String {
 
 /// `1 entry`, `2,000 entries`.
 pub(crate) fn counted(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", grouped(number), if number == 1 { one } else { many })
+    format!(
+        "{} {}",
+        grouped(number),
+        if number == 1 { one } else { many }
+    )
 }
 
 /// A quantity to three figures with its SI prefix, as in `12.3 MB`.
@@ -89,9 +109,22 @@ mod tests {
 
     #[test]
     fn numbers_read_well() {
-        assert_eq!([grouped(0), grouped(999), grouped(1_234_567)], ["0", "999", "1,234,567"]);
-        assert_eq!([scaled(999.0, "B"), scaled(999_999.0, "B"), scaled(25e9, "B")], ["999 B", "1.00 MB", "25.0 GB"]);
-        assert_eq!([percent(0.5), percent(0.000_067), percent(f64::NAN)], ["50.0%", "0.0067%", "0%"]);
+        assert_eq!(
+            [grouped(0), grouped(999), grouped(1_234_567)],
+            ["0", "999", "1,234,567"]
+        );
+        assert_eq!(
+            [
+                scaled(999.0, "B"),
+                scaled(999_999.0, "B"),
+                scaled(25e9, "B")
+            ],
+            ["999 B", "1.00 MB", "25.0 GB"]
+        );
+        assert_eq!(
+            [percent(0.5), percent(0.000_067), percent(f64::NAN)],
+            ["50.0%", "0.0067%", "0%"]
+        );
     }
 
     #[test]

@@ -18,9 +18,14 @@ use crate::policy::Policy;
 
 /// The preamble and the gap between frames.
 const OVERHEAD: f64 = 20.0;
-const LINKS: [(&str, f64); 5] = [("1GbE", 1.0), ("10GbE", 10.0), ("25GbE", 25.0), ("40GbE", 40.0), ("100GbE", 100.0)];
-const CAVEAT: &str =
-    "Packets come from memory: no NIC, driver or kernel is involved, and on a live link those usually set the limit.";
+const LINKS: [(&str, f64); 5] = [
+    ("1GbE", 1.0),
+    ("10GbE", 10.0),
+    ("25GbE", 25.0),
+    ("40GbE", 40.0),
+    ("100GbE", 100.0),
+];
+const CAVEAT: &str = "Packets come from memory: no NIC, driver or kernel is involved, and on a live link those usually set the limit.";
 
 pub(super) struct Measured {
     pub packets: u64,
@@ -61,9 +66,16 @@ struct Stage {
 }
 
 impl Results {
-    pub(super) fn new(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Self {
-        let bytes: u64 =
-            workload.packets().map(|(frame, _)| (u64::from(frame.wire_len) + FCS_LEN as u64).max(64)).sum();
+    pub(super) fn new(
+        workload: &Workload,
+        policy: &Policy,
+        options: &Options,
+        settings: &Settings,
+    ) -> Self {
+        let bytes: u64 = workload
+            .packets()
+            .map(|(frame, _)| (u64::from(frame.wire_len) + FCS_LEN as u64).max(64))
+            .sum();
         Self {
             note: CAVEAT,
             distinct_packets: workload.distinct,
@@ -78,10 +90,21 @@ impl Results {
         }
     }
 
-    pub(super) fn add(&mut self, name: &'static str, Measured { packets, blocked, seconds, latency }: Measured) {
+    pub(super) fn add(
+        &mut self,
+        name: &'static str,
+        Measured {
+            packets,
+            blocked,
+            seconds,
+            latency,
+        }: Measured,
+    ) {
         let mpps = packets as f64 / seconds / 1e6;
         let gbit_per_second = mpps * (self.mean_frame_bytes + OVERHEAD) * 8.0 / 1e3;
-        let line_rate_share = LINKS.map(|(link, gbits)| (link, gbit_per_second / gbits)).into();
+        let line_rate_share = LINKS
+            .map(|(link, gbits)| (link, gbit_per_second / gbits))
+            .into();
         self.stages.push(Stage {
             name,
             packets,
@@ -98,13 +121,32 @@ impl Results {
     pub fn text(&self, colour: bool) -> String {
         let titles = ["filter lookups", "parsing and verdicts", "whole pipeline"];
         let rates = self.stages.iter().zip(titles).map(|(stage, title)| {
-            let [a, b, c, d, e] = LINKS.map(|(link, _)| grouped((100.0 * stage.line_rate_share[link]) as u64) + "%");
-            [title.into(), format!("{:.2}", stage.mpps), format!("{:.1}", stage.gbit_per_second), a, b, c, d, e]
+            let [a, b, c, d, e] =
+                LINKS.map(|(link, _)| grouped((100.0 * stage.line_rate_share[link]) as u64) + "%");
+            [
+                title.into(),
+                format!("{:.2}", stage.mpps),
+                format!("{:.1}", stage.gbit_per_second),
+                a,
+                b,
+                c,
+                d,
+                e,
+            ]
         });
-        let latencies = self.stages.iter().zip(titles).map(|(Stage { latency_ns: latency, .. }, title)| {
-            let [p50, p99, p999, max] = [latency.p50, latency.p99, latency.p999, latency.max].map(nanoseconds);
-            [title.into(), p50, p99, p999, max]
-        });
+        let latencies = self.stages.iter().zip(titles).map(
+            |(
+                Stage {
+                    latency_ns: latency,
+                    ..
+                },
+                title,
+            )| {
+                let [p50, p99, p999, max] =
+                    [latency.p50, latency.p99, latency.p999, latency.max].map(nanoseconds);
+                [title.into(), p50, p99, p999, max]
+            },
+        );
         let [a, b, c, d, e] = LINKS.map(|(link, _)| link);
         let pacing = match self.offered_pps {
             Some(rate) => format!(
@@ -119,10 +161,24 @@ impl Results {
             self.mean_frame_bytes,
             scaled(self.working_set_bytes as f64, "B"),
             counted(self.entries, "entry", "entries"),
-            counted(self.capture_threads as u64, "capture thread", "capture threads"),
+            counted(
+                self.capture_threads as u64,
+                "capture thread",
+                "capture threads"
+            ),
             counted(self.workers as u64, "flow worker", "flow workers"),
-            Table::new("<>>>>>>>", ["Throughput", "Mpps", "Gbit/s", a, b, c, d, e], rates).text(colour),
-            Table::new("<>>>>", ["Latency", "p50", "p99", "p99.9", "max"], latencies).text(colour),
+            Table::new(
+                "<>>>>>>>",
+                ["Throughput", "Mpps", "Gbit/s", a, b, c, d, e],
+                rates
+            )
+            .text(colour),
+            Table::new(
+                "<>>>>",
+                ["Latency", "p50", "p99", "p99.9", "max"],
+                latencies
+            )
+            .text(colour),
         )
     }
 

@@ -19,11 +19,30 @@ pub(crate) struct Settings {
     pub threads: usize,
 }
 
-pub(crate) fn measure(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Result<Results> {
+pub(crate) fn measure(
+    workload: &Workload,
+    policy: &Policy,
+    options: &Options,
+    settings: &Settings,
+) -> Result<Results> {
     let mut results = Results::new(workload, policy, options, settings);
     results.add("lookups", lookups(workload, policy, options, settings)?);
-    results.add("verdicts", pipeline(workload, policy, Options { flows: false, ..options.clone() }, settings)?);
-    results.add("pipeline", pipeline(workload, policy, options.clone(), settings)?);
+    results.add(
+        "verdicts",
+        pipeline(
+            workload,
+            policy,
+            Options {
+                flows: false,
+                ..options.clone()
+            },
+            settings,
+        )?,
+    );
+    results.add(
+        "pipeline",
+        pipeline(workload, policy, options.clone(), settings)?,
+    );
     Ok(results)
 }
 
@@ -37,12 +56,20 @@ fn check(what: &str, counted: u64, expected: u64) -> Result<()> {
 }
 
 /// The filter and the exact table alone, over addresses that were parsed before.
-fn lookups(workload: &Workload, policy: &Policy, options: &Options, settings: &Settings) -> Result<Measured> {
+fn lookups(
+    workload: &Workload,
+    policy: &Policy,
+    options: &Options,
+    settings: &Settings,
+) -> Result<Measured> {
     let (mut v4, mut v6, mut expected) = (Vec::<u32>::new(), Vec::<u128>::new(), 0);
     for (frame, blocked) in workload.packets() {
-        let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else { continue };
+        let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else {
+            continue;
+        };
         for &address in &ip.addresses()[options.judged.sides()] {
-            expected += u64::from(blocked && (options.judged.sides().len() == 1 || policy.blocks(address)));
+            expected +=
+                u64::from(blocked && (options.judged.sides().len() == 1 || policy.blocks(address)));
             match address {
                 IpAddr::V4(address) => v4.push(address.into()),
                 IpAddr::V6(address) => v6.push(address.into()),
@@ -52,22 +79,41 @@ fn lookups(workload: &Workload, policy: &Policy, options: &Options, settings: &S
     if v4.is_empty() && v6.is_empty() {
         bail!("the captures hold no IP packet to measure with");
     }
-    let nothing = || Measured { packets: 0, blocked: 0, seconds: 0.0, latency: Tally::new(policy, 0).latency };
+    let nothing = || Measured {
+        packets: 0,
+        blocked: 0,
+        seconds: 0.0,
+        latency: Tally::new(policy, 0).latency,
+    };
     let started = Instant::now();
     let run = |number: usize| {
         let (mut measured, mut passes) = (nothing(), 0);
         while passes == 0 || started.elapsed() < settings.duration {
-            look_up(policy, &v4, v4.len() * number / settings.threads, &mut measured);
-            look_up(policy, &v6, v6.len() * number / settings.threads, &mut measured);
+            look_up(
+                policy,
+                &v4,
+                v4.len() * number / settings.threads,
+                &mut measured,
+            );
+            look_up(
+                policy,
+                &v6,
+                v6.len() * number / settings.threads,
+                &mut measured,
+            );
             passes += 1;
         }
         (measured, passes)
     };
     let (mut all, mut passes) = (nothing(), 0);
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..settings.threads).map(|number| scope.spawn(move || run(number))).collect();
+        let threads: Vec<_> = (0..settings.threads)
+            .map(|number| scope.spawn(move || run(number)))
+            .collect();
         for thread in threads {
-            let (measured, its_passes) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let (measured, its_passes) = thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             all.blocked += measured.blocked;
             all.latency += measured.latency;
             passes += its_passes;
@@ -82,15 +128,25 @@ fn lookups(workload: &Workload, policy: &Policy, options: &Options, settings: &S
 /// One pass over all the addresses. Threads begin at different places, so that none warms another's cache.
 fn look_up<A: Family>(policy: &Policy, addresses: &[A], start: usize, measured: &mut Measured) {
     let mut before = Instant::now();
-    for batch in addresses[start..].chunks(BATCH).chain(addresses[..start].chunks(BATCH)) {
+    for batch in addresses[start..]
+        .chunks(BATCH)
+        .chain(addresses[..start].chunks(BATCH))
+    {
         policy.lookup_batch(batch, |_, _| measured.blocked += 1);
         let after = Instant::now();
-        measured.latency.saturating_record_n((after - before).as_nanos() as u64, batch.len() as u64);
+        measured
+            .latency
+            .saturating_record_n((after - before).as_nanos() as u64, batch.len() as u64);
         before = after;
     }
 }
 
-fn pipeline(workload: &Workload, policy: &Policy, options: Options, settings: &Settings) -> Result<Measured> {
+fn pipeline(
+    workload: &Workload,
+    policy: &Policy,
+    options: Options,
+    settings: &Settings,
+) -> Result<Measured> {
     let threads = settings.threads as f64;
     let player = |number| {
         Player::new(
@@ -100,12 +156,25 @@ fn pipeline(workload: &Workload, policy: &Policy, options: Options, settings: &S
             settings.rate.map(|rate| rate as f64 / threads),
         )
     };
-    let (mut players, flows): (Vec<_>, _) = ((0..settings.threads).map(player).collect(), options.flows);
-    let sources = players.iter_mut().map(|player| Box::new(player) as Box<dyn Source>).collect();
-    let Outcome { summary, errors } = Pipeline::new(policy.clone(), options, sources, Vec::new())?.run(|_| Ok(()));
+    let (mut players, flows): (Vec<_>, _) =
+        ((0..settings.threads).map(player).collect(), options.flows);
+    let sources = players
+        .iter_mut()
+        .map(|player| Box::new(player) as Box<dyn Source>)
+        .collect();
+    let Outcome { summary, errors } =
+        Pipeline::new(policy.clone(), options, sources, Vec::new())?.run(|_| Ok(()));
     errors.into_iter().next().map_or(Ok(()), Err)?;
-    check("packets", summary.packets, players.iter().map(|player| player.played).sum())?;
-    check("blocked packets", summary.verdicts.blocked, players.iter().map(|player| player.blocked).sum())?;
+    check(
+        "packets",
+        summary.packets,
+        players.iter().map(|player| player.played).sum(),
+    )?;
+    check(
+        "blocked packets",
+        summary.verdicts.blocked,
+        players.iter().map(|player| player.blocked).sum(),
+    )?;
     if flows {
         check(
             "packets in flows",

@@ -57,7 +57,10 @@ pub(crate) struct Recipe {
 
 impl Recipe {
     fn hash(&self, purpose: u64, number: u64) -> u64 {
-        mix(mix(number, self.seed ^ 0x5eed), purpose.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+        mix(
+            mix(number, self.seed ^ 0x5eed),
+            purpose.wrapping_mul(0x9e37_79b9_7f4a_7c15),
+        )
     }
 
     /// An address in a /24 or /48 that holds only listed or only unlisted sources.
@@ -65,10 +68,16 @@ impl Recipe {
         loop {
             random = self.hash(1, random);
             let (address, block) = if v6 {
-                let network =
-                    if self.test_addresses { 0x2001_0db8_0001 + random % 0xffff } else { 0x2400 << 32 | random >> 22 };
+                let network = if self.test_addresses {
+                    0x2001_0db8_0001 + random % 0xffff
+                } else {
+                    0x2400 << 32 | random >> 22
+                };
                 let rest = self.hash(2, random);
-                ((u128::from(network << 16 | rest >> 60) << 64 | u128::from(rest as u16)).ip(), network)
+                (
+                    (u128::from(network << 16 | rest >> 60) << 64 | u128::from(rest as u16)).ip(),
+                    network,
+                )
             } else {
                 // Within 198.18.0.0/15, or from 11.0.0.0 to 168.255.255.255 less 100.0.0.0 to 127.255.255.255.
                 let address = match (11 << 24) + random % (130 << 24) {
@@ -97,7 +106,11 @@ impl Recipe {
     }
 
     pub fn write_list(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "# Synthetic, from `bloomgate generate --seed {} --entries {}`.", self.seed, self.entries)?;
+        writeln!(
+            out,
+            "# Synthetic, from `bloomgate generate --seed {} --entries {}`.",
+            self.seed, self.entries
+        )?;
         (0..self.entries).try_for_each(|number| writeln!(out, "{}", self.entry(number).1))
     }
 
@@ -121,7 +134,11 @@ impl Recipe {
 
     fn server(&self, v6: bool, random: u64) -> IpAddr {
         let host = 1 + (random % 16) as u32;
-        if v6 { (0x2001_0db8 << 96 | u128::from(host)).ip() } else { (0xc000_0200 + host).ip() }
+        if v6 {
+            (0x2001_0db8 << 96 | u128::from(host)).ip()
+        } else {
+            (0xc000_0200 + host).ip()
+        }
     }
 }
 
@@ -152,8 +169,11 @@ impl<'a> Generator<'a> {
     pub fn new(recipe: &'a Recipe) -> Self {
         let class = |number: usize| {
             let part = |share: f64, within: bool| if within { share } else { 1.0 - share };
-            let share = part(recipe.ipv6_share, number & 1 == 1) * part(recipe.listed_share, number & 2 == 2);
-            Class { progress: vec![0; ((recipe.flows as f64 * share).round() as usize).max(1)] }
+            let share = part(recipe.ipv6_share, number & 1 == 1)
+                * part(recipe.listed_share, number & 2 == 2);
+            Class {
+                progress: vec![0; ((recipe.flows as f64 * share).round() as usize).max(1)],
+            }
         };
         Self {
             recipe,
@@ -174,7 +194,9 @@ impl<'a> Generator<'a> {
         let flood = recipe.flood.and_then(|(kind, pps)| {
             let third = recipe.packets as f64 / (3 * recipe.pps + pps) as f64;
             let due = third + self.sent[1] as f64 / pps as f64;
-            (due < time && due < 2.0 * third).then(|| time = due).map(|()| kind)
+            (due < time && due < 2.0 * third)
+                .then(|| time = due)
+                .map(|()| kind)
         });
         let packet = match flood {
             Some(kind) => self.flood_packet(kind),
@@ -182,13 +204,23 @@ impl<'a> Generator<'a> {
         };
         self.sent[usize::from(flood.is_some())] += 1;
         let size = match recipe.size {
-            _ if flood.is_some() || packet.tcp.is_some_and(|[syn, _]| syn) && recipe.size == FrameSize::Imix => 64,
+            _ if flood.is_some()
+                || packet.tcp.is_some_and(|[syn, _]| syn) && recipe.size == FrameSize::Imix =>
+            {
+                64
+            }
             FrameSize::Fixed(size) => size,
-            FrameSize::Imix => [64, 594, 1518][[0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2][self.rng.usize(..12)]],
+            FrameSize::Imix => {
+                [64, 594, 1518][[0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2][self.rng.usize(..12)]]
+            }
         };
         build(&packet, size - FCS_LEN, &mut self.buffer);
         Some((
-            Frame::new(LinkType::ETHERNET, Timestamp::new(START_SECONDS, (time * 1e9) as u64), &self.buffer),
+            Frame::new(
+                LinkType::ETHERNET,
+                Timestamp::new(START_SECONDS, (time * 1e9) as u64),
+                &self.buffer,
+            ),
             packet.listed,
         ))
     }
@@ -196,8 +228,14 @@ impl<'a> Generator<'a> {
     fn flood_packet(&mut self, kind: FloodKind) -> Packet {
         let spoofed = kind == FloodKind::Spoofed;
         let v6 = spoofed && self.rng.f64() < self.recipe.ipv6_share;
-        let source = self.recipe.address(v6, false, if spoofed { self.rng.u64(..) } else { 0 });
-        let ports = if spoofed { [self.rng.u16(1024..), 443] } else { [40_000, 53] };
+        let source = self
+            .recipe
+            .address(v6, false, if spoofed { self.rng.u64(..) } else { 0 });
+        let ports = if spoofed {
+            [self.rng.u16(1024..), 443]
+        } else {
+            [40_000, 53]
+        };
         Packet {
             addresses: [source, self.recipe.server(v6, 0)],
             ports,
@@ -209,15 +247,21 @@ impl<'a> Generator<'a> {
     /// Listed sources scan, and get no answer. The others hold conversations.
     fn ordinary_packet(&mut self) -> Packet {
         let recipe = self.recipe;
-        let (v6, listed) = (self.rng.f64() < recipe.ipv6_share, self.rng.f64() < recipe.listed_share);
+        let (v6, listed) = (
+            self.rng.f64() < recipe.ipv6_share,
+            self.rng.f64() < recipe.listed_share,
+        );
         let class = usize::from(v6) | usize::from(listed) << 1;
         let progress = &mut self.classes[class].progress;
         let flow = zipf(self.rng.f64(), progress.len(), recipe.skew);
         let (step, random) = (progress[flow], recipe.hash(6 + class as u64, flow as u64));
         progress[flow] = (step + 1).min(2);
 
-        let client =
-            if listed { recipe.listed_source(v6, recipe.hash(10, random)) } else { recipe.address(v6, false, random) };
+        let client = if listed {
+            recipe.listed_source(v6, recipe.hash(10, random))
+        } else {
+            recipe.address(v6, false, random)
+        };
         let is_tcp = random & 1 == 1;
         let services: [u16; 4] = match (is_tcp, listed) {
             (true, true) => [22, 23, 445, 3389],
@@ -227,21 +271,32 @@ impl<'a> Generator<'a> {
         };
         let (mut addresses, mut ports) = (
             [client, recipe.server(v6, random >> 8)],
-            [32_768 + (random >> 49) as u16, services[(random >> 1) as usize % 4]],
+            [
+                32_768 + (random >> 49) as u16,
+                services[(random >> 1) as usize % 4],
+            ],
         );
         if !listed && (step == 1 || step == 2 && self.rng.bool()) {
             addresses.reverse();
             ports.reverse();
         }
-        Packet { addresses, ports, tcp: is_tcp.then_some([listed || step < 2, !listed && step > 0]), listed }
+        Packet {
+            addresses,
+            ports,
+            tcp: is_tcp.then_some([listed || step < 2, !listed && step > 0]),
+            listed,
+        }
     }
 }
 
 /// A rank below `len`, by inverting the continuous form of Zipf's law at `uniform`.
 fn zipf(uniform: f64, len: usize, exponent: f64) -> usize {
     let (end, rest) = (len as f64 + 1.0, 1.0 - exponent);
-    let rank =
-        if rest.abs() < 1e-6 { end.powf(uniform) } else { ((end.powf(rest) - 1.0) * uniform + 1.0).powf(1.0 / rest) };
+    let rank = if rest.abs() < 1e-6 {
+        end.powf(uniform)
+    } else {
+        ((end.powf(rest) - 1.0) * uniform + 1.0).powf(1.0 / rest)
+    };
     (rank as usize).clamp(1, len) - 1
 }
 

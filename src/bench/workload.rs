@@ -37,13 +37,20 @@ pub(crate) struct Workload {
 
 impl Workload {
     fn new() -> Self {
-        Self { data: Pages::growing(MOST_BYTES), len: 0, descriptors: Vec::new(), distinct: 0 }
+        Self {
+            data: Pages::growing(MOST_BYTES),
+            len: 0,
+            descriptors: Vec::new(),
+            distinct: 0,
+        }
     }
 
     /// Returns whether there was room.
     fn push(&mut self, frame: &Frame<'_>, blocked: bool) -> bool {
-        let Some(place) =
-            self.data.get_mut(self.len..self.len + frame.data.len()).filter(|_| self.distinct < MOST_PACKETS)
+        let Some(place) = self
+            .data
+            .get_mut(self.len..self.len + frame.data.len())
+            .filter(|_| self.distinct < MOST_PACKETS)
         else {
             return false;
         };
@@ -62,15 +69,18 @@ impl Workload {
     /// The verdicts are the generator's own.
     pub fn generate(recipe: &Recipe) -> Self {
         let (mut workload, mut generator) = (Self::new(), Generator::new(recipe));
-        while generator.next().is_some_and(|(frame, listed)| workload.push(&frame, listed)) {}
+        while generator
+            .next()
+            .is_some_and(|(frame, listed)| workload.push(&frame, listed))
+        {}
         workload
     }
 
     pub fn read(mut source: impl Source) -> Result<Self> {
         let (mut workload, mut has_room) = (Self::new(), true);
-        while source
-            .read(&mut |batch| has_room = has_room && batch.frames.iter().all(|frame| workload.push(frame, false)))?
-            != Progress::End
+        while source.read(&mut |batch| {
+            has_room = has_room && batch.frames.iter().all(|frame| workload.push(frame, false))
+        })? != Progress::End
             && has_room
         {}
         if workload.distinct == 0 {
@@ -82,10 +92,16 @@ impl Workload {
     /// Takes the verdicts from the exact table alone, one packet at a time.
     pub fn judge_slowly(&mut self, policy: &Policy, options: &Options) {
         for packet in &mut self.descriptors {
-            let decoded =
-                packet::decode(packet.link, &self.data[packet.start as usize..][..packet.len as usize], options.decap);
-            packet.blocked = decoded
-                .is_ok_and(|ip| ip.addresses()[options.judged.sides()].iter().any(|&address| policy.blocks(address)));
+            let decoded = packet::decode(
+                packet.link,
+                &self.data[packet.start as usize..][..packet.len as usize],
+                options.decap,
+            );
+            packet.blocked = decoded.is_ok_and(|ip| {
+                ip.addresses()[options.judged.sides()]
+                    .iter()
+                    .any(|&address| policy.blocks(address))
+            });
         }
     }
 
@@ -95,7 +111,9 @@ impl Workload {
             let (len, count) = (self.len, self.descriptors.len());
             self.data.copy_within(..len, len);
             self.descriptors.extend_from_within(..);
-            self.descriptors[count..].iter_mut().for_each(|copy| copy.start += len as u32);
+            self.descriptors[count..]
+                .iter_mut()
+                .for_each(|copy| copy.start += len as u32);
             self.len *= 2;
         }
     }
@@ -106,7 +124,9 @@ impl Workload {
 
     /// The packets before any were repeated, each with whether it must be blocked.
     pub(super) fn packets(&self) -> impl Iterator<Item = (Frame<'_>, bool)> {
-        self.descriptors[..self.distinct].iter().map(|packet| (self.frame(packet, Timestamp::UNKNOWN), packet.blocked))
+        self.descriptors[..self.distinct]
+            .iter()
+            .map(|packet| (self.frame(packet, Timestamp::UNKNOWN), packet.blocked))
     }
 
     #[inline(always)]
@@ -155,18 +175,26 @@ impl Source for &mut Player<'_> {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         const BATCHES_PER_READ: usize = 64;
         const AHEAD: usize = 16;
-        let (started, workload) = (*self.started.get_or_insert_with(Instant::now), self.workload);
+        let (started, workload) = (
+            *self.started.get_or_insert_with(Instant::now),
+            self.workload,
+        );
         for _ in 0..BATCHES_PER_READ {
             let mut arrived = Instant::now();
-            let (elapsed, mut count) = (arrived - started, BATCH.min(workload.descriptors.len() - self.at));
+            let (elapsed, mut count) = (
+                arrived - started,
+                BATCH.min(workload.descriptors.len() - self.at),
+            );
             if elapsed >= self.duration && self.played > 0 {
                 return Ok(Progress::End);
             }
             if self.spacing_nanos > 0.0 {
-                count = count
-                    .min(((elapsed.as_nanos() as f64 / self.spacing_nanos) as u64 + 1).saturating_sub(self.played)
-                        as usize);
-                arrived = started + Duration::from_nanos((self.played as f64 * self.spacing_nanos) as u64);
+                count = count.min(
+                    ((elapsed.as_nanos() as f64 / self.spacing_nanos) as u64 + 1)
+                        .saturating_sub(self.played) as usize,
+                );
+                arrived = started
+                    + Duration::from_nanos((self.played as f64 * self.spacing_nanos) as u64);
             }
             if count == 0 {
                 continue;
@@ -175,12 +203,23 @@ impl Source for &mut Player<'_> {
                 Timestamp::new(elapsed.as_secs() as i64, elapsed.subsec_nanos().into()),
                 &workload.descriptors[self.at..self.at + count],
             );
-            packets.iter().take(AHEAD).for_each(|packet| prefetch(&workload.data, packet.start as usize));
+            packets
+                .iter()
+                .take(AHEAD)
+                .for_each(|packet| prefetch(&workload.data, packet.start as usize));
             self.frames.clear();
-            self.frames.extend(packets.iter().map(|packet| workload.frame(packet, time)));
+            self.frames
+                .extend(packets.iter().map(|packet| workload.frame(packet, time)));
             self.blocked += packets.iter().filter(|packet| packet.blocked).count() as u64;
-            (self.at, self.played) = ((self.at + count) % workload.descriptors.len(), self.played + count as u64);
-            deliver(Batch { frames: &self.frames, arrived, spacing_nanos: self.spacing_nanos });
+            (self.at, self.played) = (
+                (self.at + count) % workload.descriptors.len(),
+                self.played + count as u64,
+            );
+            deliver(Batch {
+                frames: &self.frames,
+                arrived,
+                spacing_nanos: self.spacing_nanos,
+            });
         }
         Ok(Progress::More)
     }

@@ -16,12 +16,16 @@ pub(crate) struct BitArray {
 
 impl BitArray {
     pub fn new(words: usize) -> Self {
-        Self { words: Pages::zeroed(words) }
+        Self {
+            words: Pages::zeroed(words),
+        }
     }
 
     /// An array whose memory is taken only as it is touched, or the system's refusal.
     pub fn lazy(words: usize) -> io::Result<Self> {
-        Ok(Self { words: Pages::try_zeroed(words)? })
+        Ok(Self {
+            words: Pages::try_zeroed(words)?,
+        })
     }
 
     #[inline(always)]

@@ -46,7 +46,10 @@ impl KeyHasher {
     }
 
     pub fn of_bytes(self, key: &[u8]) -> [u64; 2] {
-        SipHasher13::new_with_keys(self.0[0], self.0[1]).hash(key).as_u64().into()
+        SipHasher13::new_with_keys(self.0[0], self.0[1])
+            .hash(key)
+            .as_u64()
+            .into()
     }
 
     fn of(self, key: &(impl Hash + ?Sized)) -> [u64; 2] {
@@ -89,13 +92,22 @@ impl ClassicFilter {
 
     pub(crate) fn with_hasher(items: u64, fp_rate: f64, hasher: KeyHasher) -> Result<Self> {
         let Plan { bits, hashes, .. } = Plan::for_rate(items, fp_rate)?;
-        Self::empty(Shape { bits, hashes, hasher, planned_items: items, planned_fp_rate: fp_rate })
+        Self::empty(Shape {
+            bits,
+            hashes,
+            hasher,
+            planned_items: items,
+            planned_fp_rate: fp_rate,
+        })
     }
 
     pub(super) fn empty(shape: Shape) -> Result<Self> {
         let words = shape.bits.div_ceil(64).try_into().unwrap_or(usize::MAX);
         Ok(Self {
-            array: BitArray::lazy(words).at(format_args!("a filter of {}", scaled(shape.bits as f64 / 8.0, "B")))?,
+            array: BitArray::lazy(words).at(format_args!(
+                "a filter of {}",
+                scaled(shape.bits as f64 / 8.0, "B")
+            ))?,
             shape,
         })
     }
@@ -122,12 +134,18 @@ impl ClassicFilter {
 
     pub(crate) fn insert_hash(&self, hash: [u64; 2]) {
         // An atomic write waits for its line, so the misses are started together first.
-        self.shape.places(hash).for_each(|(word, _)| crate::base::cpu::prefetch(self.array.words(), word));
-        self.shape.places(hash).for_each(|(word, mask)| self.array.set(word, mask));
+        self.shape
+            .places(hash)
+            .for_each(|(word, _)| crate::base::cpu::prefetch(self.array.words(), word));
+        self.shape
+            .places(hash)
+            .for_each(|(word, mask)| self.array.set(word, mask));
     }
 
     fn has_hash(&self, hash: [u64; 2]) -> bool {
-        self.shape.places(hash).all(|(word, mask)| self.array.has(word, mask))
+        self.shape
+            .places(hash)
+            .all(|(word, mask)| self.array.has(word, mask))
     }
 
     /// Adds every key of `other`.
@@ -137,14 +155,24 @@ impl ClassicFilter {
     pub fn merge(&self, other: &Self) -> Result<()> {
         let (ours, theirs) = (self.shape, other.shape);
         let differences = [
-            (ours.bits != theirs.bits).then(|| format!("bits ({} and {})", grouped(ours.bits), grouped(theirs.bits))),
-            (ours.hashes != theirs.hashes).then(|| format!("hashes ({} and {})", ours.hashes, theirs.hashes)),
+            (ours.bits != theirs.bits)
+                .then(|| format!("bits ({} and {})", grouped(ours.bits), grouped(theirs.bits))),
+            (ours.hashes != theirs.hashes)
+                .then(|| format!("hashes ({} and {})", ours.hashes, theirs.hashes)),
             (ours.hasher != theirs.hasher).then(|| "hash key (seed)".into()),
         ];
         if differences.iter().any(Option::is_some) {
-            bail!("the filters differ in {}", itertools::join(differences.iter().flatten(), ", "));
+            bail!(
+                "the filters differ in {}",
+                itertools::join(differences.iter().flatten(), ", ")
+            );
         }
-        other.array.words().iter().enumerate().for_each(|(at, word)| self.array.set(at, word.load(Relaxed)));
+        other
+            .array
+            .words()
+            .iter()
+            .enumerate()
+            .for_each(|(at, word)| self.array.set(at, word.load(Relaxed)));
         Ok(())
     }
 
@@ -164,7 +192,11 @@ impl ClassicFilter {
     }
 
     pub(crate) fn set_bits(&self) -> u64 {
-        self.array.words().iter().map(|word| u64::from(word.load(Relaxed).count_ones())).sum()
+        self.array
+            .words()
+            .iter()
+            .map(|word| u64::from(word.load(Relaxed).count_ones()))
+            .sum()
     }
 
     /// About how many distinct keys it holds. This reads the whole array.
@@ -201,10 +233,13 @@ mod tests {
             let filter = ClassicFilter::with_seed(set.len() as u64, rate, 2).unwrap();
             set.iter().for_each(|key| filter.insert(key));
             assert!(set.iter().all(|key| filter.may_contain(key)));
-            let measured =
-                (1u64 << 20..2 << 20).filter(|key| filter.may_contain(key)).count() as f64 / f64::from(1 << 20);
+            let measured = (1u64 << 20..2 << 20)
+                .filter(|key| filter.may_contain(key))
+                .count() as f64
+                / f64::from(1 << 20);
             assert!(
-                (measured / rate - 1.0).abs() < 0.15 && (measured / filter.fp_rate() - 1.0).abs() < 0.1,
+                (measured / rate - 1.0).abs() < 0.15
+                    && (measured / filter.fp_rate() - 1.0).abs() < 0.1,
                 "{measured}, not {rate}"
             );
             assert!((filter.estimated_items() / set.len() as f64 - 1.0).abs() < 0.02);
@@ -213,12 +248,17 @@ mod tests {
 
     #[test]
     fn tiny_filters_hold_their_rates() {
-        for (items, rate) in [1, 2, 5, 30].into_iter().flat_map(|items| [0.1, 0.001, 1e-12].map(|rate| (items, rate))) {
+        for (items, rate) in [1, 2, 5, 30]
+            .into_iter()
+            .flat_map(|items| [0.1, 0.001, 1e-12].map(|rate| (items, rate)))
+        {
             let (mut false_positives, mut over) = (0, 0);
             for seed in 0..200 {
                 let filter = ClassicFilter::with_seed(items, rate, seed).unwrap();
                 (0..items).for_each(|key| filter.insert(&key));
-                false_positives += (items..items + 1000).filter(|key| filter.may_contain(key)).count();
+                false_positives += (items..items + 1000)
+                    .filter(|key| filter.may_contain(key))
+                    .count();
                 over += usize::from(filter.fp_rate() > rate);
             }
             assert!(
@@ -242,6 +282,12 @@ mod tests {
             regions[word >> 26] += 1;
             low_bits[mask.ilog2() as usize % 16] += 1;
         }
-        assert!(regions.iter().chain(&low_bits).all(|count| (5900..6600).contains(count)), "{regions:?} {low_bits:?}");
+        assert!(
+            regions
+                .iter()
+                .chain(&low_bits)
+                .all(|count| (5900..6600).contains(count)),
+            "{regions:?} {low_bits:?}"
+        );
     }
 }

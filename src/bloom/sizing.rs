@@ -44,8 +44,13 @@ impl Plan {
         let holds = |bits: u64| {
             let hashes = best_hashes(bits, items);
             let load = f64::from(hashes) * items as f64 / bits as f64;
-            let deviation = ((-load).exp() * (1.0 - (1.0 + load) * (-load).exp()).max(0.0) / bits as f64).sqrt();
-            (fill(bits, hashes, items) + 3.0 * deviation).min(load).powi(hashes as i32) <= fp_rate
+            let deviation = ((-load).exp() * (1.0 - (1.0 + load) * (-load).exp()).max(0.0)
+                / bits as f64)
+                .sqrt();
+            (fill(bits, hashes, items) + 3.0 * deviation)
+                .min(load)
+                .powi(hashes as i32)
+                <= fp_rate
         };
         Ok(Self::for_bits(items, fewest_bits(items, fp_rate, holds)?))
     }
@@ -53,7 +58,12 @@ impl Plan {
     /// The best classic filter of `bits` for `items` keys.
     pub fn for_bits(items: u64, bits: u64) -> Self {
         let (bits, hashes) = (bits.max(1), best_hashes(bits.max(1), items));
-        Self { bits, bytes: bits.div_ceil(8), hashes, fp_rate: classic_fp_rate(bits, hashes, items) }
+        Self {
+            bits,
+            bytes: bits.div_ceil(8),
+            hashes,
+            fp_rate: classic_fp_rate(bits, hashes, items),
+        }
     }
 
     /// As [`Self::for_rate`], for a [`BlockedFilter`](super::BlockedFilter) at its expected fill.
@@ -61,20 +71,32 @@ impl Plan {
     /// # Errors
     /// As for [`Self::for_rate`].
     pub fn blocked_for_rate(items: u64, fp_rate: f64) -> Result<Self> {
-        Ok(Self::blocked_for_bits(items, fewest_bits(items, fp_rate, |bits| blocked_fp_rate(bits, items) <= fp_rate)?))
+        Ok(Self::blocked_for_bits(
+            items,
+            fewest_bits(items, fp_rate, |bits| {
+                blocked_fp_rate(bits, items) <= fp_rate
+            })?,
+        ))
     }
 
     /// A [`BlockedFilter`](super::BlockedFilter) of `bits`, rounded up to words, for `items` keys.
     pub fn blocked_for_bits(items: u64, bits: u64) -> Self {
         let bits = bits.clamp(1, MOST_BITS).next_multiple_of(64);
-        Self { bits, bytes: bits / 8, hashes: BLOCKED_HASHES, fp_rate: blocked_fp_rate(bits, items) }
+        Self {
+            bits,
+            bytes: bits / 8,
+            hashes: BLOCKED_HASHES,
+            fp_rate: blocked_fp_rate(bits, items),
+        }
     }
 }
 
 /// Bisects for the least size that `holds` the rate.
 fn fewest_bits(items: u64, fp_rate: f64, holds: impl Fn(u64) -> bool) -> Result<u64> {
     if items == 0 || !(LEAST_FP_RATE..=0.5).contains(&fp_rate) {
-        bail!("a filter is planned for one item or more, at a false-positive rate from {LEAST_FP_RATE:e} to 0.5");
+        bail!(
+            "a filter is planned for one item or more, at a false-positive rate from {LEAST_FP_RATE:e} to 0.5"
+        );
     }
     if !holds(MOST_BITS) {
         bail!("{items} items at a rate of {fp_rate:e} would take more than 2^62 bits");
@@ -82,20 +104,29 @@ fn fewest_bits(items: u64, fp_rate: f64, holds: impl Fn(u64) -> bool) -> Result<
     let (mut too_few, mut enough) = (0, MOST_BITS);
     while enough - too_few > 1 {
         let middle = u64::midpoint(too_few, enough);
-        *(if holds(middle) { &mut enough } else { &mut too_few }) = middle;
+        *(if holds(middle) {
+            &mut enough
+        } else {
+            &mut too_few
+        }) = middle;
     }
     Ok(enough)
 }
 
 /// The better of the whole numbers on either side of ln 2 for each bit a key has.
 fn best_hashes(bits: u64, items: u64) -> u32 {
-    let below = ((bits as f64 / items as f64 * std::f64::consts::LN_2) as u32).clamp(1, MOST_HASHES - 1);
+    let below =
+        ((bits as f64 / items as f64 * std::f64::consts::LN_2) as u32).clamp(1, MOST_HASHES - 1);
     below + u32::from(classic_fp_rate(bits, below + 1, items) < classic_fp_rate(bits, below, items))
 }
 
 /// The expected share of bits that are set.
 fn fill(bits: u64, hashes: u32, items: u64) -> f64 {
-    if items == 0 { 0.0 } else { -(f64::from(hashes) * items as f64 * (-1.0 / bits as f64).ln_1p()).exp_m1() }
+    if items == 0 {
+        0.0
+    } else {
+        -(f64::from(hashes) * items as f64 * (-1.0 / bits as f64).ln_1p()).exp_m1()
+    }
 }
 
 /// The expected false-positive rate of a classic filter that holds `items`.
@@ -146,32 +177,57 @@ mod tests {
     #[test]
     fn the_textbook_figures() {
         const ITEMS: u64 = 10_000_000_000;
-        assert_eq!(format!("{:.2}", Plan::for_rate(ITEMS, 0.0001).unwrap().bits as f64 / ITEMS as f64), "19.17");
+        assert_eq!(
+            format!(
+                "{:.2}",
+                Plan::for_rate(ITEMS, 0.0001).unwrap().bits as f64 / ITEMS as f64
+            ),
+            "19.17"
+        );
         let twenty = Plan::for_bits(ITEMS, 20 * ITEMS);
         assert_eq!(
-            (twenty.bytes, twenty.hashes, format!("{:.4}%", 100.0 * twenty.fp_rate)),
+            (
+                twenty.bytes,
+                twenty.hashes,
+                format!("{:.4}%", 100.0 * twenty.fp_rate)
+            ),
             (25_000_000_000, 14, "0.0067%".into())
         );
-        assert_eq!(format!("{:.1}%", 100.0 * Plan::for_bits(ITEMS, 8 * ITEMS).fp_rate), "2.2%");
+        assert_eq!(
+            format!("{:.1}%", 100.0 * Plan::for_bits(ITEMS, 8 * ITEMS).fp_rate),
+            "2.2%"
+        );
     }
 
     #[test]
     fn every_plan_holds_its_rate_and_the_blocked_layout_needs_more() {
         for items in [1, 2, 10, 1000, 1_000_000, 1 << 33] {
             for rate in [0.5, 0.1, 0.01, 1e-4, 1e-12] {
-                let (classic, blocked) =
-                    (Plan::for_rate(items, rate).unwrap(), Plan::blocked_for_rate(items, rate).unwrap());
-                assert!(classic.fp_rate <= rate && blocked.fp_rate <= rate, "{items} at {rate}");
+                let (classic, blocked) = (
+                    Plan::for_rate(items, rate).unwrap(),
+                    Plan::blocked_for_rate(items, rate).unwrap(),
+                );
                 assert!(
-                    items < 1_000_000 || classic.fp_rate > 0.9 * rate && blocked.bits > classic.bits,
+                    classic.fp_rate <= rate && blocked.fp_rate <= rate,
+                    "{items} at {rate}"
+                );
+                assert!(
+                    items < 1_000_000
+                        || classic.fp_rate > 0.9 * rate && blocked.bits > classic.bits,
                     "{items} at {rate}"
                 );
             }
         }
         assert!(
-            [(0, 0.1), (1, 0.0), (1, 1.0), (1, f64::NAN), (u64::MAX, 0.01)]
-                .iter()
-                .all(|&(items, rate)| Plan::for_rate(items, rate).is_err())
+            [
+                (0, 0.1),
+                (1, 0.0),
+                (1, 1.0),
+                (1, f64::NAN),
+                (u64::MAX, 0.01)
+            ]
+            .iter()
+            .all(|&(items, rate)| Plan::for_rate(items, rate).is_err())
         );
         assert_eq!(
             [12, 16].map(|bits| format!("{:.2}", 100.0 * blocked_fp_rate(bits << 20, 1 << 20))),

@@ -21,7 +21,13 @@ impl ClassicFilter {
     /// # Errors
     /// When `output` fails.
     pub fn write_to(&self, mut output: impl Write) -> io::Result<()> {
-        let Shape { bits, hashes, hasher: KeyHasher(key), planned_items, planned_fp_rate } = self.shape;
+        let Shape {
+            bits,
+            hashes,
+            hasher: KeyHasher(key),
+            planned_items,
+            planned_fp_rate,
+        } = self.shape;
         let fields = [
             u64::from_le_bytes(MAGIC),
             u64::from(hashes) << 32 | u64::from(VERSION),
@@ -36,11 +42,16 @@ impl ClassicFilter {
         output.write_all(&u64::from(crc32fast::hash(fields.as_flattened())).to_le_bytes())?;
         let mut checksum = crc32fast::Hasher::new();
         for words in self.array.words().chunks(CHUNK_WORDS) {
-            let bytes: Vec<_> = words.iter().map(|word| word.load(Relaxed).to_le_bytes()).collect();
+            let bytes: Vec<_> = words
+                .iter()
+                .map(|word| word.load(Relaxed).to_le_bytes())
+                .collect();
             checksum.update(bytes.as_flattened());
             output.write_all(bytes.as_flattened())?;
         }
-        output.write_all(&checksum.finalize().to_le_bytes()).and_then(|()| output.flush())
+        output
+            .write_all(&checksum.finalize().to_le_bytes())
+            .and_then(|()| output.flush())
     }
 
     /// Reads what [`Self::write_to`] wrote. Memory is taken only as the bits arrive.
@@ -63,10 +74,15 @@ impl ClassicFilter {
                 grouped(needed)
             );
         }
-        let (mut filter, mut checksum, mut bytes) =
-            (Self::empty(shape).at(name)?, crc32fast::Hasher::new(), vec![[0; 8]; CHUNK_WORDS]);
+        let (mut filter, mut checksum, mut bytes) = (
+            Self::empty(shape).at(name)?,
+            crc32fast::Hasher::new(),
+            vec![[0; 8]; CHUNK_WORDS],
+        );
         let mut read = |buffer: &mut [u8]| match input.read_exact(buffer) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!("{name}: the filter is cut short"),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                bail!("{name}: the filter is cut short")
+            }
             outcome => outcome.at(name),
         };
         let words = filter.array.words().len();
@@ -80,9 +96,12 @@ impl ClassicFilter {
         }
         let mut stored = [0; 4];
         read(&mut stored)?;
-        let spare_bits = filter.array.words()[words - 1].load(Relaxed) >> ((shape.bits - 1) % 64) >> 1;
+        let spare_bits =
+            filter.array.words()[words - 1].load(Relaxed) >> ((shape.bits - 1) % 64) >> 1;
         if u32::from_le_bytes(stored) != checksum.finalize() || spare_bits != 0 {
-            bail!("{name}: the filter is damaged: its bits don't match their checksum; build it again");
+            bail!(
+                "{name}: the filter is damaged: its bits don't match their checksum; build it again"
+            );
         }
         Ok(filter)
     }
@@ -90,22 +109,34 @@ impl ClassicFilter {
 
 fn read_header(name: &str, input: &mut impl Read) -> Result<Shape> {
     let mut header = Vec::new();
-    input.take(HEADER_LEN as u64).read_to_end(&mut header).at(name)?;
+    input
+        .take(HEADER_LEN as u64)
+        .read_to_end(&mut header)
+        .at(name)?;
     if !header.starts_with(&MAGIC) {
         bail!("{name}: this is no filter file; `bloomgate filter build` makes one");
     }
     let Ok(words) = <[[u8; 8]; 8]>::try_from(header.as_chunks().0) else {
         bail!("{name}: the filter is cut short, within its header")
     };
-    let [_, version_and_hashes, bits, key_0, key_1, planned_items, planned_fp_rate, checksum] =
-        words.map(u64::from_le_bytes);
+    let [
+        _,
+        version_and_hashes,
+        bits,
+        key_0,
+        key_1,
+        planned_items,
+        planned_fp_rate,
+        checksum,
+    ] = words.map(u64::from_le_bytes);
     let (version, hashes) = (version_and_hashes as u32, (version_and_hashes >> 32) as u32);
     if version > VERSION {
         bail!(
             "{name}: its format is version {version}, which is newer than version {VERSION}, the last that this bloomgate reads; upgrade bloomgate"
         );
     }
-    let in_range = version > 0 && (1..=MOST_BITS).contains(&bits) && (1..=MOST_HASHES).contains(&hashes);
+    let in_range =
+        version > 0 && (1..=MOST_BITS).contains(&bits) && (1..=MOST_HASHES).contains(&hashes);
     if checksum != u64::from(crc32fast::hash(&header[..HEADER_LEN - 8])) || !in_range {
         bail!(
             "{name}: the filter is damaged: its header doesn't match its checksum, or makes no sense; build it again"
@@ -129,10 +160,15 @@ mod tests {
 
     #[test]
     fn a_file_of_format_version_1_opens_and_is_what_its_seed_gives() {
-        let (stored, rebuilt) =
-            (ClassicFilter::read_from(FIXTURE).unwrap(), ClassicFilter::with_seed(100, 1e-6, 1).unwrap());
+        let (stored, rebuilt) = (
+            ClassicFilter::read_from(FIXTURE).unwrap(),
+            ClassicFilter::with_seed(100, 1e-6, 1).unwrap(),
+        );
         for number in 0..1000 {
-            assert_eq!(stored.may_contain_bytes(format!("key {number}").as_bytes()), number < 100);
+            assert_eq!(
+                stored.may_contain_bytes(format!("key {number}").as_bytes()),
+                number < 100
+            );
         }
         rebuilt.merge(&stored).unwrap();
         let mut written = Vec::new();
@@ -146,7 +182,8 @@ mod tests {
             let mut flipped = FIXTURE.to_vec();
             flipped[at] ^= 0x10;
             assert!(
-                ClassicFilter::read_from(&flipped[..]).is_err() && ClassicFilter::read_from(&FIXTURE[..at]).is_err(),
+                ClassicFilter::read_from(&flipped[..]).is_err()
+                    && ClassicFilter::read_from(&FIXTURE[..at]).is_err(),
                 "byte {at}"
             );
         }

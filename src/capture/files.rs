@@ -61,7 +61,10 @@ impl CaptureFiles {
     /// # Errors
     /// When there is no such file.
     pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let (name, path) = (path.as_ref().display().to_string(), path.as_ref().to_owned());
+        let (name, path) = (
+            path.as_ref().display().to_string(),
+            path.as_ref().to_owned(),
+        );
         if path.metadata().at(&name)?.is_dir() {
             bail!("{name}: this is a directory; name the capture files in it");
         }
@@ -76,15 +79,29 @@ impl CaptureFiles {
         self.add(name.into(), move || Ok(reader));
     }
 
-    fn add<R: Read + Send + 'static>(&mut self, name: String, open: impl FnOnce() -> io::Result<R> + Send + 'static) {
+    fn add<R: Read + Send + 'static>(
+        &mut self,
+        name: String,
+        open: impl FnOnce() -> io::Result<R> + Send + 'static,
+    ) {
         let total = Arc::clone(&self.bytes_read);
-        self.waiting.push_back((name, Box::new(move || Ok(Box::new(Counted { reader: open()?, total })))));
+        self.waiting.push_back((
+            name,
+            Box::new(move || {
+                Ok(Box::new(Counted {
+                    reader: open()?,
+                    total,
+                }))
+            }),
+        ));
     }
 
     /// The link type of a regular file in the classic format, which has just one.
     pub(crate) fn single_link_type(path: &Path) -> Option<LinkType> {
         let mut header = [0; pcap::HEADER_LEN];
-        path.is_file().then(|| decompressed(File::open(path)?)?.read_exact(&mut header))?.ok()?;
+        path.is_file()
+            .then(|| decompressed(File::open(path)?)?.read_exact(&mut header))?
+            .ok()?;
         Pcap::new(&header).ok().map(|pcap| pcap.link)
     }
 }
@@ -92,10 +109,14 @@ impl CaptureFiles {
 impl Source for CaptureFiles {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         let mut chunk = std::mem::take(&mut self.chunk);
-        let progress = self.walk(&mut chunk, &mut Vec::with_capacity(BATCH), |frames, arrived| {
-            deliver(Batch::new(frames, arrived));
-            frames.clear();
-        });
+        let progress = self.walk(
+            &mut chunk,
+            &mut Vec::with_capacity(BATCH),
+            |frames, arrived| {
+                deliver(Batch::new(frames, arrived));
+                frames.clear();
+            },
+        );
         self.chunk = chunk;
         progress
     }
@@ -110,10 +131,19 @@ struct Share {
 impl Source for Share {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         // A turn is shorter than the sleep and wake-up that waiting for it would cost.
-        let spun = (0..4000).find_map(|_| self.files.try_lock().inspect_err(|_| std::hint::spin_loop()).ok());
+        let spun = (0..4000).find_map(|_| {
+            self.files
+                .try_lock()
+                .inspect_err(|_| std::hint::spin_loop())
+                .ok()
+        });
         let mut frames = Vec::with_capacity(16 * BATCH);
-        let progress = spun.unwrap_or_else(|| lock(&self.files)).walk(&mut self.chunk, &mut frames, |_, _| {});
-        frames.chunks(BATCH).for_each(|frames| deliver(Batch::new(frames, Instant::now())));
+        let progress =
+            spun.unwrap_or_else(|| lock(&self.files))
+                .walk(&mut self.chunk, &mut frames, |_, _| {});
+        frames
+            .chunks(BATCH)
+            .for_each(|frames| deliver(Batch::new(frames, Instant::now())));
         progress
     }
 }
@@ -124,9 +154,17 @@ impl CaptureFiles {
         if self.may_stall || most < 2 {
             return vec![Box::new(self)];
         }
-        let files = Arc::new(Mutex::new(Self { shared: true, ..self }));
+        let files = Arc::new(Mutex::new(Self {
+            shared: true,
+            ..self
+        }));
         (0..most)
-            .map(|_| Box::new(Share { files: Arc::clone(&files), chunk: Chunk::default() }) as Box<dyn Source>)
+            .map(|_| {
+                Box::new(Share {
+                    files: Arc::clone(&files),
+                    chunk: Chunk::default(),
+                }) as Box<dyn Source>
+            })
             .collect()
     }
 
@@ -142,9 +180,21 @@ impl CaptureFiles {
         let mut file = match self.current.take() {
             Some(file) => file,
             None => {
-                let Some((name, open)) = waiting.pop_front() else { return Ok(Progress::End) };
-                let input = if self.may_stall { Input::stream(open) } else { Input::file(open, !self.shared) };
-                OpenFile { input: input.at(&name)?, name, format: Format::Unknown, need: 4, packets: 0 }
+                let Some((name, open)) = waiting.pop_front() else {
+                    return Ok(Progress::End);
+                };
+                let input = if self.may_stall {
+                    Input::stream(open)
+                } else {
+                    Input::file(open, !self.shared)
+                };
+                OpenFile {
+                    input: input.at(&name)?,
+                    name,
+                    format: Format::Unknown,
+                    need: 4,
+                    packets: 0,
+                }
             }
         };
         let outcome = file.walk(chunk, frames, added);
@@ -153,7 +203,10 @@ impl CaptureFiles {
         }
         let unread = || match waiting.len() {
             0 => String::new(),
-            count => format!("; {} not read", counted(count as u64, "later file was", "later files were")),
+            count => format!(
+                "; {} not read",
+                counted(count as u64, "later file was", "later files were")
+            ),
         };
         let progress = match outcome {
             Ok(progress) => progress,
@@ -169,7 +222,11 @@ impl CaptureFiles {
             ),
         };
         (self.waiting, self.current) = (waiting, (progress != Progress::End).then_some(file));
-        Ok(if progress == Progress::Idle { Progress::Idle } else { Progress::More })
+        Ok(if progress == Progress::Idle {
+            Progress::Idle
+        } else {
+            Progress::More
+        })
     }
 }
 
@@ -181,12 +238,22 @@ impl OpenFile {
         mut added: impl FnMut(&mut Vec<Frame<'a>>, Instant),
     ) -> Result<Progress, String> {
         let started = !matches!(self.format, Format::Unknown);
-        match self.input.fill(chunk, self.need).map_err(|error| error.to_string())? {
+        match self
+            .input
+            .fill(chunk, self.need)
+            .map_err(|error| error.to_string())?
+        {
             Fill::Ready => {}
             Fill::Pending => return Ok(Progress::Idle),
             Fill::End(0) if started => return Ok(Progress::End),
-            Fill::End(0) => return Err("it is empty, without even the header of a pcap or pcapng capture".into()),
-            Fill::End(_) if !started => return Err("it is too short for the header of a pcap or pcapng capture".into()),
+            Fill::End(0) => {
+                return Err(
+                    "it is empty, without even the header of a pcap or pcapng capture".into(),
+                );
+            }
+            Fill::End(_) if !started => {
+                return Err("it is too short for the header of a pcap or pcapng capture".into());
+            }
             Fill::End(_) => return Err("the capture is cut short in the middle of a record".into()),
         }
         let mut rest = chunk.bytes();
@@ -195,7 +262,10 @@ impl OpenFile {
             let stop = match &mut self.format {
                 Format::Pcap(pcap) => pcap.walk(&mut rest, frames),
                 Format::Pcapng(pcapng) => pcapng.walk(&mut rest, frames),
-                Format::Unknown => detect(&mut rest).map(|format| self.format = format).err().unwrap_or(Stop::Full),
+                Format::Unknown => detect(&mut rest)
+                    .map(|format| self.format = format)
+                    .err()
+                    .unwrap_or(Stop::Full),
             };
             if frames.len() > before {
                 self.packets += (frames.len() - before) as u64;
@@ -224,15 +294,24 @@ fn detect(data: &mut &[u8]) -> Result<Format, Stop> {
             [0xfd, b'7', b'z', b'X', ..]
             | [b'B', b'Z', b'h', ..]
             | [0x04, 0x22, 0x4d, 0x18, ..]
-            | [b'P', b'K', 3, 4, ..] => "only gzip and zstd are unpacked, so unpack it into a pipe and read `-`",
-            _ if data[..4].iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) => {
+            | [b'P', b'K', 3, 4, ..] => {
+                "only gzip and zstd are unpacked, so unpack it into a pipe and read `-`"
+            }
+            _ if data[..4]
+                .iter()
+                .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace()) =>
+            {
                 "it looks like text; a list goes after -b"
             }
             _ => "`editcap -F pcapng` converts other capture formats",
         };
-        return Err(Stop::Damaged(format!("not a pcap or pcapng capture: {advice}")));
+        return Err(Stop::Damaged(format!(
+            "not a pcap or pcapng capture: {advice}"
+        )));
     }
-    let (header, rest) = data.split_first_chunk().ok_or(Stop::Need(pcap::HEADER_LEN))?;
+    let (header, rest) = data
+        .split_first_chunk()
+        .ok_or(Stop::Need(pcap::HEADER_LEN))?;
     let pcap = Pcap::new(header).map_err(Stop::Damaged)?;
     *data = rest;
     Ok(Format::Pcap(pcap))
@@ -254,6 +333,8 @@ impl<R: Read> Read for Counted<R> {
 
 impl fmt::Debug for CaptureFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CaptureFiles").field("waiting", &self.waiting.len()).finish_non_exhaustive()
+        f.debug_struct("CaptureFiles")
+            .field("waiting", &self.waiting.len())
+            .finish_non_exhaustive()
     }
 }

@@ -80,7 +80,11 @@ impl Input {
         if alone && (reader.is_right() || cores() > 2) {
             return Self::ahead(move || Ok(reader));
         }
-        Ok(Self { supply: Supply::Direct(Box::new(reader)), carry: Vec::new(), offset: 0 })
+        Ok(Self {
+            supply: Supply::Direct(Box::new(reader)),
+            carry: Vec::new(),
+            offset: 0,
+        })
     }
 
     pub fn stream(open: Opener) -> io::Result<Self> {
@@ -90,12 +94,19 @@ impl Input {
     /// The thread is never joined, since a pipe may block it for good. It ends at its next chunk.
     fn ahead<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> io::Result<Self> {
         let ((filled, full), (used, reusable)) = (bounded(CHUNKS_AHEAD), bounded(CHUNKS_AHEAD));
-        std::thread::Builder::new().name("read-ahead".into()).spawn(move || {
-            if let Err(error) = open().and_then(|reader| read_ahead(reader, &filled, &reusable)) {
-                let _ = filled.send(Err(error));
-            }
-        })?;
-        Ok(Self { supply: Supply::Ahead(full, used), carry: Vec::new(), offset: 0 })
+        std::thread::Builder::new()
+            .name("read-ahead".into())
+            .spawn(move || {
+                if let Err(error) = open().and_then(|reader| read_ahead(reader, &filled, &reusable))
+                {
+                    let _ = filled.send(Err(error));
+                }
+            })?;
+        Ok(Self {
+            supply: Supply::Ahead(full, used),
+            carry: Vec::new(),
+            offset: 0,
+        })
     }
 
     /// Puts the next `need` bytes or more into `chunk`.
@@ -136,7 +147,11 @@ impl Input {
 }
 
 /// Sends chunks, the last of them empty.
-fn read_ahead(mut reader: impl Read, filled: &Sender<io::Result<Chunk>>, reusable: &Receiver<Chunk>) -> io::Result<()> {
+fn read_ahead(
+    mut reader: impl Read,
+    filled: &Sender<io::Result<Chunk>>,
+    reusable: &Receiver<Chunk>,
+) -> io::Result<()> {
     loop {
         let mut chunk = reusable.try_recv().unwrap_or_default();
         chunk.read_from(&mut reader)?;

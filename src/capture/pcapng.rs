@@ -45,8 +45,13 @@ impl Interface {
 
     #[inline(never)]
     fn time_by_division(&mut self, ticks: u64) -> Timestamp {
-        let (whole, within) = (u128::from(ticks) / self.ticks_per_second, u128::from(ticks) % self.ticks_per_second);
-        let seconds = i64::try_from(whole).unwrap_or(i64::MAX).saturating_add(self.offset_seconds);
+        let (whole, within) = (
+            u128::from(ticks) / self.ticks_per_second,
+            u128::from(ticks) % self.ticks_per_second,
+        );
+        let seconds = i64::try_from(whole)
+            .unwrap_or(i64::MAX)
+            .saturating_add(self.offset_seconds);
         if u128::from(NANOS_PER_SECOND).is_multiple_of(self.ticks_per_second) {
             let per_second = self.ticks_per_second as u64;
             self.latest = Second {
@@ -56,7 +61,10 @@ impl Interface {
                 seconds,
             };
         }
-        Timestamp::new(seconds, (within * u128::from(NANOS_PER_SECOND) / self.ticks_per_second) as u64)
+        Timestamp::new(
+            seconds,
+            (within * u128::from(NANOS_PER_SECOND) / self.ticks_per_second) as u64,
+        )
     }
 }
 
@@ -97,12 +105,21 @@ impl Pcapng {
         let mut rest = *data;
         while frames.len() < full
             && let Some(header) = rest.first_chunk::<28>()
-            && let [ENHANCED_PACKET, len, interface, high, low, captured, wire_len] =
-                [0, 4, 8, 12, 16, 20, 24].map(|at| u32_at(header, at, BIG_ENDIAN))
+            && let [
+                ENHANCED_PACKET,
+                len,
+                interface,
+                high,
+                low,
+                captured,
+                wire_len,
+            ] = [0, 4, 8, 12, 16, 20, 24].map(|at| u32_at(header, at, BIG_ENDIAN))
             && let Some((block, after)) = rest.split_at_checked(len as usize)
             && let Some((body, trailer)) = block.split_last_chunk::<4>()
             && (u32_at(trailer, 0, BIG_ENDIAN), len % 4) == (len, 0)
-            && let Some(data) = body.get(28..).and_then(|padded| padded.get(..captured as usize))
+            && let Some(data) = body
+                .get(28..)
+                .and_then(|padded| padded.get(..captured as usize))
             && let Some(interface) = self.interfaces.get_mut(interface as usize)
         {
             frames.push(Frame {
@@ -119,14 +136,22 @@ impl Pcapng {
     }
 
     /// Reads one block and returns its length.
-    fn any_block<'a>(&mut self, data: &'a [u8], frames: &mut Vec<Frame<'a>>) -> Result<usize, Stop> {
+    fn any_block<'a>(
+        &mut self,
+        data: &'a [u8],
+        frames: &mut Vec<Frame<'a>>,
+    ) -> Result<usize, Stop> {
         let header = data.first_chunk::<12>().ok_or(Stop::Need(12))?;
         let kind = u32_at(header, 0, self.big_endian);
         if kind == SECTION {
             self.big_endian = match header[8..] {
                 [0x1a, 0x2b, 0x3c, 0x4d] => true,
                 [0x4d, 0x3c, 0x2b, 0x1a] => false,
-                _ => return Err(Stop::Damaged("a section header has no byte-order mark".into())),
+                _ => {
+                    return Err(Stop::Damaged(
+                        "a section header has no byte-order mark".into(),
+                    ));
+                }
             };
         }
         let len = u32_at(header, 4, self.big_endian) as usize;
@@ -137,7 +162,9 @@ impl Pcapng {
         }
         let block = data.get(..len).ok_or(Stop::Need(len))?;
         if u32_at(block, len - 4, self.big_endian) as usize != len {
-            return Err(Stop::Damaged("the lengths at the two ends of a block differ".into()));
+            return Err(Stop::Damaged(
+                "the lengths at the two ends of a block differ".into(),
+            ));
         }
         let body = &block[8..len - 4];
         match (kind, body.len()) {
@@ -168,21 +195,40 @@ impl Pcapng {
         const RESOLUTION: u16 = 9;
         const OFFSET: u16 = 14;
         if self.interfaces.len() == MOST_INTERFACES {
-            return Err(format!("a section has more than {MOST_INTERFACES} interfaces"));
+            return Err(format!(
+                "a section has more than {MOST_INTERFACES} interfaces"
+            ));
         }
-        let (link, snap_len) = (LinkType(u16_at(body, 0, self.big_endian)), u32_at(body, 4, self.big_endian));
-        let mut interface =
-            Interface { link, snap_len, ticks_per_second: 1_000_000, offset_seconds: 0, latest: Second::default() };
+        let (link, snap_len) = (
+            LinkType(u16_at(body, 0, self.big_endian)),
+            u32_at(body, 4, self.big_endian),
+        );
+        let mut interface = Interface {
+            link,
+            snap_len,
+            ticks_per_second: 1_000_000,
+            offset_seconds: 0,
+            latest: Second::default(),
+        };
         let mut options = &body[8..];
         while options.len() >= 4 && u16_at(options, 0, self.big_endian) != END {
             let len = usize::from(u16_at(options, 2, self.big_endian));
-            let value = options.get(4..4 + len).ok_or("an interface's option runs past its block")?;
+            let value = options
+                .get(4..4 + len)
+                .ok_or("an interface's option runs past its block")?;
             match (u16_at(options, 0, self.big_endian), value, value.try_into()) {
-                (RESOLUTION, &[power @ 0x80..=0xff], _) => interface.ticks_per_second = 1 << (power & 0x7f),
-                (RESOLUTION, &[power], _) => interface.ticks_per_second = 10u128.saturating_pow(power.into()),
+                (RESOLUTION, &[power @ 0x80..=0xff], _) => {
+                    interface.ticks_per_second = 1 << (power & 0x7f)
+                }
+                (RESOLUTION, &[power], _) => {
+                    interface.ticks_per_second = 10u128.saturating_pow(power.into())
+                }
                 (OFFSET, _, Ok(bytes)) => {
-                    interface.offset_seconds =
-                        if self.big_endian { i64::from_be_bytes(bytes) } else { i64::from_le_bytes(bytes) }
+                    interface.offset_seconds = if self.big_endian {
+                        i64::from_be_bytes(bytes)
+                    } else {
+                        i64::from_le_bytes(bytes)
+                    }
                 }
                 _ => {}
             }
@@ -199,18 +245,32 @@ impl Pcapng {
             OBSOLETE_PACKET => u16_at(body, 0, self.big_endian).into(),
             _ => field(0),
         };
-        let interface = self
-            .interfaces
-            .get_mut(number as usize)
-            .ok_or_else(|| format!("a packet is from interface {number}, which no block describes"))?;
+        let interface = self.interfaces.get_mut(number as usize).ok_or_else(|| {
+            format!("a packet is from interface {number}, which no block describes")
+        })?;
         let (start, captured, wire_len, time) = if kind == SIMPLE_PACKET {
-            (4, field(0).min(interface.snap_len.wrapping_sub(1).saturating_add(1)), field(0), Timestamp::UNKNOWN)
+            (
+                4,
+                field(0).min(interface.snap_len.wrapping_sub(1).saturating_add(1)),
+                field(0),
+                Timestamp::UNKNOWN,
+            )
         } else {
-            (20, field(12), field(16), interface.time(u64::from(field(4)) << 32 | u64::from(field(8))))
+            (
+                20,
+                field(12),
+                field(16),
+                interface.time(u64::from(field(4)) << 32 | u64::from(field(8))),
+            )
         };
-        let data = body[start..]
-            .get(..captured as usize)
-            .ok_or_else(|| format!("a packet claims {captured} bytes, more than its block holds"))?;
-        Ok(Frame { data, wire_len, time, link: interface.link })
+        let data = body[start..].get(..captured as usize).ok_or_else(|| {
+            format!("a packet claims {captured} bytes, more than its block holds")
+        })?;
+        Ok(Frame {
+            data,
+            wire_len,
+            time,
+            link: interface.link,
+        })
     }
 }

@@ -10,7 +10,10 @@ fn read_from(input: impl Read + Send + 'static) -> (Vec<Owned>, Option<String>) 
     loop {
         match files.read(&mut |batch| {
             frames.extend(
-                batch.frames().iter().map(|frame| (frame.data.to_vec(), frame.wire_len, frame.time, frame.link)),
+                batch
+                    .frames()
+                    .iter()
+                    .map(|frame| (frame.data.to_vec(), frame.wire_len, frame.time, frame.link)),
             )
         }) {
             Ok(Progress::End) => return (frames, None),
@@ -40,9 +43,17 @@ fn sample(count: usize, longest: usize, mixed: bool) -> Vec<Owned> {
 
 fn written(frames: &[Owned], pcapng: bool) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut writer = CaptureWriter::new(&mut bytes, (!pcapng).then_some(LinkType::ETHERNET)).unwrap();
+    let mut writer =
+        CaptureWriter::new(&mut bytes, (!pcapng).then_some(LinkType::ETHERNET)).unwrap();
     for (data, wire_len, time, link) in frames {
-        writer.write(&Frame { data, wire_len: *wire_len, time: *time, link: *link }).unwrap();
+        writer
+            .write(&Frame {
+                data,
+                wire_len: *wire_len,
+                time: *time,
+                link: *link,
+            })
+            .unwrap();
     }
     writer.finish().unwrap();
     bytes
@@ -52,7 +63,8 @@ struct Trickle(Cursor<Vec<u8>>, fastrand::Rng);
 
 impl Read for Trickle {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(&mut buffer[..self.1.usize(1..4000) >> self.1.usize(..12) | 1][..])
+        self.0
+            .read(&mut buffer[..self.1.usize(1..4000) >> self.1.usize(..12) | 1][..])
     }
 }
 
@@ -67,10 +79,10 @@ fn what_is_written_reads_back_whole_compressed_joined_or_trickled() {
         assert!(read(&zstd::encode_all(&bytes[..], 1).unwrap()) == (frames.clone(), None));
         assert!(read(&gzip.finish().unwrap().repeat(2)) == ([&frames[..], &frames].concat(), None));
         assert!(
-            read_from(
-                Cursor::new(bytes[..4].to_vec())
-                    .chain(Trickle(Cursor::new(bytes[4..].to_vec()), fastrand::Rng::with_seed(1)))
-            ) == (frames, None)
+            read_from(Cursor::new(bytes[..4].to_vec()).chain(Trickle(
+                Cursor::new(bytes[4..].to_vec()),
+                fastrand::Rng::with_seed(1)
+            ))) == (frames, None)
         );
     }
 }
@@ -79,11 +91,18 @@ fn what_is_written_reads_back_whole_compressed_joined_or_trickled() {
 fn a_cut_file_gives_its_whole_packets_and_the_offset() {
     for pcapng in [false, true] {
         let frames = sample(4, 30, false);
-        let (bytes, start) = (written(&frames, pcapng), written(&frames[..3], pcapng).len());
+        let (bytes, start) = (
+            written(&frames, pcapng),
+            written(&frames[..3], pcapng).len(),
+        );
         for len in start + 1..bytes.len() {
             let (found, error) = read(&bytes[..len]);
             assert_eq!(found, frames[..3]);
-            assert!(error.unwrap().starts_with(&format!("test: byte {start}: the capture is cut short")));
+            assert!(
+                error
+                    .unwrap()
+                    .starts_with(&format!("test: byte {start}: the capture is cut short"))
+            );
         }
     }
 }
@@ -91,7 +110,11 @@ fn a_cut_file_gives_its_whole_packets_and_the_offset() {
 #[test]
 fn a_giant_record_is_refused_at_once() {
     for (pcapng, record) in [(false, [0, 0, 3 << 30, 60]), (true, [6, 3 << 30, 0, 0])] {
-        let start = [written(&sample(1, 30, false), pcapng), record.map(u32::to_le_bytes).concat()].concat();
+        let start = [
+            written(&sample(1, 30, false), pcapng),
+            record.map(u32::to_le_bytes).concat(),
+        ]
+        .concat();
         let (found, error) = read_from(Cursor::new(start).chain(io::repeat(1)));
         assert!(found.len() == 1 && error.unwrap().contains("claims 3221225472 bytes"));
     }
@@ -122,7 +145,18 @@ fn block(kind: u32, body: &[u32]) -> Vec<u8> {
 fn exotic_pcapng() -> Vec<u8> {
     [
         block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1 << 16, !0, !0]),
-        block(1, &[101 << 16, 2, 9 << 16 | 1, 0x88 << 24, 14 << 16 | 8, !0, -5i32 as u32]),
+        block(
+            1,
+            &[
+                101 << 16,
+                2,
+                9 << 16 | 1,
+                0x88 << 24,
+                14 << 16 | 8,
+                !0,
+                -5i32 as u32,
+            ],
+        ),
         block(1, &[1 << 16, 0, 9 << 16 | 1, 12 << 24, 0]),
         block(0xbad, &[1, 2, 3]),
         block(6, &[0, 0, 100 * 256 + 64, 1, 9, 0xaa << 24]),
@@ -135,25 +169,71 @@ fn exotic_pcapng() -> Vec<u8> {
 #[test]
 fn rarer_variants_of_both_formats() {
     let want = vec![
-        (vec![0xaa], 9, Timestamp::new(95, 250_000_000), LinkType::RAW),
-        (vec![0xbb], 9, Timestamp::new(4, 294_967_296), LinkType::ETHERNET),
+        (
+            vec![0xaa],
+            9,
+            Timestamp::new(95, 250_000_000),
+            LinkType::RAW,
+        ),
+        (
+            vec![0xbb],
+            9,
+            Timestamp::new(4, 294_967_296),
+            LinkType::ETHERNET,
+        ),
         (vec![0xcc, 0xdd], 9, Timestamp::UNKNOWN, LinkType::RAW),
     ];
     assert_eq!(read(&exotic_pcapng()), (want, None));
-    let modified = big_endian(&[0xa1b2_cd34, 2 << 16 | 4, 0, 0, 0, 0x2400_0001, 7, 1_000_001, 4, 9, 0, 0, 0x0102_0304]);
-    assert_eq!(read(&modified), (vec![(vec![1, 2, 3, 4], 9, Timestamp::new(8, 1000), LinkType::ETHERNET)], None));
+    let modified = big_endian(&[
+        0xa1b2_cd34,
+        2 << 16 | 4,
+        0,
+        0,
+        0,
+        0x2400_0001,
+        7,
+        1_000_001,
+        4,
+        9,
+        0,
+        0,
+        0x0102_0304,
+    ]);
+    assert_eq!(
+        read(&modified),
+        (
+            vec![(
+                vec![1, 2, 3, 4],
+                9,
+                Timestamp::new(8, 1000),
+                LinkType::ETHERNET
+            )],
+            None
+        )
+    );
 }
 
 #[test]
 fn no_bytes_panic_or_yield_more_than_they_hold() {
     let mut rng = fastrand::Rng::with_seed(16);
-    let seeds = [exotic_pcapng(), written(&sample(4, 20, true), true), written(&sample(4, 20, false), false)];
+    let seeds = [
+        exotic_pcapng(),
+        written(&sample(4, 20, true), true),
+        written(&sample(4, 20, false), false),
+    ];
     for _ in 0..3000 {
         let mut bytes = seeds[rng.usize(..3)].clone();
         for _ in 0..rng.usize(1..5) {
             let at = rng.usize(..bytes.len());
             bytes[at] = [0, 4, 0xff, rng.u8(..)][rng.usize(..4)];
         }
-        assert!(read(&bytes).0.iter().map(|frame| frame.0.len() + 16).sum::<usize>() <= bytes.len());
+        assert!(
+            read(&bytes)
+                .0
+                .iter()
+                .map(|frame| frame.0.len() + 16)
+                .sum::<usize>()
+                <= bytes.len()
+        );
     }
 }

@@ -36,7 +36,10 @@ impl<W: Write> CaptureWriter<W> {
                     endianness,
                     ..Default::default()
                 };
-                Self::Pcap(PcapWriter::with_header(output, header).at("writing the header")?, link)
+                Self::Pcap(
+                    PcapWriter::with_header(output, header).at("writing the header")?,
+                    link,
+                )
             }
             None => Self::Pcapng(
                 PcapNgWriter::with_endianness(output, endianness).at("writing the header")?,
@@ -53,7 +56,9 @@ impl<W: Write> CaptureWriter<W> {
         if let Self::Pcapng(writer, links, _) = self
             && !links.contains(&frame.link)
         {
-            let options = vec![InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO)];
+            let options = vec![InterfaceDescriptionOption::IfTsResol(
+                InterfaceTsResolution::NANO,
+            )];
             writer
                 .write_pcapng_block(InterfaceDescriptionBlock {
                     linktype: data_link(frame.link),
@@ -68,7 +73,10 @@ impl<W: Write> CaptureWriter<W> {
                 bail!("the link type changes, which pcap can't hold; end the name in .pcapng")
             }
             Self::Pcap(writer, _) => {
-                let (ts_sec, ts_frac) = (frame.time.seconds().try_into().unwrap_or(0), frame.time.subsec_nanos());
+                let (ts_sec, ts_frac) = (
+                    frame.time.seconds().try_into().unwrap_or(0),
+                    frame.time.subsec_nanos(),
+                );
                 writer
                     .write_raw_packet(&RawPcapPacket {
                         ts_sec,
@@ -85,9 +93,15 @@ impl<W: Write> CaptureWriter<W> {
                 let time = frame.time.nanos().unwrap_or(0);
                 body.clear();
                 body.extend(
-                    [interface, (time >> 32) as u32, time as u32, captured, frame.wire_len]
-                        .map(u32::to_le_bytes)
-                        .as_flattened(),
+                    [
+                        interface,
+                        (time >> 32) as u32,
+                        time as u32,
+                        captured,
+                        frame.wire_len,
+                    ]
+                    .map(u32::to_le_bytes)
+                    .as_flattened(),
                 );
                 body.extend(frame.data);
                 body.resize(body.len().next_multiple_of(4), 0);

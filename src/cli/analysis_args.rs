@@ -46,7 +46,9 @@ impl AnalysisArgs {
             judged: lists.judged(),
             decap: lists.decap,
             flows: !self.no_flows,
-            workers: self.workers.map_or(default.workers, |workers| workers as usize),
+            workers: self
+                .workers
+                .map_or(default.workers, |workers| workers as usize),
             flow_capacity: self.flow_capacity as usize,
             idle_timeout: self.idle_timeout,
             active_timeout: self.active_timeout,

@@ -50,21 +50,37 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let mut sources = args.lists.sources()?;
-    let inputs: Vec<&Path> = args.captures.iter().map(PathBuf::as_path).chain(sources.paths()).collect();
+    let inputs: Vec<&Path> = args
+        .captures
+        .iter()
+        .map(PathBuf::as_path)
+        .chain(sources.paths())
+        .collect();
     refuse_overwrites(&inputs, args.histogram_log.as_deref().as_slice())?;
-    let log = args.histogram_log.clone().map(|path| Destination { path, append: false });
-    let log = log.map(|destination| destination.open().map(|(out, _)| (out, destination))).transpose()?;
+    let log = args.histogram_log.clone().map(|path| Destination {
+        path,
+        append: false,
+    });
+    let log = log
+        .map(|destination| destination.open().map(|(out, _)| (out, destination)))
+        .transpose()?;
     let default = Options::default();
     let options = Options {
         judged: args.lists.judged(),
         decap: args.lists.decap,
-        workers: args.workers.map_or(default.workers, |workers| workers as usize),
+        workers: args
+            .workers
+            .map_or(default.workers, |workers| workers as usize),
         ..default
     };
 
     let recipe = args.traffic.recipe(args.packets);
     let own_lists = !args.lists.block.is_empty() || !args.lists.allow.is_empty();
-    let policy = if own_lists { list_args::policy(&mut sources, options.seed)? } else { recipe.policy()? };
+    let policy = if own_lists {
+        list_args::policy(&mut sources, options.seed)?
+    } else {
+        recipe.policy()?
+    };
     let mut workload = if args.captures.is_empty() {
         Workload::generate(&recipe)
     } else {
@@ -75,10 +91,21 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     }
     workload.outgrow_the_cache();
 
-    let settings = Settings { duration: args.duration, rate: args.rate, threads: args.capture_threads as usize };
+    let settings = Settings {
+        duration: args.duration,
+        rate: args.rate,
+        threads: args.capture_threads as usize,
+    };
     let results = bench::measure(&workload, &policy, &options, &settings)?;
     if let Some((mut out, destination)) = log {
-        results.write_log(&mut out).and_then(|()| out.flush()).at(destination)?;
+        results
+            .write_log(&mut out)
+            .and_then(|()| out.flush())
+            .at(destination)?;
     }
-    if args.json { print_json(&results) } else { print_text(results.text(colour())) }
+    if args.json {
+        print_json(&results)
+    } else {
+        print_text(results.text(colour()))
+    }
 }

@@ -43,13 +43,19 @@ struct Checker {
 pub(super) fn run(args: &Args) -> Result<Status> {
     let mut sources = args.lists.sources()?;
     let from_stdin = args.addresses.is_empty() || args.addresses == ["-"];
-    let addresses: Vec<_> =
-        args.addresses.iter().filter(|_| !from_stdin).map(|text| parse_address(text)).collect::<Result<_>>()?;
+    let addresses: Vec<_> = args
+        .addresses
+        .iter()
+        .filter(|_| !from_stdin)
+        .map(|text| parse_address(text))
+        .collect::<Result<_>>()?;
     if args.lists.block.is_empty() {
         bail!("there is nothing to check against; name a blocklist with -b");
     }
     if from_stdin && sources.paths().any(|path| path == Path::new("-")) {
-        bail!("standard input can't hold both a list and the addresses; give the addresses as arguments");
+        bail!(
+            "standard input can't hold both a list and the addresses; give the addresses as arguments"
+        );
     }
     let mut checker = Checker {
         policy: list_args::policy(&mut sources, random_seed())?,
@@ -57,11 +63,20 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         out: super::stdout(),
         any_blocked: false,
     };
-    addresses.into_iter().try_for_each(|address| checker.check(address))?;
-    let unread = if from_stdin { checker.check_lines()? } else { 0 };
+    addresses
+        .into_iter()
+        .try_for_each(|address| checker.check(address))?;
+    let unread = if from_stdin {
+        checker.check_lines()?
+    } else {
+        0
+    };
     checker.out.flush().at(STDOUT)?;
     if unread > 0 {
-        bail!("{STDIN}: {} not be checked", counted(unread, "line could", "lines could"));
+        bail!(
+            "{STDIN}: {} not be checked",
+            counted(unread, "line could", "lines could")
+        );
     }
     Ok(Status::matched(checker.any_blocked))
 }
@@ -70,7 +85,12 @@ impl Checker {
     fn check(&mut self, address: IpAddr) -> Result<()> {
         let answer = Answer::new(&self.policy, address);
         self.any_blocked |= answer.is_blocked();
-        if self.json { json_line(&mut self.out, &answer) } else { writeln!(self.out, "{answer}") }.at(STDOUT)
+        if self.json {
+            json_line(&mut self.out, &answer)
+        } else {
+            writeln!(self.out, "{answer}")
+        }
+        .at(STDOUT)
     }
 
     /// Finds each line's address as a list would. Returns how many lines were in doubt.
@@ -78,10 +98,13 @@ impl Checker {
         let mut lines = Lines::new(STDIN, io::stdin().lock())?;
         let (mut unread, mut ignored, mut checked) = (0, 0, 0u64);
         while let Some(line) = lines.next(|| self.out.flush().at(STDOUT))? {
-            let plain = std::str::from_utf8(line).ok().and_then(|text| text.parse::<IpAddr>().ok());
-            let (count, reason) = match plain
-                .map_or_else(|| read_line(line, None), |address| Reading::Entry(address.to_canonical().into()))
-            {
+            let plain = std::str::from_utf8(line)
+                .ok()
+                .and_then(|text| text.parse::<IpAddr>().ok());
+            let (count, reason) = match plain.map_or_else(
+                || read_line(line, None),
+                |address| Reading::Entry(address.to_canonical().into()),
+            ) {
                 Reading::Entry(entry) if let Some(address) = entry.host() => {
                     self.check(address)?;
                     checked += 1;
@@ -99,6 +122,10 @@ impl Checker {
             }
         }
         // Titles and header rows are no fault, unless there is nothing else.
-        Ok(if checked == 0 { unread + ignored } else { unread })
+        Ok(if checked == 0 {
+            unread + ignored
+        } else {
+            unread
+        })
     }
 }

@@ -28,12 +28,24 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
         bail!("{name}: a configuration file is at most 1 MiB");
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let place =
-        |offset: usize| format!("{name}:{}", 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
+    let place = |offset: usize| {
+        format!(
+            "{name}:{}",
+            1 + text
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count()
+        )
+    };
     let table = match DeTable::parse(&text) {
         Ok(table) => table.into_inner(),
         Err(error) => {
-            bail!("{}: not valid TOML: {}", place(error.span().map_or(0, |span| span.start)), error.message())
+            bail!(
+                "{}: not valid TOML: {}",
+                place(error.span().map_or(0, |span| span.start)),
+                error.message()
+            )
         }
     };
     let settings: Vec<(&str, &Arg)> = command
@@ -43,7 +55,10 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
         .collect();
     let (mut arguments, mut seen) = (Vec::new(), Vec::new());
     for (key, value) in &table {
-        let (place, wanted) = (place(key.span().start), key.get_ref().replace('_', "-").to_lowercase());
+        let (place, wanted) = (
+            place(key.span().start),
+            key.get_ref().replace('_', "-").to_lowercase(),
+        );
         let Some(&(long, option)) = settings.iter().find(|(long, _)| *long == wanted) else {
             let likeness = |long: &str| strsim::jaro_winkler(long, &wanted);
             let nearest = settings
@@ -51,8 +66,11 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
                 .map(|(long, _)| *long)
                 .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
                 .unwrap_or_default();
-            let sections =
-                if matches!(value.get_ref(), DeValue::Table(_)) { " (the file has no sections)" } else { "" };
+            let sections = if matches!(value.get_ref(), DeValue::Table(_)) {
+                " (the file has no sections)"
+            } else {
+                ""
+            };
             bail!(
                 "{place}: {} has no setting `{}`{sections}; the nearest is `{nearest}`",
                 command.get_name(),
@@ -67,15 +85,25 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
             Ok(words) => words,
             Err(kind) => bail!("{place}: `{long}` takes {kind}"),
         };
-        if let Err(error) = command.clone().no_binary_name(true).try_get_matches_from(&words) {
-            let choices: Vec<_> =
-                option.get_possible_values().iter().map(|choice| choice.get_name().to_string()).collect();
+        if let Err(error) = command
+            .clone()
+            .no_binary_name(true)
+            .try_get_matches_from(&words)
+        {
+            let choices: Vec<_> = option
+                .get_possible_values()
+                .iter()
+                .map(|choice| choice.get_name().to_string())
+                .collect();
             let cause = if choices.is_empty() {
                 error.kind().to_string()
             } else {
                 format!("it must be one of {}", choices.join(", "))
             };
-            bail!("{place}: `{long}`: {}", error.source().map_or(cause, ToString::to_string));
+            bail!(
+                "{place}: `{long}`: {}",
+                error.source().map_or(cause, ToString::to_string)
+            );
         }
         if given.value_source(option.get_id().as_str()) != Some(ValueSource::CommandLine) {
             arguments.extend(words);
@@ -88,18 +116,25 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
 fn words(long: &str, option: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, &'static str> {
     let word = |value: &DeValue<'_>| match value {
         DeValue::String(text) => Some(format!("--{long}={text}")),
-        DeValue::Integer(number) => {
-            Some(format!("--{long}={}", i128::from_str_radix(number.as_str(), number.radix()).ok()?))
-        }
+        DeValue::Integer(number) => Some(format!(
+            "--{long}={}",
+            i128::from_str_radix(number.as_str(), number.radix()).ok()?
+        )),
         DeValue::Float(number) => Some(format!("--{long}={}", number.as_str())),
         _ => None,
     };
     match (option.get_action(), value) {
-        (ArgAction::SetTrue, DeValue::Boolean(on)) => Ok(on.then(|| format!("--{long}")).into_iter().collect()),
-        (ArgAction::SetTrue, _) => Err("true or false"),
-        (ArgAction::Append, DeValue::Array(items)) => {
-            items.iter().map(|item| word(item.get_ref())).collect::<Option<_>>().ok_or("strings")
+        (ArgAction::SetTrue, DeValue::Boolean(on)) => {
+            Ok(on.then(|| format!("--{long}")).into_iter().collect())
         }
-        _ => word(value).map(|word| vec![word]).ok_or("a string or a number"),
+        (ArgAction::SetTrue, _) => Err("true or false"),
+        (ArgAction::Append, DeValue::Array(items)) => items
+            .iter()
+            .map(|item| word(item.get_ref()))
+            .collect::<Option<_>>()
+            .ok_or("strings"),
+        _ => word(value)
+            .map(|word| vec![word])
+            .ok_or("a string or a number"),
     }
 }

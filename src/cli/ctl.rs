@@ -13,7 +13,12 @@ use crate::{Error, Result};
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The socket that it was given with --control
-    #[arg(long, value_name = "SOCKET", global = true, default_value = "/run/bloomgate/control.sock")]
+    #[arg(
+        long,
+        value_name = "SOCKET",
+        global = true,
+        default_value = "/run/bloomgate/control.sock"
+    )]
     control: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -72,16 +77,35 @@ pub(super) fn run(args: Args) -> Result<Status> {
     let request = match args.command {
         Command::Status { json } => Request::Status { json },
         Command::Reload { force } => Request::Reload { force },
-        Command::Block { entry, length, reason, force } => {
-            Request::Block { entry: parse_entry(&entry)?, length, reason, force }
-        }
-        Command::Unblock { entry } => Request::Unblock { entry: parse_entry(&entry)? },
+        Command::Block {
+            entry,
+            length,
+            reason,
+            force,
+        } => Request::Block {
+            entry: parse_entry(&entry)?,
+            length,
+            reason,
+            force,
+        },
+        Command::Unblock { entry } => Request::Unblock {
+            entry: parse_entry(&entry)?,
+        },
         Command::Bans { json } => Request::Bans { json },
-        Command::Check { address, json } => Request::Check { address: parse_address(&address)?, json },
+        Command::Check { address, json } => Request::Check {
+            address: parse_address(&address)?,
+            json,
+        },
     };
     let reply = control::ask(&args.control, &request)?;
     let printed = print_text(reply.output);
-    match Status::of(reply.errors.into_iter().map(Error::new).chain(printed.err())) {
+    match Status::of(
+        reply
+            .errors
+            .into_iter()
+            .map(Error::new)
+            .chain(printed.err()),
+    ) {
         Status::Done => Ok(Status::matched(!reply.nothing_matched)),
         failed => Ok(failed),
     }

@@ -41,12 +41,20 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             "only incoming packets are dropped: those that this host sends to a listed destination are counted as blocked, and still go out",
         );
     }
-    run_live(live, Some(Enforcing { force: args.force, attach: &|policy| attach(&interfaces, judged, policy) }))
+    run_live(
+        live,
+        Some(Enforcing {
+            force: args.force,
+            attach: &|policy| attach(&interfaces, judged, policy),
+        }),
+    )
 }
 
 #[cfg(target_os = "linux")]
 fn attach(interfaces: &[String], judged: Match, policy: &Policy) -> Result<Box<dyn Enforcer>> {
-    Ok(Box::new(crate::service::kernel::Kernel::attach(interfaces, judged, policy)?))
+    Ok(Box::new(crate::service::kernel::Kernel::attach(
+        interfaces, judged, policy,
+    )?))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -35,12 +35,23 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     let recipe = args.traffic.recipe(args.packets);
     refuse_overwrites(
         &[],
-        &[&args.output, &args.list].into_iter().filter_map(Option::as_deref).collect::<Vec<&Path>>(),
+        &[&args.output, &args.list]
+            .into_iter()
+            .filter_map(Option::as_deref)
+            .collect::<Vec<&Path>>(),
     )?;
-    let to = |path: &Option<PathBuf>| path.clone().map(|path| Destination { path, append: false });
+    let to = |path: &Option<PathBuf>| {
+        path.clone().map(|path| Destination {
+            path,
+            append: false,
+        })
+    };
     if let Some(list) = to(&args.list) {
         let mut out = list.open()?.0;
-        recipe.write_list(&mut out).and_then(|()| out.flush()).at(&list)?;
+        recipe
+            .write_list(&mut out)
+            .and_then(|()| out.flush())
+            .at(&list)?;
         note(format_args!("{list}: {} entries", grouped(recipe.entries)));
     }
     if let Some(capture) = to(&args.output) {

@@ -26,7 +26,12 @@ pub(super) struct ListArgs {
     #[arg(short, long, value_name = "[NAME=]SOURCE")]
     pub allow: Vec<PathBuf>,
     /// Which address of a packet is judged
-    #[arg(long = "match", id = "match", value_name = "SIDE", default_value = "source")]
+    #[arg(
+        long = "match",
+        id = "match",
+        value_name = "SIDE",
+        default_value = "source"
+    )]
     side: Side,
     /// Judge the packet inside a tunnel or mirror session (GRE, ERSPAN, VXLAN, Geneve, GTP-U, IP in IP)
     #[arg(long)]
@@ -49,9 +54,17 @@ impl ListArgs {
     }
 
     pub fn sources(&self) -> Result<ListSources> {
-        let blocklists = self.block.iter().map(|spec| (spec.as_path(), Action::Block));
-        let specs: Vec<(&Path, Action)> =
-            blocklists.chain(self.allow.iter().map(|spec| (spec.as_path(), Action::Allow))).collect();
+        let blocklists = self
+            .block
+            .iter()
+            .map(|spec| (spec.as_path(), Action::Block));
+        let specs: Vec<(&Path, Action)> = blocklists
+            .chain(
+                self.allow
+                    .iter()
+                    .map(|spec| (spec.as_path(), Action::Allow)),
+            )
+            .collect();
         ListSources::new(&specs, self.strict, self.cache_dir.as_deref())
     }
 }

@@ -15,7 +15,12 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Print the merged blocked addresses, less the allowed ones
-    #[arg(long, value_name = "FORMAT", conflicts_with = "json", requires = "block")]
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        conflicts_with = "json",
+        requires = "block"
+    )]
     export: Option<Format>,
     #[command(flatten)]
     lists: ListArgs,
@@ -31,7 +36,15 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     let policy = || Policy::compile(lists.clone(), 0, 0);
     match args.export {
         Some(format) => policy().and_then(|policy| print(|out| export(&policy, format, out))),
-        None if args.json => print(|out| coverage::measure(&lists).iter().try_for_each(|list| json_line(out, list))),
-        None => print_text(coverage::text(&coverage::measure(&lists), &policy()?, colour())),
+        None if args.json => print(|out| {
+            coverage::measure(&lists)
+                .iter()
+                .try_for_each(|list| json_line(out, list))
+        }),
+        None => print_text(coverage::text(
+            &coverage::measure(&lists),
+            &policy()?,
+            colour(),
+        )),
     }
 }

@@ -9,7 +9,11 @@ use super::output_args::OutputArgs;
 use super::values::{count, duration, host_and_port};
 use crate::capture::live::{Backend, LiveCapture, MOST_CAPTURE_THREADS};
 
-const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") { "ring" } else { "pnet" };
+const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") {
+    "ring"
+} else {
+    "pnet"
+};
 
 #[derive(clap::Args)]
 pub(super) struct LiveArgs {
@@ -82,6 +86,11 @@ impl LiveArgs {
 }
 
 fn refresh(text: &str) -> Result<Duration, String> {
-    duration(text)
-        .and_then(|period| if period.as_secs() > 0 { Ok(period) } else { Err("it must be 1s or more".into()) })
+    duration(text).and_then(|period| {
+        if period.as_secs() > 0 {
+            Ok(period)
+        } else {
+            Err("it must be 1s or more".into())
+        }
+    })
 }

@@ -31,7 +31,9 @@ pub(super) fn completions(args: &Completions, mut command: Command) -> Result<St
 }
 
 pub(super) fn man(args: &Man, command: Command) -> Result<Status> {
-    let Some(directory) = &args.directory else { return print(|out| clap_mangen::Man::new(command).render(out)) };
+    let Some(directory) = &args.directory else {
+        return print(|out| clap_mangen::Man::new(command).render(out));
+    };
     std::fs::create_dir_all(directory)
         .and_then(|()| clap_mangen::generate_to(command, directory))
         .at(directory.display())?;

@@ -69,7 +69,11 @@ enum Status {
 
 impl Status {
     fn matched(any: bool) -> Self {
-        if any { Self::Done } else { Self::NothingMatched }
+        if any {
+            Self::Done
+        } else {
+            Self::NothingMatched
+        }
     }
 
     /// Prints errors. A closed pipe is none.
@@ -78,7 +82,11 @@ impl Status {
             .into_iter()
             .filter(|error| !error.is_closed_pipe())
             .inspect(|error| note(format_args!("error: {error}")));
-        if printed.count() > 0 { Self::Failed } else { Self::Done }
+        if printed.count() > 0 {
+            Self::Failed
+        } else {
+            Self::Done
+        }
     }
 }
 
@@ -109,11 +117,14 @@ fn parse() -> Result<Cli> {
     let definitions = Cli::command();
     let mut matches = definitions.clone().get_matches();
     if let Some((name, given)) = matches.subcommand()
-        && let (Ok(Some(path)), Some(command)) =
-            (given.try_get_one::<std::path::PathBuf>("config"), definitions.find_subcommand(name))
+        && let (Ok(Some(path)), Some(command)) = (
+            given.try_get_one::<std::path::PathBuf>("config"),
+            definitions.find_subcommand(name),
+        )
     {
         let settings = config::arguments(path, command, given)?;
-        matches = definitions.get_matches_from(std::env::args_os().chain(settings.into_iter().map(Into::into)));
+        matches = definitions
+            .get_matches_from(std::env::args_os().chain(settings.into_iter().map(Into::into)));
     }
     Cli::from_arg_matches(&matches).at("the command line")
 }
@@ -127,7 +138,10 @@ fn stdout() -> Stdout {
 /// Writes a command's results to standard output.
 fn print(write: impl FnOnce(&mut Stdout) -> io::Result<()>) -> Result<Status> {
     let mut out = stdout();
-    write(&mut out).and_then(|()| out.flush()).at(STDOUT).map(|()| Status::Done)
+    write(&mut out)
+        .and_then(|()| out.flush())
+        .at(STDOUT)
+        .map(|()| Status::Done)
 }
 
 fn print_text(text: impl std::fmt::Display) -> Result<Status> {

@@ -13,7 +13,9 @@ use crate::pipeline::Sink;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Outputs (rows are CSV when FILE ends in .csv, else JSON Lines; - is standard output)")]
+#[command(
+    next_help_heading = "Outputs (rows are CSV when FILE ends in .csv, else JSON Lines; - is standard output)"
+)]
 pub(super) struct OutputArgs {
     /// Print the summary as JSON
     #[arg(long)]
@@ -56,10 +58,17 @@ pub(super) struct Run {
 
 impl OutputArgs {
     fn paths(&self) -> Vec<&Path> {
-        [&self.packets, &self.flows, &self.events, &self.write_blocked, &self.write_passed, &self.report]
-            .into_iter()
-            .filter_map(Option::as_deref)
-            .collect()
+        [
+            &self.packets,
+            &self.flows,
+            &self.events,
+            &self.write_blocked,
+            &self.write_passed,
+            &self.report,
+        ]
+        .into_iter()
+        .filter_map(Option::as_deref)
+        .collect()
     }
 
     pub fn shows_packets(&self) -> bool {
@@ -79,7 +88,12 @@ impl OutputArgs {
         fn boxed(sink: Result<impl Sink + 'static>) -> Result<Box<dyn Sink>> {
             Ok(Box::new(sink?))
         }
-        let to = |path: &Option<PathBuf>| path.clone().map(|path| Destination { path, append: run.append });
+        let to = |path: &Option<PathBuf>| {
+            path.clone().map(|path| Destination {
+                path,
+                append: run.append,
+            })
+        };
         let sinks = [
             to(&self.packets).map(|file| boxed(RowSink::packets(file))),
             to(&self.flows).map(|file| boxed(RowSink::flows(file))),
@@ -87,20 +101,38 @@ impl OutputArgs {
             to(&self.write_blocked).map(|file| boxed(CaptureSink::open(file, true, run.link))),
             to(&self.write_passed).map(|file| boxed(CaptureSink::open(file, false, run.link))),
             to(&self.report).map(|file| boxed(ReportSink::open(file, run.subject.clone()))),
-            self.ipfix.as_ref().map(|collector| boxed(IpfixSink::connect(collector, self.ipfix_rate as u32, run.live))),
+            self.ipfix.as_ref().map(|collector| {
+                boxed(IpfixSink::connect(
+                    collector,
+                    self.ipfix_rate as u32,
+                    run.live,
+                ))
+            }),
         ];
         itertools::Itertools::partition_result(sinks.into_iter().flatten())
     }
 
     /// Prints the summary, on standard error when an output has standard output.
-    pub fn print_summary(&self, summary: &impl Serialize, text: impl FnOnce(bool) -> String) -> Result<()> {
+    pub fn print_summary(
+        &self,
+        summary: &impl Serialize,
+        text: impl FnOnce(bool) -> String,
+    ) -> Result<()> {
         let (mut out, name, colour): (Box<dyn Write>, _, _) = if self.uses_stdout() {
-            (Box::new(io::stderr()), "standard error", console::colors_enabled_stderr())
+            (
+                Box::new(io::stderr()),
+                "standard error",
+                console::colors_enabled_stderr(),
+            )
         } else {
             (Box::new(super::stdout()), super::STDOUT, super::colour())
         };
-        if self.json { output::json_line(&mut out, summary) } else { out.write_all(text(colour).as_bytes()) }
-            .and_then(|()| out.flush())
-            .at(name)
+        if self.json {
+            output::json_line(&mut out, summary)
+        } else {
+            out.write_all(text(colour).as_bytes())
+        }
+        .and_then(|()| out.flush())
+        .at(name)
     }
 }

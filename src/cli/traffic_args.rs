@@ -43,9 +43,20 @@ pub(super) struct TrafficArgs {
 
 impl TrafficArgs {
     pub fn recipe(&self, packets: u64) -> Recipe {
-        let Self { entries, skew, ipv6_share, listed_share, pps, test_addresses, seed, .. } = *self;
+        let Self {
+            entries,
+            skew,
+            ipv6_share,
+            listed_share,
+            pps,
+            test_addresses,
+            seed,
+            ..
+        } = *self;
         let flows = self.flows.unwrap_or((packets / 10).min(1_000_000_000));
-        let flood = self.flood.map(|kind| (kind, self.flood_pps.unwrap_or(10 * pps)));
+        let flood = self
+            .flood
+            .map(|kind| (kind, self.flood_pps.unwrap_or(10 * pps)));
         Recipe {
             seed,
             packets,
@@ -66,5 +77,7 @@ fn frame_size(text: &str) -> Result<FrameSize, String> {
     if text.eq_ignore_ascii_case("imix") {
         return Ok(FrameSize::Imix);
     }
-    count(64..=1518)(text).map(|size| FrameSize::Fixed(size as usize)).map_err(|error| error + ", or imix")
+    count(64..=1518)(text)
+        .map(|size| FrameSize::Fixed(size as usize))
+        .map_err(|error| error + ", or imix")
 }

@@ -10,7 +10,10 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         // To humantime a capital M is months, where people mean minutes.
         _ if text.ends_with('M') => Err("write minutes as `m`, and months as `months`".into()),
-        Ok(duration) if (Duration::from_millis(1)..=Duration::from_secs(10 * 366 * 86_400)).contains(&duration) => {
+        Ok(duration)
+            if (Duration::from_millis(1)..=Duration::from_secs(10 * 366 * 86_400))
+                .contains(&duration) =>
+        {
             Ok(duration)
         }
         Ok(_) => Err("it must be from 1ms to 10years".into()),
@@ -22,15 +25,29 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
 pub(super) fn count(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> + Clone {
     move |text| {
         let in_threes = text.split([',', '_']).skip(1).all(|group| group.len() == 3);
-        let plain = if in_threes { text.replace([',', '_'], "") } else { text.into() };
-        let scientific = plain.replace(['k', 'K'], "e3").replace('M', "e6").replace('G', "e9");
-        let whole = scientific
-            .parse::<f64>()
+        let plain = if in_threes {
+            text.replace([',', '_'], "")
+        } else {
+            text.into()
+        };
+        let scientific = plain
+            .replace(['k', 'K'], "e3")
+            .replace('M', "e6")
+            .replace('G', "e9");
+        let whole = scientific.parse::<f64>().ok().filter(|number| {
+            number.fract() == 0.0 && (0.0..1e18).contains(number) && scientific.contains(['e', 'E'])
+        });
+        let number = plain
+            .parse()
             .ok()
-            .filter(|number| number.fract() == 0.0 && (0.0..1e18).contains(number) && scientific.contains(['e', 'E']));
-        let number = plain.parse().ok().or(whole.map(|number| number as u64)).filter(|number| range.contains(number));
+            .or(whole.map(|number| number as u64))
+            .filter(|number| range.contains(number));
         number.ok_or_else(|| {
-            format!("it must be a whole number from {} to {}", grouped(range.start()), grouped(range.end()))
+            format!(
+                "it must be a whole number from {} to {}",
+                grouped(range.start()),
+                grouped(range.end())
+            )
         })
     }
 }
@@ -48,8 +65,14 @@ pub(super) fn share(text: &str) -> Result<f64, String> {
 }
 
 pub(super) fn host_and_port(text: &str) -> Result<String, String> {
-    let is_valid = text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    if is_valid { Ok(text.into()) } else { Err("write it like 127.0.0.1:9000 or [::1]:9000".into()) }
+    let is_valid = text
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    if is_valid {
+        Ok(text.into())
+    } else {
+        Err("write it like 127.0.0.1:9000 or [::1]:9000".into())
+    }
 }
 
 pub(super) fn number(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
@@ -57,7 +80,13 @@ pub(super) fn number(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64,
         text.parse()
             .ok()
             .filter(|number| range.contains(number))
-            .ok_or_else(|| format!("it must be a number from {} to {}", range.start(), range.end()))
+            .ok_or_else(|| {
+                format!(
+                    "it must be a number from {} to {}",
+                    range.start(),
+                    range.end()
+                )
+            })
     }
 }
 
@@ -72,12 +101,19 @@ mod tests {
             ["7", "2,000", "1_000", "1.5M", "10k", "1e10"].map(read),
             [7, 2000, 1000, 1_500_000, 10_000, 10_000_000_000].map(Some)
         );
-        assert_eq!(["0", "-1", "1,5", "1.000", "1.2345k", "k", "inf", ""].map(read), [None; 8]);
+        assert_eq!(
+            ["0", "-1", "1,5", "1.000", "1.2345k", "k", "inf", ""].map(read),
+            [None; 8]
+        );
     }
 
     #[test]
     fn durations_need_a_unit_and_a_length() {
         assert_eq!(duration("1h 30m"), Ok(Duration::from_secs(5400)));
-        assert!(["30", "0s", "10M", "11years"].iter().all(|text| duration(text).is_err()));
+        assert!(
+            ["30", "0s", "10M", "11years"]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
     }
 }

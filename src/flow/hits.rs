@@ -41,6 +41,10 @@ impl Hits {
             (self.second, self.in_second) = (second, 0);
         }
         self.in_second = self.in_second.saturating_add(1);
-        if self.in_second <= MOST_PER_SECOND { Sighting::First } else { Sighting::LeftOut }
+        if self.in_second <= MOST_PER_SECOND {
+            Sighting::First
+        } else {
+            Sighting::LeftOut
+        }
     }
 }

@@ -49,13 +49,33 @@ impl Slot {
     /// A record also ends before its 32-bit packet counts would wrap.
     #[inline(always)]
     pub fn is_old(&self, now: u64, limits: &Limits) -> bool {
-        (now.saturating_sub(self.start) >= limits.active_nanos) | (self.packets[0] + self.packets[1] == u32::MAX)
+        (now.saturating_sub(self.start) >= limits.active_nanos)
+            | (self.packets[0] + self.packets[1] == u32::MAX)
     }
 
     #[inline(always)]
-    pub fn finish(&self, Extra { detail, blocked_packets }: &Extra, reason: EndReason) -> Flow {
-        let Self { ends, start, end, bytes, packets, tcp_flags, .. } = *self;
-        let (protocol, addresses, ports) = (ends[0].protocol(), record::addresses(ends, detail), ends.map(End::port));
+    pub fn finish(
+        &self,
+        Extra {
+            detail,
+            blocked_packets,
+        }: &Extra,
+        reason: EndReason,
+    ) -> Flow {
+        let Self {
+            ends,
+            start,
+            end,
+            bytes,
+            packets,
+            tcp_flags,
+            ..
+        } = *self;
+        let (protocol, addresses, ports) = (
+            ends[0].protocol(),
+            record::addresses(ends, detail),
+            ends.map(End::port),
+        );
         Flow {
             start,
             end,
@@ -82,7 +102,10 @@ pub(super) struct Extra {
 
 impl Extra {
     pub fn new(detail: Option<&Detail>) -> Self {
-        detail.map_or(Self::default(), |&detail| Self { detail, blocked_packets: detail.is_blocked().into() })
+        detail.map_or(Self::default(), |&detail| Self {
+            detail,
+            blocked_packets: detail.is_blocked().into(),
+        })
     }
 }
 
@@ -94,7 +117,10 @@ pub(super) struct Pool<T> {
 
 impl<T: bytemuck::Zeroable> Pool<T> {
     pub fn new(capacity: usize) -> Self {
-        Self { items: Pages::with_capacity(capacity), free: Vec::new() }
+        Self {
+            items: Pages::with_capacity(capacity),
+            free: Vec::new(),
+        }
     }
 
     #[inline(always)]

@@ -31,16 +31,30 @@ pub(super) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Re
     packets.chunks(len).map(|packets| {
         let mut batch = RecordBatch::new();
         for packet in packets {
-            let transport = Transport { protocol: packet.protocol, ports: packet.ports, tcp_flags: packet.tcp_flags };
+            let transport = Transport {
+                protocol: packet.protocol,
+                ports: packet.ports,
+                tcp_flags: packet.tcp_flags,
+            };
             let (time, wire_len, lists) = (Some(packet.time), packet.wire_len, packet.lists);
             let (record, v6) = match packet.addresses {
-                [IpAddr::V4(a), IpAddr::V4(b)] => (Record::v4([a.into(), b.into()], transport, time, wire_len), None),
-                [IpAddr::V6(a), IpAddr::V6(b)] => {
-                    (Record::v6([a.into(), b.into()], transport, time, wire_len), Some([a.into(), b.into()]))
-                }
+                [IpAddr::V4(a), IpAddr::V4(b)] => (
+                    Record::v4([a.into(), b.into()], transport, time, wire_len),
+                    None,
+                ),
+                [IpAddr::V6(a), IpAddr::V6(b)] => (
+                    Record::v6([a.into(), b.into()], transport, time, wire_len),
+                    Some([a.into(), b.into()]),
+                ),
                 _ => unreachable!(),
             };
-            let (at, detail) = (batch.push(record.timed(&mut 0)), Detail { v6: v6.unwrap_or_default(), lists });
+            let (at, detail) = (
+                batch.push(record.timed(&mut 0)),
+                Detail {
+                    v6: v6.unwrap_or_default(),
+                    lists,
+                },
+            );
             if v6.is_some() || detail.is_blocked() {
                 batch.add_detail(at, detail);
             }
@@ -50,7 +64,16 @@ pub(super) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Re
 }
 
 fn sorted(mut flows: Vec<Flow>) -> Vec<Flow> {
-    flows.sort_by_key(|flow| (flow.start, flow.addresses, flow.ports, flow.protocol, flow.end, flow.bytes));
+    flows.sort_by_key(|flow| {
+        (
+            flow.start,
+            flow.addresses,
+            flow.ports,
+            flow.protocol,
+            flow.end,
+            flow.bytes,
+        )
+    });
     flows
 }
 
@@ -67,7 +90,16 @@ fn cached(packets: &[Packet], limits: Limits, batch_len: usize) -> (Vec<Flow>, C
 /// The slow, obvious twin, for packets in order of time.
 fn plain(packets: &[Packet], limits: Limits) -> Vec<Flow> {
     let (mut open, mut flows) = (BTreeMap::<_, Flow>::new(), Vec::new());
-    for &Packet { addresses, ports, protocol, tcp_flags, time, wire_len, lists } in packets {
+    for &Packet {
+        addresses,
+        ports,
+        protocol,
+        tcp_flags,
+        time,
+        wire_len,
+        lists,
+    } in packets
+    {
         let (from, to) = ((addresses[0], ports[0]), (addresses[1], ports[1]));
         let new = Flow {
             start: time,
@@ -82,11 +114,19 @@ fn plain(packets: &[Packet], limits: Limits) -> Vec<Flow> {
             lists: Default::default(),
             reason: EndReason::End,
         };
-        let flow = open.entry((protocol, from.min(to), from.max(to))).or_insert(new);
+        let flow = open
+            .entry((protocol, from.min(to), from.max(to)))
+            .or_insert(new);
         if time - flow.end > limits.idle_nanos {
-            flows.push(Flow { reason: EndReason::Idle, ..std::mem::replace(flow, new) });
+            flows.push(Flow {
+                reason: EndReason::Idle,
+                ..std::mem::replace(flow, new)
+            });
         } else if time - flow.start >= limits.active_nanos {
-            flows.push(Flow { reason: EndReason::Active, ..std::mem::replace(flow, new) });
+            flows.push(Flow {
+                reason: EndReason::Active,
+                ..std::mem::replace(flow, new)
+            });
         }
         let direction = usize::from(from != (flow.addresses[0], flow.ports[0]));
         flow.end = time;
@@ -99,18 +139,27 @@ fn plain(packets: &[Packet], limits: Limits) -> Vec<Flow> {
         }
     }
     let now = packets.last().unwrap().time;
-    flows.extend(
-        open.into_values().map(|flow| {
-            if now - flow.end > limits.idle_nanos { Flow { reason: EndReason::Idle, ..flow } } else { flow }
-        }),
-    );
+    flows.extend(open.into_values().map(|flow| {
+        if now - flow.end > limits.idle_nanos {
+            Flow {
+                reason: EndReason::Idle,
+                ..flow
+            }
+        } else {
+            flow
+        }
+    }));
     sorted(flows)
 }
 
 fn traffic(rng: &mut fastrand::Rng, count: usize, hosts: u32) -> Vec<Packet> {
     let mut time = 0;
     let packet = |_| {
-        time += if rng.u32(..5000) == 0 { 10_000 } else { rng.u64(..3) };
+        time += if rng.u32(..5000) == 0 {
+            10_000
+        } else {
+            rng.u64(..3)
+        };
         let hosts = [(); 2].map(|()| rng.u32(..hosts) >> rng.u32(..6));
         Packet {
             addresses: if rng.u8(..4) == 0 {
@@ -123,7 +172,10 @@ fn traffic(rng: &mut fastrand::Rng, count: usize, hosts: u32) -> Vec<Packet> {
             tcp_flags: 1 << rng.u8(..12),
             time,
             wire_len: rng.u32(60..1500),
-            lists: [ListSet(if hosts[0] % 5 == 1 { hosts[0] } else { 0 }), ListSet::NONE],
+            lists: [
+                ListSet(if hosts[0] % 5 == 1 { hosts[0] } else { 0 }),
+                ListSet::NONE,
+            ],
         }
     };
     (0..count).map(packet).collect()
@@ -132,12 +184,24 @@ fn traffic(rng: &mut fastrand::Rng, count: usize, hosts: u32) -> Vec<Packet> {
 #[test]
 fn below_capacity_records_equal_a_plain_implementation() {
     let mut rng = fastrand::Rng::with_seed(13);
-    for (hosts, idle_nanos, active_nanos) in
-        [(4, 50, 400), (60, 900, 2500), (200, 8000, 3000), (500, u64::MAX, u64::MAX)]
-    {
-        let (packets, limits) =
-            (traffic(&mut rng, 40_000, hosts), Limits { capacity: 40_000, idle_nanos, active_nanos });
-        assert!(cached(&packets, limits, 1000).0 == plain(&packets, limits), "{limits:?}");
+    for (hosts, idle_nanos, active_nanos) in [
+        (4, 50, 400),
+        (60, 900, 2500),
+        (200, 8000, 3000),
+        (500, u64::MAX, u64::MAX),
+    ] {
+        let (packets, limits) = (
+            traffic(&mut rng, 40_000, hosts),
+            Limits {
+                capacity: 40_000,
+                idle_nanos,
+                active_nanos,
+            },
+        );
+        assert!(
+            cached(&packets, limits, 1000).0 == plain(&packets, limits),
+            "{limits:?}"
+        );
     }
 }
 
@@ -146,17 +210,36 @@ fn at_capacity_every_packet_is_in_one_record_however_it_is_batched_or_timed() {
     let mut rng = fastrand::Rng::with_seed(14);
     for capacity in [1, 7, 300, 2000] {
         let mut packets = traffic(&mut rng, 30_000, 300);
-        packets.iter_mut().step_by(97).for_each(|packet| packet.time = rng.u64(..) >> rng.u32(..64));
-        let limits = Limits { capacity, idle_nanos: 5000, active_nanos: 20_000 };
+        packets
+            .iter_mut()
+            .step_by(97)
+            .for_each(|packet| packet.time = rng.u64(..) >> rng.u32(..64));
+        let limits = Limits {
+            capacity,
+            idle_nanos: 5000,
+            active_nanos: 20_000,
+        };
         let (flows, counts) = cached(&packets, limits, 2048);
-        assert_eq!(flows.iter().flat_map(|flow| flow.packets).sum::<u32>(), 30_000);
+        assert_eq!(
+            flows.iter().flat_map(|flow| flow.packets).sum::<u32>(),
+            30_000
+        );
         assert_eq!(
             flows.iter().flat_map(|flow| flow.bytes).sum::<u64>(),
-            packets.iter().map(|packet| u64::from(packet.wire_len)).sum::<u64>()
+            packets
+                .iter()
+                .map(|packet| u64::from(packet.wire_len))
+                .sum::<u64>()
         );
         assert_eq!(
             (counts.records, counts.cut_short),
-            (flows.len() as u64, flows.iter().filter(|flow| flow.reason == EndReason::Full).count() as u64)
+            (
+                flows.len() as u64,
+                flows
+                    .iter()
+                    .filter(|flow| flow.reason == EndReason::Full)
+                    .count() as u64
+            )
         );
         assert!(counts.cut_short > 0 && flows == cached(&packets, limits, 13).0);
     }
@@ -164,7 +247,11 @@ fn at_capacity_every_packet_is_in_one_record_however_it_is_batched_or_timed() {
 
 #[test]
 fn a_flood_bypasses_the_cache_and_leaves_real_flows_whole() {
-    let from = |host: u32, time| Packet { addresses: [host.ip(), 1u32.ip()], time, ..Packet::PLAIN };
+    let from = |host: u32, time| Packet {
+        addresses: [host.ip(), 1u32.ip()],
+        time,
+        ..Packet::PLAIN
+    };
     let mut packets: Vec<_> = (0..200).map(|i| from(100 + i / 2, 0)).collect();
     for i in 0..100_000 {
         packets.push(from(1_000_000 + i, i.into()));
@@ -172,10 +259,21 @@ fn a_flood_bypasses_the_cache_and_leaves_real_flows_whole() {
         // This flow starts in the midst of the flood.
         packets.extend((i >= 50_000 && i % 100 == 0).then(|| from(7, i.into())));
     }
-    let (flows, counts) =
-        cached(&packets, Limits { capacity: 2000, idle_nanos: u64::MAX, active_nanos: u64::MAX }, 2048);
+    let (flows, counts) = cached(
+        &packets,
+        Limits {
+            capacity: 2000,
+            idle_nanos: u64::MAX,
+            active_nanos: u64::MAX,
+        },
+        2048,
+    );
     let of = |host: u32| {
-        flows.iter().filter(|flow| flow.addresses[0] == host.ip()).map(|flow| flow.packets[0]).collect::<Vec<_>>()
+        flows
+            .iter()
+            .filter(|flow| flow.addresses[0] == host.ip())
+            .map(|flow| flow.packets[0])
+            .collect::<Vec<_>>()
     };
     assert!((100..200).all(|host| of(host) == [12]));
     assert_eq!(of(7), [1, 499]);
@@ -184,9 +282,17 @@ fn a_flood_bypasses_the_cache_and_leaves_real_flows_whole() {
 
 #[test]
 fn idle_flows_make_room_and_expire_on_a_quiet_link() {
-    let limits = Limits { capacity: 100, idle_nanos: 10, active_nanos: 1000 };
+    let limits = Limits {
+        capacity: 100,
+        idle_nanos: 10,
+        active_nanos: 1000,
+    };
     let packets: Vec<_> = (0..1000u32)
-        .map(|host| Packet { addresses: [host.ip(); 2], time: u64::from(host / 100) * 50, ..Packet::PLAIN })
+        .map(|host| Packet {
+            addresses: [host.ip(); 2],
+            time: u64::from(host / 100) * 50,
+            ..Packet::PLAIN
+        })
         .collect();
     assert_eq!(cached(&packets, limits, 64).1.cut_short, 0);
 

@@ -24,9 +24,20 @@ pub(super) fn starts(text: &[u8]) -> bool {
 }
 
 pub(super) fn read(reader: &mut Reader<'_>, input: impl BufRead) -> Result<()> {
-    let place = Place { line: Cell::new(1), since_value: Cell::new(0), after_cr: Cell::new(false) };
-    let mut parser = serde_json::Deserializer::from_reader(Tracked { input, place: &place });
-    let mut walk = Walk { reader, place: &place, refusal: None };
+    let place = Place {
+        line: Cell::new(1),
+        since_value: Cell::new(0),
+        after_cr: Cell::new(false),
+    };
+    let mut parser = serde_json::Deserializer::from_reader(Tracked {
+        input,
+        place: &place,
+    });
+    let mut walk = Walk {
+        reader,
+        place: &place,
+        refusal: None,
+    };
     // `end` fails as long as another document follows.
     while parser.end().is_err() {
         if let Err(error) = (&mut walk).deserialize(&mut parser) {
@@ -57,14 +68,20 @@ struct Tracked<'a, R> {
 
 impl<R: BufRead> Read for Tracked<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Place { line, since_value, after_cr } = self.place;
+        let Place {
+            line,
+            since_value,
+            after_cr,
+        } = self.place;
         if since_value.get() > LONGEST_LINE || line.get() > MOST_LINES {
             return Err(io::Error::other(format!(
                 "a value is longer than {} MiB, or the lines never end",
                 LONGEST_LINE >> 20
             )));
         }
-        let (Some(&byte), Some(slot)) = (self.input.fill_buf()?.first(), buffer.first_mut()) else { return Ok(0) };
+        let (Some(&byte), Some(slot)) = (self.input.fill_buf()?.first(), buffer.first_mut()) else {
+            return Ok(0);
+        };
         self.input.consume(1);
         *slot = byte;
         since_value.set(since_value.get() + 1);
@@ -122,9 +139,9 @@ impl<'de> Visitor<'de> for &mut Walk<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some(name) = members.next_key::<String>()? {
             let reading = match token::entry(name.as_bytes()) {
-                Ok(_) => {
-                    Reading::Rejected("only values are read, and this is a member's name; `jq -r 'keys[]'` lists those")
-                }
+                Ok(_) => Reading::Rejected(
+                    "only values are read, and this is a member's name; `jq -r 'keys[]'` lists those",
+                ),
                 Err(_) => Reading::Ignored,
             };
             self.value(name.as_bytes(), reading)?;

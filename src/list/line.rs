@@ -20,7 +20,9 @@ pub(crate) enum Reading {
 /// Reads a line of a list with this action or, with none, a line that only names an address.
 pub(crate) fn read_line(line: &[u8], action: Option<Action>) -> Reading {
     // Most lines are one entry and nothing else.
-    if line.iter().all(|&byte| byte.is_ascii_hexdigit() || matches!(byte, b'.' | b':' | b'/' | b'-'))
+    if line
+        .iter()
+        .all(|&byte| byte.is_ascii_hexdigit() || matches!(byte, b'.' | b':' | b'/' | b'-'))
         && let Ok(entry) = token::entry(line)
     {
         return Reading::Entry(entry);
@@ -28,7 +30,9 @@ pub(crate) fn read_line(line: &[u8], action: Option<Action>) -> Reading {
     let (text, comment) = split_comment(line);
     let mut tokens = Tokens { rest: &text };
     let mut ahead = tokens.clone();
-    let Some(_) = ahead.next() else { return Reading::Blank };
+    let Some(_) = ahead.next() else {
+        return Reading::Blank;
+    };
     let alone = ahead.next().is_none();
 
     let (mut reading, mut opposite, mut wrapped) = (Reading::Ignored, false, None);
@@ -50,13 +54,18 @@ pub(crate) fn read_line(line: &[u8], action: Option<Action>) -> Reading {
                 return Reading::Rejected(reason);
             }
             Err(reason) if token::is_like_address(word) || token::is_short_network(word) => {
-                (reading, wrapped) = (Reading::Rejected(reason), wrapped.or_else(|| token::wrapped_entry(word)));
+                (reading, wrapped) = (
+                    Reading::Rejected(reason),
+                    wrapped.or_else(|| token::wrapped_entry(word)),
+                );
             }
             Err(_) => opposite |= word == b"!" || says_opposite(word, action),
         }
     }
     if reading == Reading::Ignored && has_entry_as_cell(comment) {
-        return Reading::Rejected("a comment mark in an earlier cell hides the address; put that cell in quotes");
+        return Reading::Rejected(
+            "a comment mark in an earlier cell hides the address; put that cell in quotes",
+        );
     }
     reading
 }
@@ -67,13 +76,19 @@ fn says_opposite(word: &[u8], action: Option<Action>) -> bool {
         Some(Action::Allow) => &["deny"],
         None => &[],
     };
-    words.iter().any(|opposite| word.eq_ignore_ascii_case(opposite.as_bytes()))
+    words
+        .iter()
+        .any(|opposite| word.eq_ignore_ascii_case(opposite.as_bytes()))
 }
 
 /// Whether what was taken for a comment looks like the rest of a row, or of a `name:A-B` line.
 fn has_entry_as_cell(comment: &[u8]) -> bool {
     let is_entry = |cell: &[u8]| candidate(cell.trim_ascii(), false).is_ok();
-    comment.split(|byte| b",;\"".contains(byte)).skip(1).any(is_entry) || is_entry(comment)
+    comment
+        .split(|byte| b",;\"".contains(byte))
+        .skip(1)
+        .any(is_entry)
+        || is_entry(comment)
 }
 
 /// Among other words, a bare `::` is punctuation.
@@ -94,10 +109,13 @@ fn finish(
     action: Option<Action>,
 ) -> Result<IpRange, Reason> {
     let mut ahead = rest.clone();
-    let (second, third) = (ahead.next().unwrap_or_default(), ahead.next().unwrap_or_default());
+    let (second, third) = (
+        ahead.next().unwrap_or_default(),
+        ahead.next().unwrap_or_default(),
+    );
     if word.contains(&b'-') && rest.rest.trim_ascii_start().starts_with(b",") {
-        opposite |=
-            action == Some(Action::Block) && token::decimal(second, 3).is_some_and(|emule_level| emule_level > 127);
+        opposite |= action == Some(Action::Block)
+            && token::decimal(second, 3).is_some_and(|emule_level| emule_level > 127);
     }
     if second
         .strip_prefix(b"/")
@@ -115,19 +133,25 @@ fn finish(
             return Err("a second entry follows, so the line is ambiguous; put one on each line");
         }
         opposite |= word.eq_ignore_ascii_case(b"nomatch");
-        (may_be_verdict, ends_in_opposite) = (word == b"-j", may_be_verdict && says_opposite(word, action));
+        (may_be_verdict, ends_in_opposite) =
+            (word == b"-j", may_be_verdict && says_opposite(word, action));
     }
     match (opposite || ends_in_opposite, action) {
         (false, _) | (_, None) => Ok(entry),
-        (true, Some(Action::Block)) => Err("the line allows its addresses, and this is a blocklist"),
-        (true, Some(Action::Allow)) => Err("the line denies its addresses, and this is an allowlist"),
+        (true, Some(Action::Block)) => {
+            Err("the line allows its addresses, and this is a blocklist")
+        }
+        (true, Some(Action::Allow)) => {
+            Err("the line denies its addresses, and this is an allowlist")
+        }
     }
 }
 
 /// DShield's three columns: the first address, the last, and the prefix length that they span.
 fn dshield_block(first: IpRange, last: &[u8], len: &[u8]) -> Option<IpRange> {
     let len = token::decimal(len, 3)?;
-    IpRange::between(first.host()?, token::entry(last).ok()?.host()?).filter(|block| block.prefix_len() == Some(len))
+    IpRange::between(first.host()?, token::entry(last).ok()?.host()?)
+        .filter(|block| block.prefix_len() == Some(len))
 }
 
 /// A line's text and its comment. A comment within a quoted cell ends with that cell.
@@ -139,13 +163,16 @@ fn split_comment(line: &[u8]) -> (Cow<'_, [u8]>, &[u8]) {
     };
     let (mut text, mut from) = (Cow::Borrowed(&line[..0]), 0);
     loop {
-        let mark = (from..line.len()).find(|&at| starts_comment(at)).unwrap_or(line.len());
+        let mark = (from..line.len())
+            .find(|&at| starts_comment(at))
+            .unwrap_or(line.len());
         if from == 0 {
             text = Cow::Borrowed(&line[..mark]);
         } else {
             text.to_mut().extend_from_slice(&line[from..mark]);
         }
-        let is_quoted = || mark > 1 && memchr::memchr_iter(b'"', &line[from..mark]).count() % 2 == 1;
+        let is_quoted =
+            || mark > 1 && memchr::memchr_iter(b'"', &line[from..mark]).count() % 2 == 1;
         match memchr::memchr(b'"', &line[mark..]) {
             Some(len) if is_quoted() => from = mark + len + 1,
             _ => return (text, &line[mark..]),
@@ -155,7 +182,11 @@ fn split_comment(line: &[u8]) -> (Cow<'_, [u8]>, &[u8]) {
 
 /// No entry holds a byte beyond ASCII, so typographic quotes and spaces separate in any encoding.
 fn is_separator(byte: u8) -> bool {
-    !byte.is_ascii_graphic() || matches!(byte, b'"' | b'\'' | b'`' | b'{' | b'}' | b',' | b';' | b'|' | b'#')
+    !byte.is_ascii_graphic()
+        || matches!(
+            byte,
+            b'"' | b'\'' | b'`' | b'{' | b'}' | b',' | b';' | b'|' | b'#'
+        )
 }
 
 /// The tokens of a line. `A - B` counts as one when both sides look like addresses.
@@ -168,13 +199,19 @@ impl<'a> Iterator for Tokens<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {
-        let word_len = |text: &[u8]| text.iter().position(|&byte| is_separator(byte)).unwrap_or(text.len());
+        let word_len = |text: &[u8]| {
+            text.iter()
+                .position(|&byte| is_separator(byte))
+                .unwrap_or(text.len())
+        };
         let text = &self.rest[self.rest.iter().position(|&byte| !is_separator(byte))?..];
         let mut len = word_len(text);
         let (word, after) = (&text[..len], text[len..].trim_ascii_start());
-        if let Some(far_side) =
-            if word.ends_with(b"-") { Some(after) } else { after.strip_prefix(b"-").map(<[u8]>::trim_ascii_start) }
-        {
+        if let Some(far_side) = if word.ends_with(b"-") {
+            Some(after)
+        } else {
+            after.strip_prefix(b"-").map(<[u8]>::trim_ascii_start)
+        } {
             let looks_right = |side: &[u8]| token::is_like_address(side) || token::is_stump(side);
             let last = &far_side[..word_len(far_side)];
             if looks_right(last) && looks_right(word.strip_suffix(b"-").unwrap_or(word)) {

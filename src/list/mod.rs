@@ -69,13 +69,28 @@ impl List {
     }
 
     /// As [`Self::read`], naming the input `origin` in errors.
-    pub(crate) fn read_from(origin: &str, name: &str, action: Action, input: impl Read) -> Result<Self> {
+    pub(crate) fn read_from(
+        origin: &str,
+        name: &str,
+        action: Action,
+        input: impl Read,
+    ) -> Result<Self> {
         if !is_name(name) {
-            bail!("`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`");
+            bail!(
+                "`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`"
+            );
         }
-        let found = reader::Reader::new(origin, action).read(crate::base::text::decoded(input).at(origin)?)?;
+        let found = reader::Reader::new(origin, action)
+            .read(crate::base::text::decoded(input).at(origin)?)?;
         let (v4, v6) = (Entries::new(found.v4), Entries::new(found.v6));
-        Ok(Self { name: name.into(), action, v4, v6, rejections: found.rejections, rejected: found.rejected })
+        Ok(Self {
+            name: name.into(),
+            action,
+            v4,
+            v6,
+            rejections: found.rejections,
+            rejected: found.rejected,
+        })
     }
 
     /// The name that verdicts give for this list.
@@ -106,12 +121,12 @@ impl List {
     /// Calls `found` with the line and the addresses of each entry that overlaps `range`.
     pub(crate) fn overlapping(&self, range: IpRange, mut found: impl FnMut(u32, IpRange)) {
         match range {
-            IpRange::V4(first, last) => {
-                self.v4.overlapping(first, last, &mut |entry| found(entry.line, IpRange::V4(entry.first, entry.last)))
-            }
-            IpRange::V6(first, last) => {
-                self.v6.overlapping(first, last, &mut |entry| found(entry.line, IpRange::V6(entry.first, entry.last)))
-            }
+            IpRange::V4(first, last) => self.v4.overlapping(first, last, &mut |entry| {
+                found(entry.line, IpRange::V4(entry.first, entry.last))
+            }),
+            IpRange::V6(first, last) => self.v6.overlapping(first, last, &mut |entry| {
+                found(entry.line, IpRange::V6(entry.first, entry.last))
+            }),
         }
     }
 
@@ -131,7 +146,10 @@ impl List {
             "ff00::/8",
         ];
         let mut lines = Vec::new();
-        for space in PRIVATE.iter().flat_map(|space| space.parse::<ipnet::IpNet>()) {
+        for space in PRIVATE
+            .iter()
+            .flat_map(|space| space.parse::<ipnet::IpNet>())
+        {
             self.overlapping(space.into(), |line, _| lines.push(line));
         }
         lines.sort_unstable();
@@ -162,8 +180,12 @@ pub(crate) fn is_name(name: &str) -> bool {
 
 /// Reads one host, prefix or range, spelled in any way that a list may spell it.
 pub(crate) fn parse_entry(text: &str) -> Result<IpRange> {
-    token::entry(text.trim().as_bytes())
-        .map_err(|reason| crate::Error::new(format!("`{}`: {reason}", crate::base::text::excerpt(text.as_bytes()))))
+    token::entry(text.trim().as_bytes()).map_err(|reason| {
+        crate::Error::new(format!(
+            "`{}`: {reason}",
+            crate::base::text::excerpt(text.as_bytes())
+        ))
+    })
 }
 
 /// Reads one address, spelled in any way that a list may spell it.

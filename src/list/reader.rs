@@ -48,21 +48,40 @@ impl<'a> Reader<'a> {
         let origin = self.origin;
         let mut input = input.take(MOST_BYTES + 1);
         let mut start = Vec::new();
-        input.by_ref().take(4096).read_to_end(&mut start).at(origin)?;
+        input
+            .by_ref()
+            .take(4096)
+            .read_to_end(&mut start)
+            .at(origin)?;
         let is_json = json::starts(&start);
         let text = BufReader::with_capacity(BUFFER, Cursor::new(start).chain(input.by_ref()));
-        let outcome = if is_json { json::read(&mut self, text) } else { self.read_lines(text) };
+        let outcome = if is_json {
+            json::read(&mut self, text)
+        } else {
+            self.read_lines(text)
+        };
         if input.limit() == 0 {
-            bail!("{origin}: more than {} GiB of text, which is the limit for a list", MOST_BYTES >> 30);
+            bail!(
+                "{origin}: more than {} GiB of text, which is the limit for a list",
+                MOST_BYTES >> 30
+            );
         }
         outcome?;
-        match (self.v4.len() + self.v6.len(), self.rejections.first(), &self.first_other) {
+        match (
+            self.v4.len() + self.v6.len(),
+            self.rejections.first(),
+            &self.first_other,
+        ) {
             (0, Some(Rejection { line, text, reason }), _) => {
                 bail!("{origin}:{line}: {reason}: `{text}`; no other line holds an entry either")
             }
-            (0, _, Some(_)) if is_json => bail!("{origin}: no address, prefix or range is a string value of this JSON"),
+            (0, _, Some(_)) if is_json => {
+                bail!("{origin}: no address, prefix or range is a string value of this JSON")
+            }
             (0, _, Some((line, text))) => {
-                bail!("{origin}: no address, prefix or range in the whole file; line {line} is `{text}`")
+                bail!(
+                    "{origin}: no address, prefix or range in the whole file; line {line} is `{text}`"
+                )
             }
             _ => Ok(self),
         }
@@ -73,19 +92,31 @@ impl<'a> Reader<'a> {
         let mut partial = Vec::new();
         let (mut number, mut after_cr) = (1, false);
         loop {
-            let buffer = input.fill_buf().at(format_args!("{}:{number}", self.origin))?;
+            let buffer = input
+                .fill_buf()
+                .at(format_args!("{}:{number}", self.origin))?;
             if buffer.is_empty() {
                 return self.line(number, &partial);
             }
-            let mut rest = if after_cr { buffer.strip_prefix(b"\n").unwrap_or(buffer) } else { buffer };
+            let mut rest = if after_cr {
+                buffer.strip_prefix(b"\n").unwrap_or(buffer)
+            } else {
+                buffer
+            };
             loop {
                 while partial.is_empty()
                     && let Some((address, len)) = rest.first_chunk().and_then(plain::host)
                 {
-                    self.v4.push(Entry { first: address, last: address, line: number });
+                    self.v4.push(Entry {
+                        first: address,
+                        last: address,
+                        line: number,
+                    });
                     (rest, number) = (&rest[len..], number + 1);
                 }
-                let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else { break };
+                let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else {
+                    break;
+                };
                 if partial.is_empty() {
                     self.line(number, &rest[..len])?;
                 } else {
@@ -93,7 +124,15 @@ impl<'a> Reader<'a> {
                     self.line(number, &partial)?;
                     partial.clear();
                 }
-                (rest, number) = (&rest[len + if rest[len..].starts_with(b"\r\n") { 2 } else { 1 }..], number + 1);
+                (rest, number) = (
+                    &rest[len
+                        + if rest[len..].starts_with(b"\r\n") {
+                            2
+                        } else {
+                            1
+                        }..],
+                    number + 1,
+                );
             }
             partial.extend_from_slice(rest);
             self.check_limits(number, partial.len())?;
@@ -126,12 +165,17 @@ impl<'a> Reader<'a> {
             Reading::Rejected(reason) => {
                 self.rejected += 1;
                 if self.rejections.len() < KEPT_REJECTIONS {
-                    self.rejections.push(Rejection { line, text: excerpt(text), reason });
+                    self.rejections.push(Rejection {
+                        line,
+                        text: excerpt(text),
+                        reason,
+                    });
                 }
             }
             Reading::Blank => {}
             Reading::Ignored => {
-                self.first_other.get_or_insert_with(|| (line, excerpt(text)));
+                self.first_other
+                    .get_or_insert_with(|| (line, excerpt(text)));
             }
         }
         self.check_limits(line, text.len())
@@ -152,7 +196,10 @@ impl<'a> Reader<'a> {
             );
         }
         if line > MOST_LINES {
-            bail!("{origin}: more than {} lines, which is the limit for one list", grouped(MOST_LINES));
+            bail!(
+                "{origin}: more than {} lines, which is the limit for one list",
+                grouped(MOST_LINES)
+            );
         }
         Ok(())
     }
@@ -160,11 +207,16 @@ impl<'a> Reader<'a> {
 
 fn is_html(line: &[u8]) -> bool {
     const TAGS: [&str; 14] = [
-        "!doctype", "html", "head", "body", "title", "meta", "script", "div", "h1", "p", "pre", "br", "table", "center",
+        "!doctype", "html", "head", "body", "title", "meta", "script", "div", "h1", "p", "pre",
+        "br", "table", "center",
     ];
     let opens_tag = |text: &[u8]| {
-        let name = text.split(|byte| b"> \t/".contains(byte)).next().unwrap_or_default();
-        TAGS.iter().any(|tag| name.eq_ignore_ascii_case(tag.as_bytes()))
+        let name = text
+            .split(|byte| b"> \t/".contains(byte))
+            .next()
+            .unwrap_or_default();
+        TAGS.iter()
+            .any(|tag| name.eq_ignore_ascii_case(tag.as_bytes()))
     };
     line.trim_ascii_start().starts_with(b"<") && line.split(|&byte| byte == b'<').any(opens_tag)
 }

@@ -34,8 +34,13 @@ pub(crate) struct ListSets {
 impl ListSets {
     /// The empty set, then each list by itself.
     pub fn new(lists: usize) -> Self {
-        let members = std::iter::once(Box::default()).chain((0..lists as u32).map(|list| [list].into())).collect();
-        Self { members, numbers: HashMap::default() }
+        let members = std::iter::once(Box::default())
+            .chain((0..lists as u32).map(|list| [list].into()))
+            .collect();
+        Self {
+            members,
+            numbers: HashMap::default(),
+        }
     }
 
     /// The set of these lists, which are given by position and in order.
@@ -68,9 +73,15 @@ impl ListSets {
     pub fn for_each(&self, [a, b]: [ListSet; 2], mut each: impl FnMut(usize)) {
         use itertools::Itertools;
         if a.is_empty() || b.is_empty() {
-            self.members(ListSet(a.0 | b.0)).iter().for_each(|&list| each(list as usize));
+            self.members(ListSet(a.0 | b.0))
+                .iter()
+                .for_each(|&list| each(list as usize));
         } else {
-            self.members(a).iter().merge(self.members(b)).dedup().for_each(|&list| each(list as usize));
+            self.members(a)
+                .iter()
+                .merge(self.members(b))
+                .dedup()
+                .for_each(|&list| each(list as usize));
         }
     }
 }

@@ -13,7 +13,10 @@ fn entries(list: &List) -> Vec<String> {
         list.overlapping(all, |line, entry| found.push((line, entry)));
     }
     found.sort();
-    found.iter().map(|(line, entry)| format!("{line} {entry}")).collect()
+    found
+        .iter()
+        .map(|(line, entry)| format!("{line} {entry}"))
+        .collect()
 }
 
 const ENTRIES: &[(&str, &str)] = &[
@@ -36,15 +39,27 @@ const ENTRIES: &[(&str, &str)] = &[
     ("- 203.0.113.7", "203.0.113.7"),
     ("203.0.113.4:8080", "203.0.113.4"),
     ("203.0.113[.]5", "203.0.113.5"),
-    ("Permit Office, Inc-X:198.18.0.1-198.18.0.9", "198.18.0.1-198.18.0.9"),
-    ("198.018.004.000 - 198.018.004.255 , 000 , campus", "198.18.4.0/24"),
+    (
+        "Permit Office, Inc-X:198.18.0.1-198.18.0.9",
+        "198.18.0.1-198.18.0.9",
+    ),
+    (
+        "198.018.004.000 - 198.018.004.255 , 000 , campus",
+        "198.18.4.0/24",
+    ),
     ("198.18.0.1 -198.18.0.9", "198.18.0.1-198.18.0.9"),
     ("198.18.0.1- 198.18.0.9\t500", "198.18.0.1-198.18.0.9"),
-    ("198.18.7.0\t198.18.7.255\t24\t788\tSome Net", "198.18.7.0/24"),
+    (
+        "198.18.7.0\t198.18.7.255\t24\t788\tSome Net",
+        "198.18.7.0/24",
+    ),
     ("2001:DB8::1", "2001:db8::1"),
     ("[2001:db8::7]:443", "2001:db8::7"),
     ("2001:db8::7:443", "2001:db8::7:443"),
-    ("2001:db8:0:0:0:0:0:0 - 2001:db8:0:0:0:0:0:ff", "2001:db8::/120"),
+    (
+        "2001:db8:0:0:0:0:0:0 - 2001:db8:0:0:0:0:0:ff",
+        "2001:db8::/120",
+    ),
     ("block:2001:db8::1-2001:db8::5", "2001:db8::1-2001:db8::5"),
     ("::ffff:203.000.113.009", "203.0.113.9"),
     ("::ffff:203.0.113.0/120", "203.0.113.0/24"),
@@ -52,7 +67,10 @@ const ENTRIES: &[(&str, &str)] = &[
     ("Università;203.0.113.7", "203.0.113.7"),
     ("Топ;203.0.113.7", "203.0.113.7"),
     ("203.0.113.7\u{a0}# like 203.0.113.8", "203.0.113.7"),
-    ("1,\"ticket #42\",\"a ; 203.0.113.9\",203.0.113.7 # \"203.0.113.8\"", "203.0.113.7"),
+    (
+        "1,\"ticket #42\",\"a ; 203.0.113.9\",203.0.113.7 # \"203.0.113.8\"",
+        "203.0.113.7",
+    ),
     ("203.0.113.7 do not allow", "203.0.113.7"),
     ("-A INPUT -s 203.0.113.7/32 -j DROP", "203.0.113.7"),
     ("Chrome/120.0.0.0,203.0.113.7", "203.0.113.7"),
@@ -110,7 +128,11 @@ const REJECTED: &[&str] = &[
 #[test]
 fn each_spelling_gives_its_entry() {
     for (line, entry) in ENTRIES {
-        assert_eq!(entries(&read(format!("\n{line}\n")).unwrap()), [format!("2 {entry}")], "{line}");
+        assert_eq!(
+            entries(&read(format!("\n{line}\n")).unwrap()),
+            [format!("2 {entry}")],
+            "{line}"
+        );
     }
 }
 
@@ -119,10 +141,25 @@ fn a_doubtful_line_is_rejected_and_the_rest_loads() {
     for line in REJECTED {
         let list = read(format!("192.0.2.1\n{line}\n192.0.2.2")).unwrap();
         assert_eq!(entries(&list), ["1 192.0.2.1", "3 192.0.2.2"], "{line}");
-        assert_eq!(list.rejections().iter().map(|rejection| rejection.line).collect::<Vec<_>>(), [2], "{line}");
+        assert_eq!(
+            list.rejections()
+                .iter()
+                .map(|rejection| rejection.line)
+                .collect::<Vec<_>>(),
+            [2],
+            "{line}"
+        );
     }
-    let friends = List::read("friends", Action::Allow, &b"allow 203.0.113.2;\ndeny 203.0.113.3;"[..]).unwrap();
-    assert_eq!((entries(&friends), friends.rejected()), (vec!["1 203.0.113.2".into()], 1));
+    let friends = List::read(
+        "friends",
+        Action::Allow,
+        &b"allow 203.0.113.2;\ndeny 203.0.113.3;"[..],
+    )
+    .unwrap();
+    assert_eq!(
+        (entries(&friends), friends.rejected()),
+        (vec!["1 203.0.113.2".into()], 1)
+    );
 }
 
 #[test]
@@ -159,8 +196,16 @@ impl Read for Trickle<'_> {
 
 #[test]
 fn line_ends_encodings_compression_and_short_reads_change_nothing() {
-    let clean: String =
-        (0..900).map(|i| format!("198.18.{}.{}\n{}\n\n", i / 7, i % 256, ENTRIES[i % ENTRIES.len()].0)).collect();
+    let clean: String = (0..900)
+        .map(|i| {
+            format!(
+                "198.18.{}.{}\n{}\n\n",
+                i / 7,
+                i % 256,
+                ENTRIES[i % ENTRIES.len()].0
+            )
+        })
+        .collect();
     let want = entries(&read(&clean).unwrap());
     assert_eq!(want.len(), 1800);
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
@@ -176,7 +221,14 @@ fn line_ends_encodings_compression_and_short_reads_change_nothing() {
     ] {
         assert_eq!(entries(&read(&saved).unwrap()), want);
         assert_eq!(
-            entries(&List::read("test", Action::Block, Trickle(&saved, fastrand::Rng::with_seed(7))).unwrap()),
+            entries(
+                &List::read(
+                    "test",
+                    Action::Block,
+                    Trickle(&saved, fastrand::Rng::with_seed(7))
+                )
+                .unwrap()
+            ),
             want
         );
     }
@@ -185,10 +237,30 @@ fn line_ends_encodings_compression_and_short_reads_change_nothing() {
 #[test]
 fn json_strings_are_entries_with_their_lines() {
     let list = read("{\"a\": [\"203.0.113.0\\/24\", 7, null,\n \"2001:db8::1\"], \"192.0.2.9\": \"seen with 192.0.2.8\"}\n{\"b\": \"203.0.113.256\"}\n[\"192.0.2.1\"]").unwrap();
-    assert_eq!(entries(&list), ["1 203.0.113.0/24", "2 2001:db8::1", "4 192.0.2.1"]);
-    assert_eq!(list.rejections().iter().map(|rejection| rejection.line).collect::<Vec<_>>(), [2, 3]);
-    assert_eq!(read(format!("[{}\"192.0.2.1\"]", "\"192.0.2.1\",".repeat(100_000))).unwrap().entries(), 100_001);
-    assert_eq!(entries(&read("[2001:db8::7]:443").unwrap()), ["1 2001:db8::7"]);
+    assert_eq!(
+        entries(&list),
+        ["1 203.0.113.0/24", "2 2001:db8::1", "4 192.0.2.1"]
+    );
+    assert_eq!(
+        list.rejections()
+            .iter()
+            .map(|rejection| rejection.line)
+            .collect::<Vec<_>>(),
+        [2, 3]
+    );
+    assert_eq!(
+        read(format!(
+            "[{}\"192.0.2.1\"]",
+            "\"192.0.2.1\",".repeat(100_000)
+        ))
+        .unwrap()
+        .entries(),
+        100_001
+    );
+    assert_eq!(
+        entries(&read("[2001:db8::7]:443").unwrap()),
+        ["1 2001:db8::7"]
+    );
 }
 
 #[test]
@@ -200,7 +272,10 @@ fn what_is_no_list_is_refused_with_its_cause() {
         (b"ads.example.com\n", "ads.example.com"),
         (b"203.0.113.256\n", "test:1"),
         (b"1\0.\x002\0.\x003\0.\x004\0", "binary"),
-        (b"192.0.2.1\n1\0.\x002\0.\x003\0.\x004\0", "test:2: a NUL byte"),
+        (
+            b"192.0.2.1\n1\0.\x002\0.\x003\0.\x004\0",
+            "test:2: a NUL byte",
+        ),
         (b"{\"error\": \"rate limit\"}", "no address"),
         (b"[\"192.0.2.1\",\n\"192.0", "test:2: broken JSON"),
         (&[b'['; 500], "recursion limit"),
@@ -216,7 +291,12 @@ fn what_is_no_list_is_refused_with_its_cause() {
 
 #[test]
 fn endless_input_is_refused() {
-    assert!(List::read("test", Action::Block, io::repeat(b'1')).unwrap_err().to_string().contains("longer than 1 MiB"));
+    assert!(
+        List::read("test", Action::Block, io::repeat(b'1'))
+            .unwrap_err()
+            .to_string()
+            .contains("longer than 1 MiB")
+    );
     assert!(
         List::read("test", Action::Block, b"[\"".chain(io::repeat(b'1')))
             .unwrap_err()
@@ -226,10 +306,17 @@ fn endless_input_is_refused() {
     let limited = |lines: usize| {
         let mut reader = reader::Reader::new("test", Action::Block);
         reader.most_entries = 100;
-        reader.read("192.0.2.1\n".repeat(lines).as_bytes()).map(|reader| reader.v4.len())
+        reader
+            .read("192.0.2.1\n".repeat(lines).as_bytes())
+            .map(|reader| reader.v4.len())
     };
     assert_eq!(limited(100).unwrap(), 100);
-    assert!(limited(101).unwrap_err().to_string().contains("more than 100 entries"));
+    assert!(
+        limited(101)
+            .unwrap_err()
+            .to_string()
+            .contains("more than 100 entries")
+    );
 }
 
 #[test]
@@ -242,10 +329,16 @@ fn no_bytes_panic_and_no_entry_is_reversed() {
         .chain(["[\"", "\"]", "{\"a\":", "\n", " - ", "é"])
         .collect();
     for _ in 0..30_000 {
-        let mut text: Vec<u8> = (0..rng.usize(1..4)).flat_map(|_| pieces[rng.usize(..pieces.len())].bytes()).collect();
+        let mut text: Vec<u8> = (0..rng.usize(1..4))
+            .flat_map(|_| pieces[rng.usize(..pieces.len())].bytes())
+            .collect();
         for _ in 0..rng.usize(..3) {
             let at = rng.usize(..text.len());
-            text[at] = if rng.bool() { rng.u8(..) } else { b" .:-/[],"[rng.usize(..8)] };
+            text[at] = if rng.bool() {
+                rng.u8(..)
+            } else {
+                b" .:-/[],"[rng.usize(..8)]
+            };
         }
         if let Ok(list) = read(&text) {
             assert!(

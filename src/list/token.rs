@@ -19,7 +19,11 @@ pub(super) fn entry(token: &[u8]) -> Result<IpRange, Reason> {
         return Err(NO_ADDRESS);
     }
     let text = str::from_utf8(token).map_err(|_| NO_ADDRESS)?;
-    let read = if token.contains(&b'[') { spelled(&refanged(text)) } else { spelled(text) };
+    let read = if token.contains(&b'[') {
+        spelled(&refanged(text))
+    } else {
+        spelled(text)
+    };
     read.map(IpRange::unmapped)
 }
 
@@ -54,36 +58,51 @@ fn spelled(text: &str) -> Result<IpRange, Reason> {
 fn prefix(network: IpAddr, mask: &str) -> Result<IpRange, Reason> {
     let len = match (decimal(mask, 3), v4(mask)) {
         (Some(len), _) => u8::try_from(len).unwrap_or(u8::MAX),
-        (_, Some(mask)) if network.is_ipv4() => ipnet::ipv4_mask_to_prefix(mask).map_err(|_| "the netmask has gaps")?,
+        (_, Some(mask)) if network.is_ipv4() => {
+            ipnet::ipv4_mask_to_prefix(mask).map_err(|_| "the netmask has gaps")?
+        }
         _ => return Err("what follows the slash is no prefix length"),
     };
-    IpNet::new(network, len).map(Into::into).map_err(|_| "the prefix length is longer than the address")
+    IpNet::new(network, len)
+        .map(Into::into)
+        .map_err(|_| "the prefix length is longer than the address")
 }
 
 /// The start of a range, which the P2P format puts behind `name:`.
 fn named_address(text: &str) -> Option<IpAddr> {
-    let v6_after_name =
-        || text.split_once(':').filter(|(name, _)| !is_hex_group(name.as_bytes()))?.1.parse::<Ipv6Addr>().ok();
-    address(text).or_else(|| v6_after_name().map(Into::into)).or_else(|| v4(text.rsplit_once(':')?.1).map(Into::into))
+    let v6_after_name = || {
+        text.split_once(':')
+            .filter(|(name, _)| !is_hex_group(name.as_bytes()))?
+            .1
+            .parse::<Ipv6Addr>()
+            .ok()
+    };
+    address(text)
+        .or_else(|| v6_after_name().map(Into::into))
+        .or_else(|| v4(text.rsplit_once(':')?.1).map(Into::into))
 }
 
 /// `1.2.3.4:80`, `[X]:80` or `[X]`.
 fn with_port(text: &str) -> Option<IpAddr> {
     let bracketed = |text: &str| address(text.strip_prefix('[')?.strip_suffix(']')?);
     bracketed(text).or_else(|| {
-        let (host, _) =
-            text.rsplit_once(':').filter(|(_, port)| decimal(port, 5).is_some_and(|port| port <= 65_535))?;
+        let (host, _) = text
+            .rsplit_once(':')
+            .filter(|(_, port)| decimal(port, 5).is_some_and(|port| port <= 65_535))?;
         bracketed(host).or_else(|| v4(host).map(Into::into))
     })
 }
 
 fn address(text: &str) -> Option<IpAddr> {
-    v4(text).map(Into::into).or_else(|| text.parse::<Ipv6Addr>().ok().map(Into::into)).or_else(|| {
-        // A dotted tail may be zero-padded too.
-        let (head, tail) = text.rsplit_once(':')?;
-        let tail = v4(tail)?;
-        format!("{head}:{tail}").parse().ok()
-    })
+    v4(text)
+        .map(Into::into)
+        .or_else(|| text.parse::<Ipv6Addr>().ok().map(Into::into))
+        .or_else(|| {
+            // A dotted tail may be zero-padded too.
+            let (head, tail) = text.rsplit_once(':')?;
+            let tail = v4(tail)?;
+            format!("{head}:{tail}").parse().ok()
+        })
 }
 
 /// Unlike the standard parser, this takes zero-padded octets, as decimal.
@@ -100,7 +119,11 @@ fn v4(text: &str) -> Option<Ipv4Addr> {
 pub(super) fn decimal(digits: impl AsRef<[u8]>, most: usize) -> Option<u32> {
     let digits = digits.as_ref();
     let valid = (1..=most).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
-    valid.then(|| digits.iter().fold(0, |number, digit| number * 10 + u32::from(digit - b'0')))
+    valid.then(|| {
+        digits
+            .iter()
+            .fold(0, |number, digit| number * 10 + u32::from(digit - b'0'))
+    })
 }
 
 fn is_hex_group(group: &[u8]) -> bool {
@@ -110,18 +133,33 @@ fn is_hex_group(group: &[u8]) -> bool {
 /// Whether a token has four or more numbers joined by dots, hex groups with `::`, or eight groups.
 pub(super) fn is_like_address(token: &[u8]) -> bool {
     if token.contains(&b'[') {
-        return is_like_address(refanged(&String::from_utf8_lossy(token)).replace('[', " ").as_bytes());
+        return is_like_address(
+            refanged(&String::from_utf8_lossy(token))
+                .replace('[', " ")
+                .as_bytes(),
+        );
     }
-    let dotted = |run: &[u8]| run.split(|&byte| byte == b'.').filter(|number| !number.is_empty()).count() >= 4;
+    let dotted = |run: &[u8]| {
+        run.split(|&byte| byte == b'.')
+            .filter(|number| !number.is_empty())
+            .count()
+            >= 4
+    };
     let grouped = |run: &[u8]| {
         let hex = run.iter().filter(|byte| byte.is_ascii_hexdigit()).count();
         let colons = run.iter().filter(|&&byte| byte == b':').count();
         // A mistyped letter or two still looks like an address when it starts with a number.
         let numeric = run.first().is_some_and(u8::is_ascii_digit) && hex + colons + 2 >= run.len();
-        (colons == 7 || run.windows(2).any(|pair| pair == b"::")) && hex > 0 && (hex + colons == run.len() || numeric)
+        (colons == 7 || run.windows(2).any(|pair| pair == b"::"))
+            && hex > 0
+            && (hex + colons == run.len() || numeric)
     };
-    token.split(|byte| !byte.is_ascii_digit() && *byte != b'.').any(dotted)
-        || token.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b':').any(grouped)
+    token
+        .split(|byte| !byte.is_ascii_digit() && *byte != b'.')
+        .any(dotted)
+        || token
+            .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b':')
+            .any(grouped)
 }
 
 /// Whether a token is an address with a part too few or too many, such as `1.2.3`, `1.2.3.*` or
@@ -130,9 +168,14 @@ pub(super) fn is_stump(token: &[u8]) -> bool {
     let network = token.split(|&byte| byte == b'/').next().unwrap_or_default();
     let count = |separator: u8, is_part: fn(&[u8]) -> bool| {
         let mut parts = network.split(|&byte| byte == separator);
-        if parts.clone().all(is_part) { parts.by_ref().count() } else { 0 }
+        if parts.clone().all(is_part) {
+            parts.by_ref().count()
+        } else {
+            0
+        }
     };
-    let is_octet = |part: &[u8]| matches!(part, b"" | b"*" | b"x" | b"X") || decimal(part, 3).is_some();
+    let is_octet =
+        |part: &[u8]| matches!(part, b"" | b"*" | b"x" | b"X") || decimal(part, 3).is_some();
     token.first().is_some_and(u8::is_ascii_hexdigit)
         && (count(b'.', is_octet) >= if network.len() < token.len() { 2 } else { 3 }
             || (7..=9).contains(&count(b':', |part| part.iter().all(u8::is_ascii_hexdigit))))
@@ -140,19 +183,29 @@ pub(super) fn is_stump(token: &[u8]) -> bool {
 
 /// Whether a token is a network with an octet left out, as `1.2.3/24` and `1.2.3.*` are.
 pub(super) fn is_short_network(token: &[u8]) -> bool {
-    memchr::memchr2(b'/', b'*', token).is_some() && memchr::memchr_iter(b'.', token).count() >= 2 && is_stump(token)
+    memchr::memchr2(b'/', b'*', token).is_some()
+        && memchr::memchr_iter(b'.', token).count() >= 2
+        && is_stump(token)
 }
 
 /// The entry in a token such as `address=1.2.3.4` or `[1.2.3.4`.
 pub(super) fn wrapped_entry(token: &[u8]) -> Option<IpRange> {
-    token.split(|byte| b"=()[]<>".contains(byte)).find_map(|part| entry(part).ok())
+    token
+        .split(|byte| b"=()[]<>".contains(byte))
+        .find_map(|part| entry(part).ok())
 }
 
 /// Whether a token that is no entry was plainly meant as one, as `1.2.3.256` and `1.2.3.0/33` were.
 pub(super) fn is_broken_entry(token: &[u8]) -> bool {
-    let start = token.split(|byte| b"/-".contains(byte)).next().unwrap_or_default();
+    let start = token
+        .split(|byte| b"/-".contains(byte))
+        .next()
+        .unwrap_or_default();
     let octets = start.split(|&byte| byte == b'.');
-    let four_numbers = octets.clone().count() == 4 && octets.clone().all(|octet| decimal(octet, 3).is_some());
-    let numeric = token.iter().all(|byte| byte.is_ascii_hexdigit() || b".:/-".contains(byte));
+    let four_numbers =
+        octets.clone().count() == 4 && octets.clone().all(|octet| decimal(octet, 3).is_some());
+    let numeric = token
+        .iter()
+        .all(|byte| byte.is_ascii_hexdigit() || b".:/-".contains(byte));
     numeric && (four_numbers || start.contains(&b':') && is_like_address(start))
 }

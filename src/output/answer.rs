@@ -18,8 +18,16 @@ pub(crate) struct Answer<'a> {
 
 impl<'a> Answer<'a> {
     pub fn new(policy: &'a Policy, address: IpAddr) -> Self {
-        let verdict = if policy.blocks(address) { Verdict::Blocked } else { Verdict::Passed };
-        Self { address, verdict: verdict.name(), matches: policy.explain(address) }
+        let verdict = if policy.blocks(address) {
+            Verdict::Blocked
+        } else {
+            Verdict::Passed
+        };
+        Self {
+            address,
+            verdict: verdict.name(),
+            matches: policy.explain(address),
+        }
     }
 
     /// Adds the bans that cover the address, as matches on line 0.
@@ -41,15 +49,34 @@ impl<'a> Answer<'a> {
 impl fmt::Display for Answer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.address, self.verdict)?;
-        let allowed = self.matches.iter().any(|reason| reason.action == Action::Allow);
-        for (action, lead) in
-            [(Action::Allow, ", allowed by "), (Action::Block, if allowed { ", in spite of " } else { " by " })]
-        {
-            for (at, Reason { list, line, entry, .. }) in
-                self.matches.iter().filter(|reason| reason.action == action).enumerate()
+        let allowed = self
+            .matches
+            .iter()
+            .any(|reason| reason.action == Action::Allow);
+        for (action, lead) in [
+            (Action::Allow, ", allowed by "),
+            (
+                Action::Block,
+                if allowed { ", in spite of " } else { " by " },
+            ),
+        ] {
+            for (
+                at,
+                Reason {
+                    list, line, entry, ..
+                },
+            ) in self
+                .matches
+                .iter()
+                .filter(|reason| reason.action == action)
+                .enumerate()
             {
                 f.write_str(if at == 0 { lead } else { ", " })?;
-                if *list == BAN { write!(f, "a ban ({entry})")? } else { write!(f, "{list}:{line} ({entry})")? }
+                if *list == BAN {
+                    write!(f, "a ban ({entry})")?
+                } else {
+                    write!(f, "{list}:{line} ({entry})")?
+                }
             }
         }
         Ok(())

@@ -19,18 +19,30 @@ impl CaptureSink {
     /// known `link` type, unless the name asks for pcapng or the file is added to.
     pub fn open(destination: Destination, blocked: bool, link: Option<LinkType>) -> Result<Self> {
         let link = link.filter(|_| !destination.has_extension("pcapng") && !destination.append);
-        Ok(Self { writer: CaptureWriter::new(destination.open()?.0, link).at(&destination)?, destination, blocked })
+        Ok(Self {
+            writer: CaptureWriter::new(destination.open()?.0, link).at(&destination)?,
+            destination,
+            blocked,
+        })
     }
 }
 
 impl Sink for CaptureSink {
     fn wants(&self) -> Wants {
-        Wants { packets: true, frames: true, ..Wants::default() }
+        Wants {
+            packets: true,
+            frames: true,
+            ..Wants::default()
+        }
     }
 
     fn packets(&mut self, batch: &PacketBatch, _: &Policy) -> Result<()> {
-        let mut wanted = batch.frames().filter(|&(verdict, _)| (verdict == Verdict::Blocked) == self.blocked);
-        wanted.try_for_each(|(_, frame)| self.writer.write(&frame)).at(&self.destination)
+        let mut wanted = batch
+            .frames()
+            .filter(|&(verdict, _)| (verdict == Verdict::Blocked) == self.blocked);
+        wanted
+            .try_for_each(|(_, frame)| self.writer.write(&frame))
+            .at(&self.destination)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -23,7 +23,10 @@ struct Wide {
 impl Wide {
     fn add(&mut self, other: Self) {
         let (low, carry) = self.low.overflowing_add(other.low);
-        *self = Self { low, all: self.all | other.all | carry };
+        *self = Self {
+            low,
+            all: self.all | other.all | carry,
+        };
     }
 
     fn short(self) -> String {
@@ -37,7 +40,11 @@ impl Wide {
 
 impl fmt::Display for Wide {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.all { write!(f, "{}{}", u128::MAX / 10, u128::MAX % 10 + 1) } else { self.low.fmt(f) }
+        if self.all {
+            write!(f, "{}{}", u128::MAX / 10, u128::MAX % 10 + 1)
+        } else {
+            self.low.fmt(f)
+        }
     }
 }
 
@@ -56,10 +63,16 @@ struct Addresses {
 impl Addresses {
     fn of(range: IpRange) -> Self {
         match range {
-            IpRange::V4(first, last) => Self { ipv4_addresses: u64::from(last - first) + 1, ..Self::default() },
+            IpRange::V4(first, last) => Self {
+                ipv4_addresses: u64::from(last - first) + 1,
+                ..Self::default()
+            },
             IpRange::V6(first, last) => {
                 let (low, all) = (last - first).overflowing_add(1);
-                Self { ipv6_addresses: Wide { low, all }, ..Self::default() }
+                Self {
+                    ipv6_addresses: Wide { low, all },
+                    ..Self::default()
+                }
             }
         }
     }
@@ -93,7 +106,9 @@ struct Overlap<'a> {
 pub(crate) fn measure(lists: &[Arc<List>]) -> Vec<Coverage<'_>> {
     let (tables, sets) = membership(lists);
     let mut by_set = BTreeMap::<u32, Addresses>::new();
-    tables.ranges().for_each(|(range, set)| by_set.entry(set).or_default().add(Addresses::of(range)));
+    tables
+        .ranges()
+        .for_each(|(range, set)| by_set.entry(set).or_default().add(Addresses::of(range)));
     // What a list shares with itself is what it covers.
     let mut shared = vec![BTreeMap::<usize, Addresses>::new(); lists.len()];
     for (set, addresses) in by_set {
@@ -103,21 +118,35 @@ pub(crate) fn measure(lists: &[Arc<List>]) -> Vec<Coverage<'_>> {
             .cartesian_product(members)
             .for_each(|(list, other)| shared[list].entry(other).or_default().add(addresses));
     }
-    let described = lists.iter().zip(shared).enumerate().map(|(at, (list, mut shared))| Coverage {
-        name: list.name(),
-        action: list.action(),
-        entries: list.entries(),
-        rejected: list.rejected(),
-        covered: shared.remove(&at).unwrap_or_default(),
-        private_entries: list.private_lines().len(),
-        overlaps: shared.into_iter().map(|(other, shared)| Overlap { list: lists[other].name(), shared }).collect(),
-    });
+    let described = lists
+        .iter()
+        .zip(shared)
+        .enumerate()
+        .map(|(at, (list, mut shared))| Coverage {
+            name: list.name(),
+            action: list.action(),
+            entries: list.entries(),
+            rejected: list.rejected(),
+            covered: shared.remove(&at).unwrap_or_default(),
+            private_entries: list.private_lines().len(),
+            overlaps: shared
+                .into_iter()
+                .map(|(other, shared)| Overlap {
+                    list: lists[other].name(),
+                    shared,
+                })
+                .collect(),
+        });
     described.collect()
 }
 
 pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> String {
     let rows = lists.iter().map(|list| {
-        let name = if list.action == Action::Allow { format!("{} (allows)", list.name) } else { list.name.into() };
+        let name = if list.action == Action::Allow {
+            format!("{} (allows)", list.name)
+        } else {
+            list.name.into()
+        };
         [
             name,
             grouped(list.entries),
@@ -128,7 +157,10 @@ pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> Str
         ]
     });
     let pairs = lists.iter().flat_map(|list| {
-        list.overlaps.iter().filter(|other| list.name < other.list).map(move |other| (list.name, other))
+        list.overlaps
+            .iter()
+            .filter(|other| list.name < other.list)
+            .map(move |other| (list.name, other))
     });
     let overlaps = pairs.map(|(name, other)| {
         [
@@ -138,12 +170,32 @@ pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> Str
         ]
     });
     let mut blocked = Addresses::default();
-    policy.compiled.blocked.ranges().for_each(|(range, _)| blocked.add(Addresses::of(range)));
+    policy
+        .compiled
+        .blocked
+        .ranges()
+        .for_each(|(range, _)| blocked.add(Addresses::of(range)));
     format!(
         "{}{}Blocked in all: {} IPv4 and {} IPv6 addresses\n",
-        Table::new("<>>>>>", ["Lists", "entries", "rejected", "private", "IPv4 addresses", "IPv6 addresses"], rows)
-            .text(colour),
-        Table::new("<>>", ["Overlap", "IPv4 addresses", "IPv6 addresses"], overlaps).text(colour),
+        Table::new(
+            "<>>>>>",
+            [
+                "Lists",
+                "entries",
+                "rejected",
+                "private",
+                "IPv4 addresses",
+                "IPv6 addresses"
+            ],
+            rows
+        )
+        .text(colour),
+        Table::new(
+            "<>>",
+            ["Overlap", "IPv4 addresses", "IPv6 addresses"],
+            overlaps
+        )
+        .text(colour),
         grouped(blocked.ipv4_addresses),
         blocked.ipv6_addresses.short()
     )

@@ -14,13 +14,19 @@ pub(crate) struct EventSink {
 
 impl EventSink {
     pub fn open(destination: Destination) -> Result<Self> {
-        Ok(Self { writer: destination.open()?.0, destination })
+        Ok(Self {
+            writer: destination.open()?.0,
+            destination,
+        })
     }
 }
 
 impl Sink for EventSink {
     fn wants(&self) -> Wants {
-        Wants { events: true, ..Wants::default() }
+        Wants {
+            events: true,
+            ..Wants::default()
+        }
     }
 
     fn event(&mut self, event: &Event) -> Result<()> {

@@ -28,7 +28,9 @@ pub(crate) fn export(policy: &Policy, format: Format, out: &mut impl Write) -> i
             .filter(|range| range.first().is_ipv6() == v6)
             .coalesce(join);
         match format {
-            Format::Cidr => ranges.flat_map(IpRange::prefixes).try_for_each(|prefix| writeln!(out, "{prefix}"))?,
+            Format::Cidr => ranges
+                .flat_map(IpRange::prefixes)
+                .try_for_each(|prefix| writeln!(out, "{prefix}"))?,
             Format::Nft => {
                 let set = format!("inet bloomgate blocked_{family}");
                 writeln!(
@@ -44,15 +46,23 @@ pub(crate) fn export(policy: &Policy, format: Format, out: &mut impl Write) -> i
                 // The size is fixed, because `-exist` only accepts a set that was made alike.
                 let (set, kind) = (
                     format!("bloomgate_{family}"),
-                    format!("hash:net family inet{} maxelem 1073741824 -exist", if v6 { "6" } else { "" }),
+                    format!(
+                        "hash:net family inet{} maxelem 1073741824 -exist",
+                        if v6 { "6" } else { "" }
+                    ),
                 );
-                writeln!(out, "create {set} {kind}\ncreate {set}_new {kind}\nflush {set}_new")?;
+                writeln!(
+                    out,
+                    "create {set} {kind}\ncreate {set}_new {kind}\nflush {set}_new"
+                )?;
                 // hash:net can't hold a /0, so that goes in as two halves.
                 let prefixes = ranges
                     .flat_map(IpRange::prefixes)
                     .flat_map(|prefix| prefix.subnets(prefix.prefix_len().max(1)))
                     .flatten();
-                prefixes.into_iter().try_for_each(|prefix| writeln!(out, "add {set}_new {prefix}"))?;
+                prefixes
+                    .into_iter()
+                    .try_for_each(|prefix| writeln!(out, "add {set}_new {prefix}"))?;
                 writeln!(out, "swap {set}_new {set}\ndestroy {set}_new")?;
             }
         }
@@ -63,8 +73,12 @@ pub(crate) fn export(policy: &Policy, format: Format, out: &mut impl Write) -> i
 /// Joins ranges that touch, which the table keeps apart when their lists differ.
 fn join(before: IpRange, after: IpRange) -> Result<IpRange, (IpRange, IpRange)> {
     match (before, after) {
-        (IpRange::V4(first, end), IpRange::V4(start, last)) if end + 1 == start => Ok(IpRange::V4(first, last)),
-        (IpRange::V6(first, end), IpRange::V6(start, last)) if end + 1 == start => Ok(IpRange::V6(first, last)),
+        (IpRange::V4(first, end), IpRange::V4(start, last)) if end + 1 == start => {
+            Ok(IpRange::V4(first, last))
+        }
+        (IpRange::V6(first, end), IpRange::V6(start, last)) if end + 1 == start => {
+            Ok(IpRange::V6(first, last))
+        }
         apart => Err(apart),
     }
 }

@@ -25,7 +25,9 @@ impl Destination {
     }
 
     pub fn has_extension(&self, extension: &str) -> bool {
-        self.path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+        self.path
+            .extension()
+            .is_some_and(|found| found.eq_ignore_ascii_case(extension))
     }
 
     /// Opens it, and says whether it is empty.
@@ -35,7 +37,11 @@ impl Destination {
             return Ok((buffered(Box::new(io::stdout())), true));
         }
         // Always in append mode, so that a file which log rotation empties gets no hole.
-        let file = File::options().create(true).append(true).open(&self.path).at(self)?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&self.path)
+            .at(self)?;
         let mut len = file.metadata().at(self)?.len();
         if len > 0 && !self.append {
             file.set_len(0).at(self)?;
@@ -46,14 +52,20 @@ impl Destination {
 
     /// The same place with its content kept, unless it is a stream, which can't be opened again.
     pub fn reopened(&self) -> Option<Self> {
-        (!self.is_stdout() && (self.path.is_file() || !self.path.exists()))
-            .then(|| Self { path: self.path.clone(), append: true })
+        (!self.is_stdout() && (self.path.is_file() || !self.path.exists())).then(|| Self {
+            path: self.path.clone(),
+            append: true,
+        })
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_stdout() { f.write_str("standard output") } else { self.path.display().fmt(f) }
+        if self.is_stdout() {
+            f.write_str("standard output")
+        } else {
+            self.path.display().fmt(f)
+        }
     }
 }
 
@@ -73,28 +85,45 @@ fn identity(path: &Path, stream: fn() -> io::Result<Handle>) -> Option<Identity>
     }
     if path.exists() {
         // Devices and pipes hold nothing that could be lost, and opening a pipe may block.
-        return path.is_file().then(|| Handle::from_path(path).ok().map(Identity::Existing))?;
+        return path
+            .is_file()
+            .then(|| Handle::from_path(path).ok().map(Identity::Existing))?;
     }
     let path = std::path::absolute(path).ok()?;
-    Some(Identity::New(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+    Some(Identity::New(
+        path.parent()?.canonicalize().ok()?.join(path.file_name()?),
+    ))
 }
 
 /// Refuses an output that is also an input or another output. `-` stands for the standard streams.
 pub(crate) fn refuse_overwrites(inputs: &[&Path], outputs: &[&Path]) -> Result<()> {
-    if outputs.iter().filter(|&&path| path == Path::new("-")).count() > 1 {
+    if outputs
+        .iter()
+        .filter(|&&path| path == Path::new("-"))
+        .count()
+        > 1
+    {
         bail!("only one output can go to standard output (`-`)");
     }
     let mut taken = Vec::new();
     for output in outputs {
-        let Some(file) = identity(output, Handle::stdout) else { continue };
-        if inputs.iter().any(|input| identity(input, Handle::stdin).as_ref() == Some(&file)) {
+        let Some(file) = identity(output, Handle::stdout) else {
+            continue;
+        };
+        if inputs
+            .iter()
+            .any(|input| identity(input, Handle::stdin).as_ref() == Some(&file))
+        {
             bail!(
                 "{}: this output is also an input, and writing would destroy it; choose another name",
                 output.display()
             );
         }
         if taken.contains(&file) {
-            bail!("{}: two outputs would write to this file; give each its own", output.display());
+            bail!(
+                "{}: two outputs would write to this file; give each its own",
+                output.display()
+            );
         }
         taken.push(file);
     }

@@ -28,7 +28,19 @@ const TEMPLATE_IDS: [u16; 2] = [256, 257];
 const fn fields(family: usize) -> [[u16; 2]; 11] {
     let [source, destination] = [[[8, 4], [12, 4]], [[27, 16], [28, 16]]][family];
     // Start and end in milliseconds, the addresses, ports, protocol, TCP flags, packets, octets, end reason.
-    [[152, 8], [153, 8], source, destination, [7, 2], [11, 2], [4, 1], [6, 2], [2, 4], [1, 8], [136, 1]]
+    [
+        [152, 8],
+        [153, 8],
+        source,
+        destination,
+        [7, 2],
+        [11, 2],
+        [4, 1],
+        [6, 2],
+        [2, 4],
+        [1, 8],
+        [136, 1],
+    ]
 }
 
 /// Builds messages, and gives each to `send` when it is full.
@@ -46,26 +58,41 @@ struct Encoder {
 impl Encoder {
     fn add(&mut self, flow: &Flow, side: usize, send: &mut impl FnMut(&[u8])) {
         let family = usize::from(flow.addresses[0].is_ipv6());
-        let len: usize = fields(family).iter().map(|field| usize::from(field[1])).sum();
-        if HEADER_LEN + 3 * 4 + self.templates.len() + self.sets[0].len() + self.sets[1].len() + len > LONGEST_MESSAGE {
+        let len: usize = fields(family)
+            .iter()
+            .map(|field| usize::from(field[1]))
+            .sum();
+        if HEADER_LEN + 3 * 4 + self.templates.len() + self.sets[0].len() + self.sets[1].len() + len
+            > LONGEST_MESSAGE
+        {
             self.flush(send);
         }
         if self.records == 0
-            && self
-                .since_templates
-                .is_none_or(|(count, sent)| count >= TEMPLATES_EVERY.0 || sent.elapsed() >= TEMPLATES_EVERY.1)
+            && self.since_templates.is_none_or(|(count, sent)| {
+                count >= TEMPLATES_EVERY.0 || sent.elapsed() >= TEMPLATES_EVERY.1
+            })
         {
             for (family, id) in TEMPLATE_IDS.into_iter().enumerate() {
                 let fields = fields(family);
                 self.templates.extend(
-                    [id, fields.len() as u16].iter().chain(fields.as_flattened()).flat_map(|word| word.to_be_bytes()),
+                    [id, fields.len() as u16]
+                        .iter()
+                        .chain(fields.as_flattened())
+                        .flat_map(|word| word.to_be_bytes()),
                 );
             }
             self.since_templates = Some((0, Instant::now()));
         }
         let set = &mut self.sets[family];
         for nanos in [flow.start, flow.end] {
-            set.extend(if nanos == u64::MAX { 0 } else { nanos / 1_000_000 }.to_be_bytes());
+            set.extend(
+                if nanos == u64::MAX {
+                    0
+                } else {
+                    nanos / 1_000_000
+                }
+                .to_be_bytes(),
+            );
         }
         for address in [flow.addresses[side], flow.addresses[1 - side]] {
             match address {
@@ -73,7 +100,11 @@ impl Encoder {
                 IpAddr::V6(address) => set.extend(address.octets()),
             }
         }
-        set.extend([flow.ports[side], flow.ports[1 - side]].map(u16::to_be_bytes).as_flattened());
+        set.extend(
+            [flow.ports[side], flow.ports[1 - side]]
+                .map(u16::to_be_bytes)
+                .as_flattened(),
+        );
         set.push(flow.protocol);
         set.extend(flow.tcp_flags.to_be_bytes());
         set.extend(flow.packets[side].to_be_bytes());
@@ -94,18 +125,35 @@ impl Encoder {
         let mut message = Vec::with_capacity(LONGEST_MESSAGE);
         // The version with room for the length, the export time, the sequence number, the domain.
         message.extend(
-            [10 << 16, Timestamp::now().seconds() as u32, self.sequence, 0].map(u32::to_be_bytes).as_flattened(),
+            [
+                10 << 16,
+                Timestamp::now().seconds() as u32,
+                self.sequence,
+                0,
+            ]
+            .map(u32::to_be_bytes)
+            .as_flattened(),
         );
         let [v4, v6] = &mut self.sets;
-        for (id, set) in [(TEMPLATE_SET, &mut self.templates), (TEMPLATE_IDS[0], v4), (TEMPLATE_IDS[1], v6)] {
+        for (id, set) in [
+            (TEMPLATE_SET, &mut self.templates),
+            (TEMPLATE_IDS[0], v4),
+            (TEMPLATE_IDS[1], v6),
+        ] {
             if !set.is_empty() {
-                message.extend([id, 4 + set.len() as u16].map(u16::to_be_bytes).as_flattened());
+                message.extend(
+                    [id, 4 + set.len() as u16]
+                        .map(u16::to_be_bytes)
+                        .as_flattened(),
+                );
                 message.append(set);
             }
         }
         let len = message.len() as u16;
         message[2..4].copy_from_slice(&len.to_be_bytes());
-        self.sequence = self.sequence.wrapping_add(std::mem::take(&mut self.records));
+        self.sequence = self
+            .sequence
+            .wrapping_add(std::mem::take(&mut self.records));
         self.since_templates = self.since_templates.map(|(count, sent)| (count + 1, sent));
         send(&message);
     }
@@ -136,7 +184,11 @@ impl Link {
     }
 
     fn note(&mut self, error: io::Error) {
-        if self.failure.as_ref().is_none_or(|(_, noted)| noted.elapsed() > Duration::from_secs(60)) {
+        if self
+            .failure
+            .as_ref()
+            .is_none_or(|(_, noted)| noted.elapsed() > Duration::from_secs(60))
+        {
             if self.live {
                 warn(self.explain(&error));
             }
@@ -145,7 +197,10 @@ impl Link {
     }
 
     fn explain(&self, error: &io::Error) -> String {
-        format!("{}: {error}; flow records were lost. Is a collector listening on that UDP port?", self.name)
+        format!(
+            "{}: {error}; flow records were lost. Is a collector listening on that UDP port?",
+            self.name
+        )
     }
 }
 
@@ -157,12 +212,19 @@ pub(crate) struct IpfixSink {
 impl IpfixSink {
     pub fn connect(collector: &str, messages_per_second: u32, live: bool) -> Result<Self> {
         let name = format!("IPFIX collector {collector}");
-        let addresses: Vec<_> = collector.to_socket_addrs().at(format_args!("{name} (HOST:PORT)"))?.collect();
+        let addresses: Vec<_> = collector
+            .to_socket_addrs()
+            .at(format_args!("{name} (HOST:PORT)"))?
+            .collect();
         // Collectors listen on IPv4 unless told otherwise.
         let Some(address) = addresses.into_iter().min_by_key(SocketAddr::is_ipv6) else {
             bail!("{name}: the name has no address")
         };
-        let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any: IpAddr = if address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let socket = UdpSocket::bind((any, 0)).at(&name)?;
         socket.connect(address).at(&name)?;
         let link = Link {
@@ -173,19 +235,26 @@ impl IpfixSink {
             live,
             failure: None,
         };
-        Ok(Self { encoder: Encoder::default(), link })
+        Ok(Self {
+            encoder: Encoder::default(),
+            link,
+        })
     }
 }
 
 impl Sink for IpfixSink {
     fn wants(&self) -> Wants {
-        Wants { flows: true, ..Wants::default() }
+        Wants {
+            flows: true,
+            ..Wants::default()
+        }
     }
 
     fn flows(&mut self, flows: &[Flow], _: &Policy) -> Result<()> {
         for flow in flows {
             for side in (0..2).filter(|&side| flow.packets[side] > 0) {
-                self.encoder.add(flow, side, &mut |message| self.link.send(message));
+                self.encoder
+                    .add(flow, side, &mut |message| self.link.send(message));
             }
         }
         // A live run goes on, since its collector may come back.
@@ -223,7 +292,11 @@ mod tests {
         let (mut encoder, mut messages) = (Encoder::default(), Vec::new());
         let mut send = |message: &[u8]| messages.push(message.to_vec());
         for number in 0..5000 {
-            let address: IpAddr = if number % 3 == 0 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+            let address: IpAddr = if number % 3 == 0 {
+                Ipv6Addr::LOCALHOST.into()
+            } else {
+                Ipv4Addr::LOCALHOST.into()
+            };
             let (ports, packets, bytes, lists) = Default::default();
             let flow = Flow {
                 start: 0,
@@ -242,16 +315,24 @@ mod tests {
         }
         encoder.flush(&mut send);
 
-        let word = |bytes: &[u8], at: usize| usize::from(u16::from_be_bytes([bytes[at], bytes[at + 1]]));
+        let word =
+            |bytes: &[u8], at: usize| usize::from(u16::from_be_bytes([bytes[at], bytes[at + 1]]));
         let mut records = 0;
         for (number, message) in messages.iter().enumerate() {
             assert!(message.len() <= 1232);
-            assert_eq!([word(message, 0), word(message, 2), word(message, 10)], [10, message.len(), records]);
+            assert_eq!(
+                [word(message, 0), word(message, 2), word(message, 10)],
+                [10, message.len(), records]
+            );
             assert_eq!(word(message, 16) == 2, number % 64 == 0);
             let mut rest = &message[16..];
             while !rest.is_empty() {
                 let (id, len) = (word(rest, 0), word(rest, 2));
-                records += if id == 2 { 0 } else { (len - 4) / [44, 68][id - 256] };
+                records += if id == 2 {
+                    0
+                } else {
+                    (len - 4) / [44, 68][id - 256]
+                };
                 rest = &rest[len..];
             }
         }

@@ -26,7 +26,11 @@ pub(crate) struct View<'a> {
 impl View<'_> {
     /// A monitor sees only copies of packets.
     pub fn blocked(&self) -> &'static str {
-        if self.options.live && !self.options.enforcing { "would block" } else { "blocked" }
+        if self.options.live && !self.options.enforcing {
+            "would block"
+        } else {
+            "blocked"
+        }
     }
 
     /// The whole summary, with `more_facts` after its own.
@@ -39,18 +43,43 @@ impl View<'_> {
             self.top_sources(SHOWN),
             self.top_targets(SHOWN),
         ];
-        let facts = self.facts().into_iter().chain(more_facts).map(|(name, fact)| {
-            format!("{}{fact}\n", console::style(format!("{name:9}")).bold().force_styling(colour))
-        });
-        format!("{}\n\n{}", self.headline(), tables.iter().map(|table| table.text(colour)).chain(facts).join(""))
+        let facts = self
+            .facts()
+            .into_iter()
+            .chain(more_facts)
+            .map(|(name, fact)| {
+                format!(
+                    "{}{fact}\n",
+                    console::style(format!("{name:9}"))
+                        .bold()
+                        .force_styling(colour)
+                )
+            });
+        format!(
+            "{}\n\n{}",
+            self.headline(),
+            tables
+                .iter()
+                .map(|table| table.text(colour))
+                .chain(facts)
+                .join("")
+        )
     }
 
     pub fn headline(&self) -> String {
         let summary = self.summary;
-        let total = format!("{}, {}", counted(summary.packets, "packet", "packets"), scaled(summary.bytes as f64, "B"));
+        let total = format!(
+            "{}, {}",
+            counted(summary.packets, "packet", "packets"),
+            scaled(summary.bytes as f64, "B")
+        );
         match (summary.first_packet.civil(), summary.last_packet.civil()) {
             (Some(_), Some(_)) => {
-                format!("{total}, from {} to {} UTC", clock(summary.first_packet), clock(summary.last_packet))
+                format!(
+                    "{total}, from {} to {} UTC",
+                    clock(summary.first_packet),
+                    clock(summary.last_packet)
+                )
             }
             _ => total,
         }
@@ -63,33 +92,78 @@ impl View<'_> {
             .iter()
             .filter(|(_, count)| **count > 0)
             .map(|(reason, count)| format!("{} {}", grouped(count), reason.replace('_', " ")));
-        let dropped = summary.dropped_packets.map(|count| format!("{} dropped in the kernel", grouped(count)));
+        let dropped = summary
+            .dropped_packets
+            .map(|count| format!("{} dropped in the kernel", grouped(count)));
         let rows = [
             ("passed", verdicts.passed, String::new()),
-            (self.blocked(), verdicts.blocked, dropped.unwrap_or_default()),
+            (
+                self.blocked(),
+                verdicts.blocked,
+                dropped.unwrap_or_default(),
+            ),
             ("not IP", verdicts.not_ip, String::new()),
-            ("undecoded", verdicts.undecoded, reasons.format(", ").to_string()),
+            (
+                "undecoded",
+                verdicts.undecoded,
+                reasons.format(", ").to_string(),
+            ),
         ];
         Table::new(
             "<>><",
             ["Verdicts", "packets", "share", ""],
             rows.map(|(name, count, note)| {
-                [name.into(), grouped(count), percent(count as f64 / summary.packets as f64), note]
+                [
+                    name.into(),
+                    grouped(count),
+                    percent(count as f64 / summary.packets as f64),
+                    note,
+                ]
             }),
         )
     }
 
     pub fn lists(&self) -> Table {
         let rows = self.summary.lists.iter().map(|list| {
-            let hits = if list.action == Action::Allow { "(allows)".into() } else { grouped(list.blocked_packets) };
-            let age = list.age_seconds.map(|seconds| format!("{} old", age(seconds)));
-            let note =
-                age.into_iter().chain(list.reload_error.as_ref().map(|_| "its last reload failed".into())).join("; ");
-            [list.name.clone(), grouped(list.entries), grouped(list.rejected), hits, note]
+            let hits = if list.action == Action::Allow {
+                "(allows)".into()
+            } else {
+                grouped(list.blocked_packets)
+            };
+            let age = list
+                .age_seconds
+                .map(|seconds| format!("{} old", age(seconds)));
+            let note = age
+                .into_iter()
+                .chain(
+                    list.reload_error
+                        .as_ref()
+                        .map(|_| "its last reload failed".into()),
+                )
+                .join("; ");
+            [
+                list.name.clone(),
+                grouped(list.entries),
+                grouped(list.rejected),
+                hits,
+                note,
+            ]
         });
         let banned = self.summary.banned_packets;
-        let bans = (banned > 0).then(|| [BAN.into(), String::new(), String::new(), grouped(banned), String::new()]);
-        Table::new("<>>><", ["Lists", "entries", "rejected", self.blocked(), ""], rows.chain(bans))
+        let bans = (banned > 0).then(|| {
+            [
+                BAN.into(),
+                String::new(),
+                String::new(),
+                grouped(banned),
+                String::new(),
+            ]
+        });
+        Table::new(
+            "<>>><",
+            ["Lists", "entries", "rejected", self.blocked(), ""],
+            rows.chain(bans),
+        )
     }
 
     pub fn top_blocked(&self, most: usize) -> Table {
@@ -101,24 +175,38 @@ impl View<'_> {
         let rows = self.summary.top.blocked.iter().take(most).map(|host| {
             let [address, packets, bytes] = host_row(host);
             let reasons = self.policy.explain(host.key);
-            let lines = reasons.iter().take(3).map(|reason| format!("{}:{}", reason.list, reason.line));
+            let lines = reasons
+                .iter()
+                .take(3)
+                .map(|reason| format!("{}:{}", reason.list, reason.line));
             let more = (reasons.len() > 3).then(|| format!("and {} more", reasons.len() - 3));
             [
                 address,
                 packets,
                 bytes,
-                lines.chain(more).chain((self.policy.bans.get(host.key) != 0).then(|| BAN.into())).join(" "),
+                lines
+                    .chain(more)
+                    .chain((self.policy.bans.get(host.key) != 0).then(|| BAN.into()))
+                    .join(" "),
             ]
         });
         Table::new("<>><", [title, "packets", "bytes", "list:line"], rows)
     }
 
     pub fn top_sources(&self, most: usize) -> Table {
-        Table::new("<>>", ["Top talkers", "packets", "bytes"], self.summary.top.sources.iter().take(most).map(host_row))
+        Table::new(
+            "<>>",
+            ["Top talkers", "packets", "bytes"],
+            self.summary.top.sources.iter().take(most).map(host_row),
+        )
     }
 
     pub fn top_targets(&self, most: usize) -> Table {
-        Table::new("<>>", ["Top targets", "packets", "bytes"], self.summary.top.targets.iter().take(most).map(host_row))
+        Table::new(
+            "<>>",
+            ["Top targets", "packets", "bytes"],
+            self.summary.top.targets.iter().take(most).map(host_row),
+        )
     }
 
     pub fn top_ports(&self) -> Table {
@@ -138,21 +226,55 @@ impl View<'_> {
     /// The latest episodes.
     pub fn floods(&self, most: usize) -> Table {
         let latest = &self.summary.floods.latest;
-        let rows = latest.iter().skip(latest.len().saturating_sub(most)).map(|flood| {
-            let length = flood.end.map_or("still on".into(), |end| age(end.seconds().abs_diff(flood.start.seconds())));
-            let rate = format!("{}{}", grouped(flood.packets_per_second), if flood.undercounted { "+" } else { "" });
-            [flood_name(flood), rate, clock(flood.start), length, flood_sources(flood)]
-        });
-        Table::new("<><><", ["Floods", "packets/s", "start", "length", "from"], rows)
+        let rows = latest
+            .iter()
+            .skip(latest.len().saturating_sub(most))
+            .map(|flood| {
+                let length = flood.end.map_or("still on".into(), |end| {
+                    age(end.seconds().abs_diff(flood.start.seconds()))
+                });
+                let rate = format!(
+                    "{}{}",
+                    grouped(flood.packets_per_second),
+                    if flood.undercounted { "+" } else { "" }
+                );
+                [
+                    flood_name(flood),
+                    rate,
+                    clock(flood.start),
+                    length,
+                    flood_sources(flood),
+                ]
+            });
+        Table::new(
+            "<><><",
+            ["Floods", "packets/s", "start", "length", "from"],
+            rows,
+        )
     }
 
     /// One-line facts, each with its name.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let Summary { flows, filter, lost, latency_ns: latency, floods, packets, bytes, seconds, .. } = self.summary;
+        let Summary {
+            flows,
+            filter,
+            lost,
+            latency_ns: latency,
+            floods,
+            packets,
+            bytes,
+            seconds,
+            ..
+        } = self.summary;
         let mut facts = Vec::new();
         if self.options.flows {
-            let skipped = flows.lookups_skipped as f64 / (flows.lookups + flows.lookups_skipped) as f64;
-            let open = if flows.open > 0 { format!(" and {} open", grouped(flows.open)) } else { String::new() };
+            let skipped =
+                flows.lookups_skipped as f64 / (flows.lookups + flows.lookups_skipped) as f64;
+            let open = if flows.open > 0 {
+                format!(" and {} open", grouped(flows.open))
+            } else {
+                String::new()
+            };
             facts.push((
                 "Flows",
                 format!(
@@ -173,14 +295,24 @@ impl View<'_> {
             ));
         }
         if self.options.floods.any() {
-            let beyond = (floods.uncounted_packets > 0)
-                .then(|| format!("; {} packets came too fast to be counted", grouped(floods.uncounted_packets)));
-            facts.push(("Floods", counted(floods.episodes, "episode", "episodes") + &beyond.unwrap_or_default()));
+            let beyond = (floods.uncounted_packets > 0).then(|| {
+                format!(
+                    "; {} packets came too fast to be counted",
+                    grouped(floods.uncounted_packets)
+                )
+            });
+            facts.push((
+                "Floods",
+                counted(floods.episodes, "episode", "episodes") + &beyond.unwrap_or_default(),
+            ));
         }
         if self.summary.hits_left_out > 0 {
             facts.push((
                 "Events",
-                format!("{} first hits left out by the rate limit", grouped(self.summary.hits_left_out)),
+                format!(
+                    "{} first hits left out by the rate limit",
+                    grouped(self.summary.hits_left_out)
+                ),
             ));
         }
         let cleared = counted(filter.false_positives, "false positive", "false positives");
@@ -221,7 +353,11 @@ fn host_row(host: &Ranked<IpAddr>) -> [String; 3] {
 /// A `+` marks a lower bound.
 fn totals_row(name: String, packets: u64, bytes: u64, exact: bool) -> [String; 3] {
     let mark = if exact { "" } else { "+" };
-    [name, grouped(packets) + mark, scaled(bytes as f64, "B") + mark]
+    [
+        name,
+        grouped(packets) + mark,
+        scaled(bytes as f64, "B") + mark,
+    ]
 }
 
 pub(crate) fn flood_name(flood: &Flood) -> String {
@@ -236,17 +372,28 @@ pub(crate) fn flood_name(flood: &Flood) -> String {
 fn flood_sources(flood: &Flood) -> String {
     match &flood.sources {
         Some(sources) if sources.spread_thin => "sources spread thin".into(),
-        Some(sources) => sources.top_sources.iter().take(2).map(|source| source.address).join(" "),
+        Some(sources) => sources
+            .top_sources
+            .iter()
+            .take(2)
+            .map(|source| source.address)
+            .join(" "),
         None => String::new(),
     }
 }
 
 /// A time to the second.
 pub(crate) fn clock(time: Timestamp) -> String {
-    time.civil().map_or(String::new(), |time| time.strftime("%Y-%m-%d %H:%M:%S").to_string())
+    time.civil().map_or(String::new(), |time| {
+        time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+    })
 }
 
 /// A length of time in its two largest units.
 pub(crate) fn age(seconds: u64) -> String {
-    humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string().split(' ').take(2).join(" ")
+    humantime::format_duration(std::time::Duration::from_secs(seconds))
+        .to_string()
+        .split(' ')
+        .take(2)
+        .join(" ")
 }

@@ -16,7 +16,11 @@ impl Table {
         heading: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
-        Self { alignments, heading: heading.map(String::from).into(), rows: rows.into_iter().map(Vec::from).collect() }
+        Self {
+            alignments,
+            heading: heading.map(String::from).into(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        }
     }
 
     pub fn is_right_aligned(&self, column: usize) -> bool {
@@ -29,22 +33,48 @@ impl Table {
             return String::new();
         }
         let indented = |row: &Vec<String>| {
-            row.iter().enumerate().map(|(at, cell)| if at == 0 { format!("  {cell}") } else { cell.clone() }).collect()
+            row.iter()
+                .enumerate()
+                .map(|(at, cell)| {
+                    if at == 0 {
+                        format!("  {cell}")
+                    } else {
+                        cell.clone()
+                    }
+                })
+                .collect()
         };
-        let all: Vec<Vec<String>> =
-            std::iter::once(self.heading.clone()).chain(self.rows.iter().map(indented)).collect();
+        let all: Vec<Vec<String>> = std::iter::once(self.heading.clone())
+            .chain(self.rows.iter().map(indented))
+            .collect();
         let widths: Vec<usize> = (0..self.heading.len())
-            .map(|column| all.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0))
+            .map(|column| {
+                all.iter()
+                    .map(|row| measure_text_width(&row[column]))
+                    .max()
+                    .unwrap_or(0)
+            })
             .collect();
         let mut text = String::new();
         for (number, row) in all.iter().enumerate() {
-            let align = |column| if self.is_right_aligned(column) { Alignment::Right } else { Alignment::Left };
+            let align = |column| {
+                if self.is_right_aligned(column) {
+                    Alignment::Right
+                } else {
+                    Alignment::Left
+                }
+            };
             let cells: Vec<_> = row
                 .iter()
                 .enumerate()
                 .map(|(column, cell)| pad_str(cell, widths[column], align(column), None))
                 .collect();
-            text += &format!("{}\n", style(cells.join("  ").trim_end()).bold().force_styling(colour && number == 0));
+            text += &format!(
+                "{}\n",
+                style(cells.join("  ").trim_end())
+                    .bold()
+                    .force_styling(colour && number == 0)
+            );
         }
         text + "\n"
     }

@@ -16,9 +16,15 @@ pub(super) const LLC: u16 = 0;
 /// The hot path: a whole IP header straight after Ethernet's, or after one VLAN tag.
 #[inline(always)]
 pub(super) fn plain_ip(frame: &[u8]) -> Option<Ip<'_>> {
-    let (mut ether_type, mut rest) = (Ethernet2HeaderSlice::from_slice(frame).ok()?.ether_type().0, &frame[14..]);
+    let (mut ether_type, mut rest) = (
+        Ethernet2HeaderSlice::from_slice(frame).ok()?.ether_type().0,
+        &frame[14..],
+    );
     if ether_type == VLAN {
-        (ether_type, rest) = (SingleVlanHeaderSlice::from_slice(rest).ok()?.ether_type().0, &rest[4..]);
+        (ether_type, rest) = (
+            SingleVlanHeaderSlice::from_slice(rest).ok()?.ether_type().0,
+            &rest[4..],
+        );
     }
     match ether_type {
         IPV4 => ip::whole_v4(rest),
@@ -30,7 +36,9 @@ pub(super) fn plain_ip(frame: &[u8]) -> Option<Ip<'_>> {
 pub(super) fn ethernet(frame: &[u8]) -> Decoded<'_> {
     match be16(frame, 12)? {
         // Cisco ISL passes for 802.3, and wraps a whole frame in 26 bytes.
-        ..=1500 if matches!(frame, [0x01 | 0x03, 0, 0x0c, 0, 0, 0..=0x0f, ..]) => by_type(BRIDGED, after(frame, 26)?),
+        ..=1500 if matches!(frame, [0x01 | 0x03, 0, 0x0c, 0, 0, 0..=0x0f, ..]) => {
+            by_type(BRIDGED, after(frame, 26)?)
+        }
         ether_type => by_type(ether_type, &frame[14..]),
     }
 }
@@ -80,7 +88,12 @@ fn mpls(data: &[u8]) -> Step {
         }
     };
     let [first] = bytes(data, len)?;
-    let carries_ip_at = |at: usize| matches!(be16(data, at + 12), Ok(IPV4 | IPV6 | VLAN | 0x88a8 | 0x8864 | MPLS));
+    let carries_ip_at = |at: usize| {
+        matches!(
+            be16(data, at + 12),
+            Ok(IPV4 | IPV6 | VLAN | 0x88a8 | 0x8864 | MPLS)
+        )
+    };
     match first >> 4 {
         _ if label == ASSOCIATED_CHANNEL => Err(Skip::NotIp),
         4 | 6 => Ok((IPV4, len)),
@@ -93,7 +106,11 @@ fn mpls(data: &[u8]) -> Step {
 
 /// PPP, with or without its HDLC address and control bytes.
 pub(super) fn ppp(data: &[u8]) -> Step {
-    let framing = if data.starts_with(&[0xff, 0x03]) { 2 } else { 0 };
+    let framing = if data.starts_with(&[0xff, 0x03]) {
+        2
+    } else {
+        0
+    };
     ppp_protocol(&data[framing..]).map(|(next, len)| (next, framing + len))
 }
 

@@ -44,12 +44,16 @@ pub(crate) struct Transport {
 
 #[inline(always)]
 pub(super) fn whole_v4(data: &[u8]) -> Option<Ip<'_>> {
-    Ipv4HeaderSlice::from_slice(data).is_ok().then_some(Ip::V4(V4(data)))
+    Ipv4HeaderSlice::from_slice(data)
+        .is_ok()
+        .then_some(Ip::V4(V4(data)))
 }
 
 #[inline(always)]
 pub(super) fn whole_v6(data: &[u8]) -> Option<Ip<'_>> {
-    Ipv6HeaderSlice::from_slice(data).is_ok().then_some(Ip::V6(V6(data)))
+    Ipv6HeaderSlice::from_slice(data)
+        .is_ok()
+        .then_some(Ip::V6(V6(data)))
 }
 
 /// Takes the family from the version field, as Wireshark does under the IPv4 EtherType.
@@ -73,13 +77,18 @@ impl<'a> V4<'a> {
     /// The protocol and its bytes, of which a later fragment has none.
     #[inline(always)]
     fn payload(self) -> (u8, &'a [u8]) {
-        let Ok(header) = Ipv4HeaderSlice::from_slice(self.0) else { return (self.0[9], &[]) };
+        let Ok(header) = Ipv4HeaderSlice::from_slice(self.0) else {
+            return (self.0[9], &[]);
+        };
         // Segmentation offload leaves the length zero. Any other keeps padding from being ports.
         let end = match usize::from(header.total_len()) {
             0 => self.0.len(),
             len => len.min(self.0.len()),
         };
-        let payload = self.0.get(header.slice().len()..end).filter(|_| header.fragments_offset().value() == 0);
+        let payload = self
+            .0
+            .get(header.slice().len()..end)
+            .filter(|_| header.fragments_offset().value() == 0);
         (header.protocol().0, payload.unwrap_or_default())
     }
 
@@ -106,9 +115,13 @@ impl<'a> V6<'a> {
         }
         loop {
             let len = match (protocol, rest) {
-                (HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS | SHIM6, &[_, len, ..]) => (usize::from(len) + 1) * 8,
+                (HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS | SHIM6, &[_, len, ..]) => {
+                    (usize::from(len) + 1) * 8
+                }
                 (AUTHENTICATION, &[_, len, ..]) => (usize::from(len) + 2) * 4,
-                (FRAGMENT, &[next, _, high, low, ..]) if u16::from_be_bytes([high, low]) >> 3 != 0 => {
+                (FRAGMENT, &[next, _, high, low, ..])
+                    if u16::from_be_bytes([high, low]) >> 3 != 0 =>
+                {
                     return (next, &[]);
                 }
                 (FRAGMENT, [_, _, _, _, ..]) => 8,
@@ -158,7 +171,11 @@ const MASKS: [[u16; 2]; 256] = {
 impl Transport {
     #[inline(always)]
     pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
-        Self::masked(protocol, bytes(header, 0).map_or(0, u32::from_be_bytes), be16(header, 12).unwrap_or(0))
+        Self::masked(
+            protocol,
+            bytes(header, 0).map_or(0, u32::from_be_bytes),
+            be16(header, 12).unwrap_or(0),
+        )
     }
 
     /// From the bytes at which ports and TCP flags would be, if the protocol has them.

@@ -82,7 +82,11 @@ fn loopback(frame: &[u8]) -> Decoded<'_> {
 
 /// `AF_INET` is 2 everywhere. `AF_INET6` differs between Linux, Windows, the BSDs and macOS.
 fn by_family(family: u8, packet: &[u8]) -> Decoded<'_> {
-    if matches!(family, 2 | 10 | 23 | 24 | 28 | 30) { ip::by_version(packet) } else { Err(Skip::NotIp) }
+    if matches!(family, 2 | 10 | 23 | 24 | 28 | 30) {
+        ip::by_version(packet)
+    } else {
+        Err(Skip::NotIp)
+    }
 }
 
 /// The payload of Linux's cooked headers, whose protocol field depends on the hardware type.
@@ -112,7 +116,13 @@ fn nflog(frame: &[u8]) -> Decoded<'_> {
     let [family, _, _, _] = bytes(frame, 0)?;
     // The first attribute's type is a small number, which gives the byte order away.
     let little_endian = matches!(bytes(frame, 6)?, [1..=255, _]);
-    let number = |at| bytes(frame, at).map(if little_endian { u16::from_le_bytes } else { u16::from_be_bytes });
+    let number = |at| {
+        bytes(frame, at).map(if little_endian {
+            u16::from_le_bytes
+        } else {
+            u16::from_be_bytes
+        })
+    };
     let (mut at, mut ether_type) = (4, 0);
     loop {
         let (len, kind) = (usize::from(number(at)?), number(at + 2)? & 0x3fff);
@@ -123,7 +133,9 @@ fn nflog(frame: &[u8]) -> Decoded<'_> {
         match kind {
             PACKET_HEADER => ether_type = be16(value, 0)?,
             // The bridge and netdev families carry any protocol.
-            PAYLOAD if !matches!(family, 2 | 10) && ether_type >= 0x0600 => return ether::by_type(ether_type, value),
+            PAYLOAD if !matches!(family, 2 | 10) && ether_type >= 0x0600 => {
+                return ether::by_type(ether_type, value);
+            }
             PAYLOAD => return by_family(family, value),
             _ => {}
         }

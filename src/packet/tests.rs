@@ -5,19 +5,32 @@ use super::*;
 const SOURCE: [u8; 4] = [203, 0, 113, 7];
 
 fn hex(text: &str) -> Vec<u8> {
-    let digits: String = text.replace("MACS", "020000000002020000000001").split_whitespace().collect();
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+    let digits: String = text
+        .replace("MACS", "020000000002020000000001")
+        .split_whitespace()
+        .collect();
+    (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+        .collect()
 }
 
 fn udp4() -> Vec<u8> {
     let mut packet = Vec::new();
-    PacketBuilder::ipv4(SOURCE, [192, 0, 2, 1], 64).udp(1000, 53).write(&mut packet, b"payload!").unwrap();
+    PacketBuilder::ipv4(SOURCE, [192, 0, 2, 1], 64)
+        .udp(1000, 53)
+        .write(&mut packet, b"payload!")
+        .unwrap();
     packet
 }
 
 fn tcp6() -> Vec<u8> {
     let mut packet = Vec::new();
-    PacketBuilder::ipv6([0x20; 16], [0x21; 16], 64).tcp(1000, 443, 1, 512).syn().write(&mut packet, &[]).unwrap();
+    PacketBuilder::ipv6([0x20; 16], [0x21; 16], 64)
+        .tcp(1000, 443, 1, 512)
+        .syn()
+        .write(&mut packet, &[])
+        .unwrap();
     packet
 }
 
@@ -29,7 +42,10 @@ fn transport(link: u16, frame: &[u8]) -> Transport {
 const LINKS: &[(u16, &str)] = &[
     (1, "MACS 0800"),
     (1, "MACS 8100 0007 0800"),
-    (1, "MACS 88a8 0001 8100 0002 9100 0003 8100 0004 8100 0005 0800"),
+    (
+        1,
+        "MACS 88a8 0001 8100 0002 9100 0003 8100 0004 8100 0005 0800",
+    ),
     (1, "MACS 88a8 0001 88e7 00000001 MACS 8100 0002 0800"),
     (1, "MACS 8926 00000000 8100 0002 0800"),
     (1, "MACS 8847 00010040 00020140"),
@@ -39,7 +55,10 @@ const LINKS: &[(u16, &str)] = &[
     (1, "MACS 8864 11000001 0025 21"),
     (1, "MACS 002c aaaa03 000000 0800"),
     (1, "MACS 88e5 2000 00000001 0200000000010001 0800"),
-    (1, "01000c000000 020000000001 0040 aaaa03 00000c 0002 0000 0000 MACS 0800"),
+    (
+        1,
+        "01000c000000 020000000001 0040 aaaa03 00000c 0002 0000 0000 MACS 0800",
+    ),
     (0, "02000000"),
     (108, "00000002"),
     (9, "ff03 0021"),
@@ -56,10 +75,22 @@ const LINKS: &[(u16, &str)] = &[
     (239, "02000000 0800 0100 08000100 2800 0900"),
     (239, "07000000 0008 0001 08000100 0028 0009"),
     (105, "0801 0000 MACS 020000000003 0000 aaaa03 000000 0800"),
-    (105, "8883 0000 MACS 020000000003 0000 020000000004 0000 00000000 aaaa03 000000 0800"),
-    (105, "8801 0000 MACS 020000000003 0000 8000 MACS 002c aaaa03 000000 0800"),
-    (105, "8803 0000 MACS 020000000003 0000 020000000004 0001 00 1f 01000000 aaaa03 000000 0800"),
-    (127, "0000 0900 02000000 20 8801 0000 MACS 020000000003 0000 0000 ffff aaaa03 000000 0800"),
+    (
+        105,
+        "8883 0000 MACS 020000000003 0000 020000000004 0000 00000000 aaaa03 000000 0800",
+    ),
+    (
+        105,
+        "8801 0000 MACS 020000000003 0000 8000 MACS 002c aaaa03 000000 0800",
+    ),
+    (
+        105,
+        "8803 0000 MACS 020000000003 0000 020000000004 0001 00 1f 01000000 aaaa03 000000 0800",
+    ),
+    (
+        127,
+        "0000 0900 02000000 20 8801 0000 MACS 020000000003 0000 0000 ffff aaaa03 000000 0800",
+    ),
     (192, "0000 0800 01000000 MACS 0800"),
 ];
 
@@ -72,15 +103,30 @@ const TUNNELS: &[(u8, &str)] = &[
     (47, "4000 0800 00000000 0800 00 04 c0000201 0000 00 00"),
     (47, "0000 88be MACS 0800"),
     (47, "1000 88be 00000001 1000000000000000 MACS 0800"),
-    (47, "1000 22eb 00000001 200000000000000000000001 0000000000000000 MACS 8100 0001 0800"),
+    (
+        47,
+        "1000 22eb 00000001 200000000000000000000001 0000000000000000 MACS 8100 0001 0800",
+    ),
     (17, "c000 12b5 0000 0000 0800000000000100 MACS 0800"),
-    (17, "c000 17c1 0000 0000 01006558 00000100 00000000 MACS 0800"),
+    (
+        17,
+        "c000 17c1 0000 0000 01006558 00000100 00000000 MACS 0800",
+    ),
     (17, "0868 0868 0000 0000 30ff0024 00000001"),
-    (17, "0868 0868 0000 0000 34ff002c 00000001 00000085 01000900"),
+    (
+        17,
+        "0868 0868 0000 0000 34ff002c 00000001 00000085 01000900",
+    ),
 ];
 
 fn tunnelled(protocol: u8, header: &str, inner: &[u8]) -> Vec<u8> {
-    [hex(&format!("4500 0000 0000 0000 40{protocol:02x} 0000 c6120001 c6120002 {header}")), inner.to_vec()].concat()
+    [
+        hex(&format!(
+            "4500 0000 0000 0000 40{protocol:02x} 0000 c6120001 c6120002 {header}"
+        )),
+        inner.to_vec(),
+    ]
+    .concat()
 }
 
 #[test]
@@ -94,8 +140,15 @@ fn every_link_leads_to_the_packet_and_every_cut_is_undecoded() {
         );
         assert_eq!(transport(link, &frame).ports, [1000, 53], "{link} {header}");
         let addresses_end = hex(header).len() + 20;
-        assert!(decode(LinkType(link), &frame[..addresses_end], false).is_ok(), "{link} {header}");
-        assert_eq!(decode(LinkType(link), &frame[..addresses_end - 1], false), Err(Skip::Truncated), "{link} {header}");
+        assert!(
+            decode(LinkType(link), &frame[..addresses_end], false).is_ok(),
+            "{link} {header}"
+        );
+        assert_eq!(
+            decode(LinkType(link), &frame[..addresses_end - 1], false),
+            Err(Skip::Truncated),
+            "{link} {header}"
+        );
     }
 }
 
@@ -103,7 +156,10 @@ fn every_link_leads_to_the_packet_and_every_cut_is_undecoded() {
 fn tunnels_open_only_when_asked_and_only_to_a_packet() {
     for &(protocol, header) in TUNNELS {
         let source = |inner: &[u8], decap| {
-            decode(LinkType::RAW, &tunnelled(protocol, header, inner), decap).unwrap().addresses()[0].to_string()
+            decode(LinkType::RAW, &tunnelled(protocol, header, inner), decap)
+                .unwrap()
+                .addresses()[0]
+                .to_string()
         };
         assert_eq!(source(&udp4(), true), "203.0.113.7", "{header}");
         assert_eq!(source(&udp4(), false), "198.18.0.1", "{header}");
@@ -116,13 +172,25 @@ fn frames_without_addresses_say_why() {
     for (link, frame, why) in [
         (1, "MACS 0806 0001", Skip::NotIp),
         (1, "MACS 0026 424203", Skip::NotIp),
-        (1, "MACS 0800 4400000000000000000000000000000000000000", Skip::Malformed),
+        (
+            1,
+            "MACS 0800 4400000000000000000000000000000000000000",
+            Skip::Malformed,
+        ),
         (1, "MACS 88e5 2c00 00000001", Skip::Encrypted),
-        (105, "0841 0000 MACS 020000000003 0000 00000000", Skip::Encrypted),
+        (
+            105,
+            "0841 0000 MACS 020000000003 0000 00000000",
+            Skip::Encrypted,
+        ),
         (9, "ff03 00fd 0000", Skip::Unsupported),
         (195, "00", Skip::UnknownLink),
     ] {
-        assert_eq!(decode(LinkType(link), &hex(frame), false), Err(why), "{frame}");
+        assert_eq!(
+            decode(LinkType(link), &hex(frame), false),
+            Err(why),
+            "{frame}"
+        );
     }
 }
 
@@ -148,15 +216,30 @@ fn ports_come_only_from_the_transport_header() {
     };
     assert_eq!(
         behind(0, "2c00000000000000 3c00000100000001 0600000000000000"),
-        Transport { protocol: 6, ports: [1000, 443], tcp_flags: TCP_SYN }
+        Transport {
+            protocol: 6,
+            ports: [1000, 443],
+            tcp_flags: TCP_SYN
+        }
     );
-    assert_eq!(behind(44, "0600000800000001"), Transport { protocol: 6, ports: [0, 0], tcp_flags: 0 });
+    assert_eq!(
+        behind(44, "0600000800000001"),
+        Transport {
+            protocol: 6,
+            ports: [0, 0],
+            tcp_flags: 0
+        }
+    );
 }
 
 fn damaged(rng: &mut fastrand::Rng, mut frame: Vec<u8>) -> Vec<u8> {
     for _ in 0..rng.usize(..4) {
         let at = rng.usize(..frame.len());
-        frame[at] = if rng.bool() { rng.u8(..) } else { frame[at] ^ 1 << rng.u8(..8) };
+        frame[at] = if rng.bool() {
+            rng.u8(..)
+        } else {
+            frame[at] ^ 1 << rng.u8(..8)
+        };
     }
     frame.truncate(rng.usize(..2 * frame.len()));
     frame
@@ -169,7 +252,10 @@ fn no_bytes_panic_and_a_packet_lies_within_its_frame() {
         let (link, header) = LINKS[rng.usize(..LINKS.len())];
         let (protocol, tunnel) = TUNNELS[rng.usize(..TUNNELS.len())];
         let inner = if rng.bool() { udp4() } else { tcp6() };
-        let frame = damaged(&mut rng, [hex(header), tunnelled(protocol, tunnel, &inner)].concat());
+        let frame = damaged(
+            &mut rng,
+            [hex(header), tunnelled(protocol, tunnel, &inner)].concat(),
+        );
         if let Ok(ip) = decode(LinkType(link), &frame, true) {
             assert!(ip.payload().1.len() + 20 <= frame.len());
         }
@@ -182,16 +268,35 @@ fn agrees_with_the_lax_parser_of_etherparse() {
     let mut compared = 0;
     for _ in 0..100_000 {
         let tags = ["", "8100 0007", "88a8 0001 8100 0002"][rng.usize(..3)];
-        let (ether_type, packet) = if rng.bool() { ("0800", udp4()) } else { ("86dd", tcp6()) };
-        let frame = damaged(&mut rng, [hex(&format!("MACS {tags} {ether_type}")), packet].concat());
-        let Ok(lax) = LaxSlicedPacket::from_ethernet(&frame) else { continue };
+        let (ether_type, packet) = if rng.bool() {
+            ("0800", udp4())
+        } else {
+            ("86dd", tcp6())
+        };
+        let frame = damaged(
+            &mut rng,
+            [hex(&format!("MACS {tags} {ether_type}")), packet].concat(),
+        );
+        let Ok(lax) = LaxSlicedPacket::from_ethernet(&frame) else {
+            continue;
+        };
         let addresses = match &lax.net {
-            Some(LaxNetSlice::Ipv4(ip)) => [ip.header().source_addr().into(), ip.header().destination_addr().into()],
-            Some(LaxNetSlice::Ipv6(ip)) => [ip.header().source_addr().into(), ip.header().destination_addr().into()],
+            Some(LaxNetSlice::Ipv4(ip)) => [
+                ip.header().source_addr().into(),
+                ip.header().destination_addr().into(),
+            ],
+            Some(LaxNetSlice::Ipv6(ip)) => [
+                ip.header().source_addr().into(),
+                ip.header().destination_addr().into(),
+            ],
             _ => continue,
         };
         let ours = decode(LinkType::ETHERNET, &frame, false).unwrap();
-        assert_eq!(ours.addresses(), addresses as [std::net::IpAddr; 2], "{frame:02x?}");
+        assert_eq!(
+            ours.addresses(),
+            addresses as [std::net::IpAddr; 2],
+            "{frame:02x?}"
+        );
         // etherparse reads on past a total length that is shorter than the header. We don't.
         if matches!(&lax.net, Some(LaxNetSlice::Ipv4(ip)) if (1..ip.header().slice().len()).contains(&ip.header().total_len().into()))
         {

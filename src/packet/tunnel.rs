@@ -75,7 +75,11 @@ fn erspan(data: &[u8]) -> Decoded<'_> {
         2 => {
             let last = be16(data, 10)?;
             let mirrored = after(data, if last & 1 == 0 { 12 } else { 20 })?;
-            if last >> 10 & 0x1f == 2 { ip::by_version(mirrored) } else { ether::by_type(BRIDGED, mirrored) }
+            if last >> 10 & 0x1f == 2 {
+                ip::by_version(mirrored)
+            } else {
+                ether::by_type(BRIDGED, mirrored)
+            }
         }
         _ => Err(Skip::Malformed),
     }
@@ -110,11 +114,15 @@ fn geneve(data: &[u8]) -> Decoded<'_> {
 /// 3GPP TS 29.281.
 fn gtp_u(data: &[u8]) -> Decoded<'_> {
     const HAS_EXTENSIONS: u8 = 0x04;
-    let [flags @ 0x30..=0x3f, 0xff] = bytes(data, 0)? else { return Err(Skip::NotIp) };
+    let [flags @ 0x30..=0x3f, 0xff] = bytes(data, 0)? else {
+        return Err(Skip::NotIp);
+    };
     let mut len = if flags & 0x07 == 0 { 8 } else { 12 };
     // Each extension starts with its length in words, and ends with the type of the next.
     while flags & HAS_EXTENSIONS != 0 && bytes(data, len - 1)? != [0] {
-        let [words @ 1..=255] = bytes(data, len)? else { return Err(Skip::Malformed) };
+        let [words @ 1..=255] = bytes(data, len)? else {
+            return Err(Skip::Malformed);
+        };
         len += 4 * usize::from(words);
     }
     ip::by_version(after(data, len)?)

@@ -21,10 +21,17 @@ pub(crate) struct Usual<'a> {
 impl<'a> Usual<'a> {
     #[inline(always)]
     pub fn new(link: LinkType, frame: &'a [u8]) -> Self {
-        let frame = frame.first_chunk::<WINDOW>().filter(|_| link == LinkType::ETHERNET).unwrap_or(&[0; WINDOW]);
+        let frame = frame
+            .first_chunk::<WINDOW>()
+            .filter(|_| link == LinkType::ETHERNET)
+            .unwrap_or(&[0; WINDOW]);
         let start = 12 + 4 * usize::from(frame[12..14] == [0x81, 0]);
         let bytes = frame[start..].first_chunk().unwrap_or(&[0; _]);
-        Self { applies: u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]) >> 8 == 0x08_00_45, bytes }
+        Self {
+            applies: u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]) >> 8
+                == 0x08_00_45,
+            bytes,
+        }
     }
 
     /// A field of the IP packet.
@@ -35,7 +42,10 @@ impl<'a> Usual<'a> {
 
     #[inline(always)]
     pub fn addresses(&self) -> [u32; 2] {
-        [u32::from_be_bytes(self.field(12)), u32::from_be_bytes(self.field(16))]
+        [
+            u32::from_be_bytes(self.field(12)),
+            u32::from_be_bytes(self.field(16)),
+        ]
     }
 
     #[inline(always)]
@@ -64,7 +74,19 @@ mod tests {
             let mut frame = [
                 vec![2; 12],
                 [0x81, 0, 0, 7].repeat(rng.usize(..3)),
-                vec![8, 0, 0x45, 0, 0, rng.u8(..50), 0, 0, rng.u8(..3) << 5, 0, 64],
+                vec![
+                    8,
+                    0,
+                    0x45,
+                    0,
+                    0,
+                    rng.u8(..50),
+                    0,
+                    0,
+                    rng.u8(..3) << 5,
+                    0,
+                    64,
+                ],
             ]
             .concat();
             frame.push([6, 17, 132, 1][rng.usize(..4)]);
@@ -73,8 +95,14 @@ mod tests {
             frame.truncate(rng.usize(40..80));
             let usual = Usual::new(LinkType::ETHERNET, &frame);
             if usual.applies {
-                let Ok(Ip::V4(ip)) = decode(LinkType::ETHERNET, &frame, false) else { panic!("{frame:x?}") };
-                assert_eq!((usual.addresses(), usual.transport()), (ip.addresses(), ip.transport()), "{frame:x?}");
+                let Ok(Ip::V4(ip)) = decode(LinkType::ETHERNET, &frame, false) else {
+                    panic!("{frame:x?}")
+                };
+                assert_eq!(
+                    (usual.addresses(), usual.transport()),
+                    (ip.addresses(), ip.transport()),
+                    "{frame:x?}"
+                );
                 applied += 1;
             }
             assert!(!Usual::new(LinkType::RAW, &frame).applies);

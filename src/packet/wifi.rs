@@ -10,7 +10,11 @@ pub(super) fn radiotap(data: &[u8]) -> Decoded<'_> {
     const PADDED: u8 = 0x20;
     let len = usize::from(u16::from_le_bytes(bytes(data, 2)?));
     let (header, rest) = data.split_at_checked(len).ok_or(Skip::Truncated)?;
-    let word = |at| bytes(header, at).map(u32::from_le_bytes).map_err(|_| Skip::Malformed);
+    let word = |at| {
+        bytes(header, at)
+            .map(u32::from_le_bytes)
+            .map_err(|_| Skip::Malformed)
+    };
     let present = word(4)?;
     let mut at = 8;
     while word(at - 4)? & MORE_WORDS != 0 {
@@ -19,7 +23,10 @@ pub(super) fn radiotap(data: &[u8]) -> Decoded<'_> {
     if present & HAS_TIMER != 0 {
         at = at.next_multiple_of(8) + 8;
     }
-    frame(rest, present & HAS_FLAGS != 0 && header.get(at).is_some_and(|flags| flags & PADDED != 0))
+    frame(
+        rest,
+        present & HAS_FLAGS != 0 && header.get(at).is_some_and(|flags| flags & PADDED != 0),
+    )
 }
 
 /// With `padded`, the driver has aligned the body to four bytes.
@@ -37,7 +44,11 @@ pub(super) fn frame(data: &[u8], padded: bool) -> Decoded<'_> {
         return Err(Skip::NotIp);
     }
     let later_fragment = bytes::<1>(data, 22)?[0] & 0x0f != 0;
-    let mut len: usize = if flags & BOTH_WAYS == BOTH_WAYS { 30 } else { 24 };
+    let mut len: usize = if flags & BOTH_WAYS == BOTH_WAYS {
+        30
+    } else {
+        24
+    };
     let mut aggregate = false;
     if kind & QOS != 0 {
         aggregate = bytes::<1>(data, len)?[0] & AGGREGATE != 0;
@@ -60,6 +71,9 @@ pub(super) fn frame(data: &[u8], padded: bool) -> Decoded<'_> {
         [addresses @ 0..=2, ..] if kind & QOS != 0 => [6 + 6 * usize::from(*addresses), 2],
         _ => [0, 2],
     };
-    let snap = skipped.into_iter().filter_map(|len| body.get(len..)).find(|rest| rest.starts_with(&SNAP));
+    let snap = skipped
+        .into_iter()
+        .filter_map(|len| body.get(len..))
+        .find(|rest| rest.starts_with(&SNAP));
     ether::by_type(LLC, snap.unwrap_or(body))
 }

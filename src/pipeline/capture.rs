@@ -29,7 +29,12 @@ struct Capture<'a> {
     last: Timestamp,
 }
 
-pub(super) fn run(state: &State, number: usize, mut source: Box<dyn Source + '_>, lanes: Lanes) -> Result<()> {
+pub(super) fn run(
+    state: &State,
+    number: usize,
+    mut source: Box<dyn Source + '_>,
+    lanes: Lanes,
+) -> Result<()> {
     let options = &state.options;
     let tally = Tally::new(&state.policy(), options.seed);
     let mut capture = Capture {
@@ -71,10 +76,17 @@ pub(super) fn run(state: &State, number: usize, mut source: Box<dyn Source + '_>
 
 impl Capture<'_> {
     fn take(&mut self, batch: Batch<'_>) {
-        let (state, wanted) = (self.state, self.state.options.count.saturating_sub(self.state.dropped.load(Relaxed)));
+        let (state, wanted) = (
+            self.state,
+            self.state
+                .options
+                .count
+                .saturating_sub(self.state.dropped.load(Relaxed)),
+        );
         // Relaxed: the counter only hands out numbers.
         let before = state.numbered.fetch_add(batch.frames.len() as u64, Relaxed);
-        let frames = &batch.frames[..wanted.saturating_sub(before).min(batch.frames.len() as u64) as usize];
+        let frames =
+            &batch.frames[..wanted.saturating_sub(before).min(batch.frames.len() as u64) as usize];
         if before + batch.frames.len() as u64 >= wanted {
             state.stop();
         }
@@ -99,14 +111,18 @@ impl Capture<'_> {
             return self.tally.latency.saturating_record_n(waited, len as u64);
         }
         for at in start..start + len {
-            self.tally.latency.saturating_record(waited.saturating_sub((at as f64 * batch.spacing_nanos) as u64));
+            self.tally
+                .latency
+                .saturating_record(waited.saturating_sub((at as f64 * batch.spacing_nanos) as u64));
         }
     }
 
     fn keep_rows(&mut self, frames: &[Frame<'_>], first: u64) {
         self.judge.rows(frames, first, &mut self.rows.packets);
         if self.state.outlets.wants.frames {
-            frames.iter().for_each(|frame| self.rows.data.extend_from_slice(frame.data));
+            frames
+                .iter()
+                .for_each(|frame| self.rows.data.extend_from_slice(frame.data));
         }
         if self.rows.is_full() {
             self.state.outlets.send_packets(&mut self.rows);
@@ -122,7 +138,9 @@ impl Capture<'_> {
         state.outlets.send_packets(&mut self.rows);
 
         let clock = match state.options.live && idle {
-            true => Timestamp::now().nanos().map_or(0, |now| now.saturating_sub(CAPTURE_DELAY_NANOS)),
+            true => Timestamp::now()
+                .nanos()
+                .map_or(0, |now| now.saturating_sub(CAPTURE_DELAY_NANOS)),
             // Frames that aren't IP tell the time too.
             false => self.last.nanos().unwrap_or(self.lanes.latest),
         };

@@ -53,7 +53,11 @@ impl Lane {
         if self.batch.records.is_empty() {
             return;
         }
-        let spare = self.spares.1.try_recv().unwrap_or_else(|_| RecordBatch::new());
+        let spare = self
+            .spares
+            .1
+            .try_recv()
+            .unwrap_or_else(|_| RecordBatch::new());
         let delivery = Delivery {
             shard: self.shard,
             batch: std::mem::replace(&mut self.batch, spare),
@@ -80,7 +84,11 @@ pub(super) struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(options: &Options, workers: &[Sender<Delivery>], watcher: Option<&Sender<Delivery>>) -> Self {
+    pub fn new(
+        options: &Options,
+        workers: &[Sender<Delivery>],
+        watcher: Option<&Sender<Delivery>>,
+    ) -> Self {
         let spares = bounded(QUEUE[1]);
         let lane = |shard: usize, to: &Sender<Delivery>| Lane {
             shard,
@@ -91,7 +99,9 @@ impl Lanes {
             shed: 0,
         };
         Self {
-            shards: (0..options.shard_count()).map(|shard| lane(shard, &workers[shard % workers.len()])).collect(),
+            shards: (0..options.shard_count())
+                .map(|shard| lane(shard, &workers[shard % workers.len()]))
+                .collect(),
             hash_key: keys::derive(options.seed, "shards"),
             watcher: watcher.map(|to| lane(0, to)),
             watches_all: options.floods.any(),
@@ -113,10 +123,15 @@ impl Lanes {
             let mut latest = before;
             for (at, record) in judge.records(len) {
                 let shard = record.shard(hash_key, count);
-                places[at % BATCH] = (shard as u16, self.shards[shard].batch.push(record.timed(&mut latest)) as u16);
+                places[at % BATCH] = (
+                    shard as u16,
+                    self.shards[shard].batch.push(record.timed(&mut latest)) as u16,
+                );
             }
             judge.details(|at, detail| {
-                self.shards[usize::from(places[at].0)].batch.add_detail(places[at].1.into(), detail)
+                self.shards[usize::from(places[at].0)]
+                    .batch
+                    .add_detail(places[at].1.into(), detail)
             });
             self.shards.iter_mut().for_each(Lane::make_room);
             self.latest = latest;
@@ -141,7 +156,10 @@ impl Lanes {
 
     /// Sends the batches that aren't full yet, and notes what has been shed so far.
     pub fn flush(&mut self, tally: &mut Tally) {
-        self.shards.iter_mut().chain(&mut self.watcher).for_each(Lane::send);
+        self.shards
+            .iter_mut()
+            .chain(&mut self.watcher)
+            .for_each(Lane::send);
         tally.shed_from_flows = self.shards.iter().map(|lane| lane.shed).sum();
         tally.shed_from_alerts = self.watcher.as_ref().map_or(0, |lane| lane.shed);
     }

@@ -51,8 +51,13 @@ use crate::{Error, Result};
 /// # Errors
 /// When an option is out of range, or the source or any thread fails.
 pub fn run(policy: &Policy, source: impl Source, options: &Options) -> Result<Summary> {
-    let Outcome { summary, errors } =
-        Pipeline::new(policy.clone(), options.clone(), vec![Box::new(source)], Vec::new())?.run(|_| Ok(()));
+    let Outcome { summary, errors } = Pipeline::new(
+        policy.clone(),
+        options.clone(),
+        vec![Box::new(source)],
+        Vec::new(),
+    )?
+    .run(|_| Ok(()));
     errors.into_iter().next().map_or(Ok(summary), Err)
 }
 
@@ -92,25 +97,40 @@ impl<'a> Pipeline<'a> {
 
     /// Runs to the end. Meanwhile this thread calls `supervise`, which may return at any time.
     pub fn run(self, supervise: impl FnOnce(&State) -> Result<()>) -> Outcome {
-        let Self { state, sources, mut sinks, running } = self;
+        let Self {
+            state,
+            sources,
+            mut sinks,
+            running,
+        } = self;
         let state = &*state;
         let options = &state.options;
         thread::scope(|scope| {
-            sinks.iter_mut().for_each(|sink| drop(spawn(scope, state, "output", sink.work(state))));
+            sinks
+                .iter_mut()
+                .for_each(|sink| drop(spawn(scope, state, "output", sink.work(state))));
 
-            let (workers, worker_inboxes): (Vec<_>, Vec<_>) =
-                (0..options.worker_count()).map(|_| lane::channel(options.live)).unzip();
+            let (workers, worker_inboxes): (Vec<_>, Vec<_>) = (0..options.worker_count())
+                .map(|_| lane::channel(options.live))
+                .unzip();
             let (watcher, watch_inbox) = lane::channel(options.live);
             let watcher = (options.floods.any() || state.outlets.wants.events).then_some(watcher);
             let mut stages = Vec::new();
             for (number, inbox) in worker_inboxes.into_iter().enumerate() {
-                stages.push(spawn(scope, state, "flow worker", move || worker::run(state, number, &inbox)));
+                stages.push(spawn(scope, state, "flow worker", move || {
+                    worker::run(state, number, &inbox)
+                }));
             }
             if watcher.is_some() {
-                stages.push(spawn(scope, state, "watcher", move || watch::run(state, &watch_inbox)));
+                stages.push(spawn(scope, state, "watcher", move || {
+                    watch::run(state, &watch_inbox)
+                }));
             }
             for (number, source) in sources.into_iter().enumerate() {
-                let (lanes, running) = (lane::Lanes::new(options, &workers, watcher.as_ref()), running.clone());
+                let (lanes, running) = (
+                    lane::Lanes::new(options, &workers, watcher.as_ref()),
+                    running.clone(),
+                );
                 stages.push(spawn(scope, state, "capture", move || {
                     let _running = running;
                     capture::run(state, number, source, lanes)
@@ -120,12 +140,19 @@ impl<'a> Pipeline<'a> {
             drop((workers, watcher, running));
 
             state.guard("control", || supervise(state));
-            stages.into_iter().flatten().for_each(|stage| drop(stage.join()));
+            stages
+                .into_iter()
+                .flatten()
+                .for_each(|stage| drop(stage.join()));
             state.outlets.close();
         });
         let summary = state.summary();
         let mut errors = state.take_errors();
-        errors.extend(sinks.into_iter().filter_map(|sink| sink.finish(state, &summary).err()));
+        errors.extend(
+            sinks
+                .into_iter()
+                .filter_map(|sink| sink.finish(state, &summary).err()),
+        );
         Outcome { summary, errors }
     }
 }
@@ -137,6 +164,10 @@ fn spawn<'scope>(
     name: &'static str,
     work: impl FnOnce() -> Result<()> + Send + 'scope,
 ) -> Option<ScopedJoinHandle<'scope, ()>> {
-    let started = thread::Builder::new().name(name.into()).spawn_scoped(scope, move || state.guard(name, work));
-    started.map_err(|error| state.fail(Error::new(format!("starting the {name} thread: {error}")))).ok()
+    let started = thread::Builder::new()
+        .name(name.into())
+        .spawn_scoped(scope, move || state.guard(name, work));
+    started
+        .map_err(|error| state.fail(Error::new(format!("starting the {name} thread: {error}"))))
+        .ok()
 }

@@ -64,8 +64,12 @@ impl Default for Options {
 
 impl Options {
     pub(super) fn check(&self) -> Result<()> {
-        if !(1..=MOST_WORKERS).contains(&self.workers) || !(1..=MOST_FLOWS).contains(&self.flow_capacity) {
-            bail!("a run takes 1 to {MOST_WORKERS} workers, and a flow capacity of 1 to {MOST_FLOWS}");
+        if !(1..=MOST_WORKERS).contains(&self.workers)
+            || !(1..=MOST_FLOWS).contains(&self.flow_capacity)
+        {
+            bail!(
+                "a run takes 1 to {MOST_WORKERS} workers, and a flow capacity of 1 to {MOST_FLOWS}"
+            );
         }
         if self.idle_timeout.is_zero() || self.active_timeout.is_zero() {
             bail!("a flow timeout must be above zero");
@@ -75,7 +79,11 @@ impl Options {
 
     /// This doesn't depend on the workers, and so neither do the flows.
     pub(super) fn shard_count(&self) -> usize {
-        if self.flows { (self.flow_capacity / LEAST_SHARD).clamp(1, MOST_SHARDS) } else { 0 }
+        if self.flows {
+            (self.flow_capacity / LEAST_SHARD).clamp(1, MOST_SHARDS)
+        } else {
+            0
+        }
     }
 
     pub(crate) fn worker_count(&self) -> usize {
@@ -88,7 +96,11 @@ impl Options {
         let share = self.flow_capacity.div_ceil(self.shard_count());
         let nanos = |timeout: Duration| timeout.as_nanos().try_into().unwrap_or(u64::MAX);
         Limits {
-            capacity: if self.shard_count() > 1 { share + 6 * share.isqrt() } else { share },
+            capacity: if self.shard_count() > 1 {
+                share + 6 * share.isqrt()
+            } else {
+                share
+            },
             idle_nanos: nanos(self.idle_timeout),
             active_nanos: nanos(self.active_timeout),
         }

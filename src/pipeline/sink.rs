@@ -46,7 +46,15 @@ impl PacketBatch {
         let mut rest = &self.data[..];
         self.packets.iter().map_while(move |packet| {
             let data = rest.split_off(..packet.captured_len as usize)?;
-            Some((packet.verdict, Frame { data, wire_len: packet.wire_len, time: packet.time, link: packet.link }))
+            Some((
+                packet.verdict,
+                Frame {
+                    data,
+                    wire_len: packet.wire_len,
+                    time: packet.time,
+                    link: packet.link,
+                },
+            ))
         })
     }
 }
@@ -135,17 +143,41 @@ pub(super) fn connect(sinks: Vec<Box<dyn Sink>>, live: bool) -> (Outlets, Vec<Dr
     };
     let connect = |sink: Box<dyn Sink>| {
         let wants = sink.wants();
-        let (sender, queue) = bounded(if wants.packets || wants.flows { QUEUED_BATCHES } else { QUEUED_EVENTS });
-        ((wants, sender), Drain { sink, queue: Some(queue), broken: false, first_error: None })
+        let (sender, queue) = bounded(if wants.packets || wants.flows {
+            QUEUED_BATCHES
+        } else {
+            QUEUED_EVENTS
+        });
+        (
+            (wants, sender),
+            Drain {
+                sink,
+                queue: Some(queue),
+                broken: false,
+                first_error: None,
+            },
+        )
     };
     let (queues, drains) = sinks.into_iter().map(connect).unzip();
-    (Outlets { queues, wants, live, lost: AtomicU64::new(0) }, drains)
+    (
+        Outlets {
+            queues,
+            wants,
+            live,
+            lost: AtomicU64::new(0),
+        },
+        drains,
+    )
 }
 
 impl Outlets {
     fn send(&self, message: &Message, wait: bool, wanted: impl Fn(Wants) -> bool) {
         for (_, queue) in self.queues.iter().filter(|(wants, _)| wanted(*wants)) {
-            if if wait { queue.send(message.clone()).is_err() } else { queue.try_send(message.clone()).is_err() } {
+            if if wait {
+                queue.send(message.clone()).is_err()
+            } else {
+                queue.try_send(message.clone()).is_err()
+            } {
                 self.lost.fetch_add(message.rows(), Relaxed);
             }
         }
@@ -157,24 +189,36 @@ impl Outlets {
                 packets: Vec::with_capacity(batch.packets.len()),
                 data: Vec::with_capacity(batch.data.len()),
             };
-            self.send(&Message::Packets(Arc::new(std::mem::replace(batch, next))), !self.live, |wants| wants.packets);
+            self.send(
+                &Message::Packets(Arc::new(std::mem::replace(batch, next))),
+                !self.live,
+                |wants| wants.packets,
+            );
         }
     }
 
     pub fn send_dropped(&self, time: Timestamp, packets: u64) {
-        self.send(&Message::Dropped(time, packets), false, |wants| wants.packets);
+        self.send(&Message::Dropped(time, packets), false, |wants| {
+            wants.packets
+        });
     }
 
     /// This waits even in a live run, where a worker that falls behind has its input shed instead.
     pub(super) fn send_flows(&self, flows: &mut Vec<Flow>) {
         if !flows.is_empty() {
             let next = Vec::with_capacity(flows.len());
-            self.send(&Message::Flows(Arc::new(std::mem::replace(flows, next))), true, |wants| wants.flows);
+            self.send(
+                &Message::Flows(Arc::new(std::mem::replace(flows, next))),
+                true,
+                |wants| wants.flows,
+            );
         }
     }
 
     pub(super) fn send_event(&self, event: Event) {
-        self.send(&Message::Event(Arc::new(event)), !self.live, |wants| wants.events);
+        self.send(&Message::Event(Arc::new(event)), !self.live, |wants| {
+            wants.events
+        });
     }
 
     pub fn reopen(&self) {
@@ -217,9 +261,13 @@ impl Drain {
                     Message::Flows(flows) => self.sink.flows(flows, &state.policy_for_long()),
                     Message::Event(event) => self.sink.event(event),
                 };
-                if let Err(error) =
-                    outcome.and_then(|()| if queue.iter().all(Receiver::is_empty) { self.sink.flush() } else { Ok(()) })
-                {
+                if let Err(error) = outcome.and_then(|()| {
+                    if queue.iter().all(Receiver::is_empty) {
+                        self.sink.flush()
+                    } else {
+                        Ok(())
+                    }
+                }) {
                     state.outlets.lost.fetch_add(message.rows(), Relaxed);
                     self.fail(state, error);
                 }
@@ -239,7 +287,11 @@ impl Drain {
     }
 
     pub fn finish(mut self, state: &State, summary: &Summary) -> Result<()> {
-        let last = if self.broken { Ok(()) } else { self.sink.finish(state, summary) };
+        let last = if self.broken {
+            Ok(())
+        } else {
+            self.sink.finish(state, summary)
+        };
         self.first_error.map_or(last, Err)
     }
 }

@@ -57,8 +57,14 @@ pub(super) struct Published {
 impl Published {
     /// Never waits: when a reader has the copy, the next call will do.
     pub fn publish(&self, tally: &Tally, clock: u64) {
-        let progress =
-            |tally: &Tally| (tally.packets, tally.lost_in_kernel, tally.shed_from_flows, tally.shed_from_alerts);
+        let progress = |tally: &Tally| {
+            (
+                tally.packets,
+                tally.lost_in_kernel,
+                tally.shed_from_flows,
+                tally.shed_from_alerts,
+            )
+        };
         if let Ok(mut copy) = self.tally.try_lock()
             && progress(&copy) != progress(tally)
         {
@@ -77,9 +83,16 @@ impl State {
         outlets: Outlets,
         ended: Receiver<()>,
     ) -> Self {
-        let published =
-            |_| Published { tally: Mutex::new(Tally::new(&policy, options.seed)), clock: AtomicU64::new(0) };
-        let shard = |_| Mutex::new(ShardReport { counts: Default::default(), talkers: Talkers::new(options.seed) });
+        let published = |_| Published {
+            tally: Mutex::new(Tally::new(&policy, options.seed)),
+            clock: AtomicU64::new(0),
+        };
+        let shard = |_| {
+            Mutex::new(ShardReport {
+                counts: Default::default(),
+                talkers: Talkers::new(options.seed),
+            })
+        };
         Self {
             captures: (0..captures).map(published).collect(),
             shards: (0..options.shard_count()).map(shard).collect(),
@@ -129,7 +142,9 @@ impl State {
     pub fn note_dropped(&self, time: Timestamp, packets: u64, tally: &Tally) {
         *lock(&self.kernel) = Some(tally.clone());
         self.outlets.send_dropped(time, packets);
-        if self.dropped.fetch_add(packets, Relaxed) + packets + self.numbered.load(Relaxed) >= self.options.count {
+        if self.dropped.fetch_add(packets, Relaxed) + packets + self.numbered.load(Relaxed)
+            >= self.options.count
+        {
             self.stop();
         }
     }
@@ -149,19 +164,33 @@ impl State {
 
     /// A time up to which the reader of `inbox` has had every record, unless some are waiting.
     pub(super) fn settled_time<T>(&self, inbox: &Receiver<T>) -> Option<u64> {
-        let time = self.captures.iter().map(|capture| capture.clock.load(Acquire)).min();
+        let time = self
+            .captures
+            .iter()
+            .map(|capture| capture.clock.load(Acquire))
+            .min();
         time.filter(|&time| time > 0 && inbox.is_empty())
     }
 
     pub(super) fn latest_time(&self) -> u64 {
-        self.captures.iter().map(|capture| capture.clock.load(Acquire)).max().unwrap_or(0)
+        self.captures
+            .iter()
+            .map(|capture| capture.clock.load(Acquire))
+            .max()
+            .unwrap_or(0)
     }
 
     /// Runs `work`, and turns its error or panic into the end of the run.
     pub fn guard(&self, name: &str, work: impl FnOnce() -> Result<()>) {
         let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Error::new(format!("the {name} thread failed: {}", cause.unwrap_or("it panicked"))))
+            let cause = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Err(Error::new(format!(
+                "the {name} thread failed: {}",
+                cause.unwrap_or("it panicked")
+            )))
         });
         if let Err(error) = outcome {
             self.fail(error);

@@ -149,8 +149,14 @@ pub struct Latency {
 
 impl Latency {
     pub(crate) fn of(histogram: &Histogram<u64>) -> Self {
-        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|quantile| histogram.value_at_quantile(quantile));
-        Self { p50, p99, p999, max: histogram.max() }
+        let [p50, p99, p999] =
+            [0.5, 0.99, 0.999].map(|quantile| histogram.value_at_quantile(quantile));
+        Self {
+            p50,
+            p99,
+            p999,
+            max: histogram.max(),
+        }
     }
 }
 
@@ -168,39 +174,69 @@ impl State {
     pub fn summary(&self) -> Summary {
         let policy = self.policy();
         let kernel = lock(&self.kernel).clone();
-        let dropped_packets = self.options.enforcing.then(|| kernel.as_ref().map_or(0, |kernel| kernel.blocked));
-        let tallies: Vec<Tally> =
-            self.captures.iter().map(|capture| lock(&capture.tally).clone()).chain(kernel).collect();
+        let dropped_packets = self
+            .options
+            .enforcing
+            .then(|| kernel.as_ref().map_or(0, |kernel| kernel.blocked));
+        let tallies: Vec<Tally> = self
+            .captures
+            .iter()
+            .map(|capture| lock(&capture.tally).clone())
+            .chain(kernel)
+            .collect();
         let shards: Vec<_> = self.shards.iter().map(lock).collect();
         let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
-        let flow_sum = |count: fn(&CacheCounts) -> u64| shards.iter().map(|shard| count(&shard.counts)).sum::<u64>();
+        let flow_sum = |count: fn(&CacheCounts) -> u64| {
+            shards.iter().map(|shard| count(&shard.counts)).sum::<u64>()
+        };
         let talkers = || shards.iter().map(|shard| &shard.talkers);
-        let span = |end: usize| tallies.iter().filter_map(move |tally| Some(tally.span?[end]));
+        let span = |end: usize| {
+            tallies
+                .iter()
+                .filter_map(move |tally| Some(tally.span?[end]))
+        };
 
-        let undecoded_reasons: BTreeMap<_, _> =
-            Skip::UNDECODED.iter().map(|&(why, name)| (name, sum(&|tally| tally.skipped[why as usize]))).collect();
-        let (packets, blocked, not_ip) =
-            (sum(&|it| it.packets), sum(&|it| it.blocked), sum(&|it| it.skipped[Skip::NotIp as usize]));
+        let undecoded_reasons: BTreeMap<_, _> = Skip::UNDECODED
+            .iter()
+            .map(|&(why, name)| (name, sum(&|tally| tally.skipped[why as usize])))
+            .collect();
+        let (packets, blocked, not_ip) = (
+            sum(&|it| it.packets),
+            sum(&|it| it.blocked),
+            sum(&|it| it.skipped[Skip::NotIp as usize]),
+        );
         let undecoded = undecoded_reasons.values().sum();
         let false_positives = sum(&|it| it.false_positives);
         let mut latency = Tally::new(&policy, 0).latency;
         tallies.iter().for_each(|tally| latency += &tally.latency);
-        let lists = policy.lists().iter().enumerate().map(|(at, list)| ListSummary {
-            name: list.name().into(),
-            action: list.action(),
-            entries: list.entries(),
-            rejected: list.rejected(),
-            blocked_packets: sum(&|it| it.by_list[at]),
-            age_seconds: None,
-            reload_error: None,
-        });
-        let mut top_blocked = HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP);
+        let lists = policy
+            .lists()
+            .iter()
+            .enumerate()
+            .map(|(at, list)| ListSummary {
+                name: list.name().into(),
+                action: list.action(),
+                entries: list.entries(),
+                rejected: list.rejected(),
+                blocked_packets: sum(&|it| it.by_list[at]),
+                age_seconds: None,
+                reload_error: None,
+            });
+        let mut top_blocked =
+            HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP);
         // The kernel's drops are ranked from samples.
-        top_blocked.iter_mut().for_each(|host| host.exact &= !self.options.enforcing);
+        top_blocked
+            .iter_mut()
+            .for_each(|host| host.exact &= !self.options.enforcing);
         Summary {
             packets,
             bytes: sum(&|it| it.bytes),
-            verdicts: Verdicts { passed: packets - blocked - not_ip - undecoded, blocked, not_ip, undecoded },
+            verdicts: Verdicts {
+                passed: packets - blocked - not_ip - undecoded,
+                blocked,
+                not_ip,
+                undecoded,
+            },
             blocked_bytes: sum(&|it| it.blocked_bytes),
             undecoded_reasons,
             lists: lists.collect(),

@@ -49,9 +49,9 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
             Ok(delivery) => {
                 let batch = &delivery.batch;
                 if state.outlets.wants.events {
-                    batch
-                        .blocked()
-                        .for_each(|(time, addresses, lists)| hits.see(state, &policy, time, addresses, lists));
+                    batch.blocked().for_each(|(time, addresses, lists)| {
+                        hits.see(state, &policy, time, addresses, lists)
+                    });
                 }
                 if options.floods.any() {
                     let was_whole = detector.split_seconds == 0;
@@ -62,7 +62,11 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
                             "packet time comes back to a second that was counted already, so a flood may be missed; `reordercap` sorts a capture",
                         );
                     }
-                    note_uncounted(state, &detector, batch.records.last().map_or(0, |record| record.time));
+                    note_uncounted(
+                        state,
+                        &detector,
+                        batch.records.last().map_or(0, |record| record.time),
+                    );
                 }
                 delivery.recycle();
             }
@@ -70,7 +74,10 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
             Err(RecvTimeoutError::Disconnected) => {
                 detector.finish(&allowed);
                 hits.advance(state, u64::MAX);
-                detector.alerts.drain(..).for_each(|alert| report(state, &policy, alert, Some(state.latest_time())));
+                detector
+                    .alerts
+                    .drain(..)
+                    .for_each(|alert| report(state, &policy, alert, Some(state.latest_time())));
                 return Ok(());
             }
         }
@@ -78,15 +85,24 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
             detector.advance(now, &allowed);
             hits.advance(state, now);
         }
-        detector.alerts.drain(..).for_each(|alert| report(state, &policy, alert, None));
+        detector
+            .alerts
+            .drain(..)
+            .for_each(|alert| report(state, &policy, alert, None));
         if !detector.flooding.is_empty() {
-            let _ = state.flooding.0.try_send(std::mem::take(&mut detector.flooding));
+            let _ = state
+                .flooding
+                .0
+                .try_send(std::mem::take(&mut detector.flooding));
         }
     }
 }
 
 fn note_uncounted(state: &State, detector: &FloodDetector, now: u64) {
-    let before = std::mem::replace(&mut lock(&state.floods).uncounted_packets, detector.uncounted);
+    let before = std::mem::replace(
+        &mut lock(&state.floods).uncounted_packets,
+        detector.uncounted,
+    );
     if detector.uncounted > before {
         state.last_miss.fetch_max(now, Relaxed);
         if before == 0 {
@@ -102,14 +118,20 @@ fn report(state: &State, policy: &Policy, alert: Alert, input_ended: Option<u64>
     let at = |second: u64| Timestamp::new(second as i64, 0);
     let (first, last) = alert.seconds;
     let reason = match input_ended {
-        _ if state.options.enforcing && alert.rule == Rule::Source && policy.bans.get(alert.address.first()) != 0 => {
+        _ if state.options.enforcing
+            && alert.rule == Rule::Source
+            && policy.bans.get(alert.address.first()) != 0 =>
+        {
             "banned"
         }
         Some(end) if end / NANOS_PER_SECOND <= last + 1 => "end",
         _ => "subsided",
     };
-    let top_sources: Vec<_> =
-        alert.top_sources.iter().map(|&(address, packets)| FloodSource { address, packets }).collect();
+    let top_sources: Vec<_> = alert
+        .top_sources
+        .iter()
+        .map(|&(address, packets)| FloodSource { address, packets })
+        .collect();
     let last_miss = state.last_miss.load(Relaxed);
     let flood = Flood {
         role: alert.rule.role(),
@@ -120,8 +142,10 @@ fn report(state: &State, policy: &Policy, alert: Alert, input_ended: Option<u64>
         start: at(first),
         end: alert.ended.then(|| at(last + 1)),
         reason: alert.ended.then_some(reason),
-        sources: (alert.rule != Rule::Source)
-            .then_some(FloodSources { spread_thin: top_sources.is_empty(), top_sources }),
+        sources: (alert.rule != Rule::Source).then_some(FloodSources {
+            spread_thin: top_sources.is_empty(),
+            top_sources,
+        }),
         undercounted: last_miss != 0 && last_miss / NANOS_PER_SECOND >= first,
     };
     lock(&state.floods).note(&flood);
@@ -136,12 +160,15 @@ impl Floods {
     fn note(&mut self, flood: &Flood) {
         if flood.end.is_none() {
             (self.episodes, self.active) = (self.episodes + 1, self.active + 1);
-            self.latest.drain(..self.latest.len().saturating_sub(KEPT_EPISODES - 1));
+            self.latest
+                .drain(..self.latest.len().saturating_sub(KEPT_EPISODES - 1));
             return self.latest.push_back(flood.clone());
         }
         self.active -= 1;
-        if let Some(open) =
-            self.latest.iter_mut().rfind(|open| (open.rule, open.address) == (flood.rule, flood.address))
+        if let Some(open) = self
+            .latest
+            .iter_mut()
+            .rfind(|open| (open.rule, open.address) == (flood.rule, flood.address))
         {
             open.clone_from(flood);
         }
@@ -157,9 +184,20 @@ pub(crate) struct HitReporter {
 }
 
 impl HitReporter {
-    pub fn see(&mut self, state: &State, policy: &Policy, time: u64, addresses: [IpAddr; 2], sets: [ListSet; 2]) {
+    pub fn see(
+        &mut self,
+        state: &State,
+        policy: &Policy,
+        time: u64,
+        addresses: [IpAddr; 2],
+        sets: [ListSet; 2],
+    ) {
         self.advance(state, time);
-        for (address, set) in addresses.into_iter().zip(sets).filter(|(_, set)| !set.is_empty()) {
+        for (address, set) in addresses
+            .into_iter()
+            .zip(sets)
+            .filter(|(_, set)| !set.is_empty())
+        {
             match self.hits.see(address, time) {
                 Sighting::Known => {}
                 Sighting::LeftOut => self.leave_out(state, time, 1),
@@ -168,11 +206,21 @@ impl HitReporter {
                     policy.names([set, ListSet::NONE], |name| lists.push(name.to_string()));
                     let reasons = policy.explain(address).into_iter().take(LINES_PER_HIT);
                     let matches = reasons
-                        .map(|reason| Line { list: reason.list.into(), line: reason.line, entry: reason.entry })
+                        .map(|reason| Line {
+                            list: reason.list.into(),
+                            line: reason.line,
+                            entry: reason.entry,
+                        })
                         .collect();
                     state.emit(
                         Timestamp::from_nanos(time),
-                        What::Hit { address, lists, matches, source: addresses[0], destination: addresses[1] },
+                        What::Hit {
+                            address,
+                            lists,
+                            matches,
+                            source: addresses[0],
+                            destination: addresses[1],
+                        },
                     );
                 }
             }
@@ -186,10 +234,15 @@ impl HitReporter {
 
     /// Reports the number left out of a second that is over by `now`.
     pub fn advance(&mut self, state: &State, now: u64) {
-        if self.left_out > 0 && (now == u64::MAX || now / NANOS_PER_SECOND > self.last_left_out / NANOS_PER_SECOND) {
+        if self.left_out > 0
+            && (now == u64::MAX || now / NANOS_PER_SECOND > self.last_left_out / NANOS_PER_SECOND)
+        {
             let count = std::mem::take(&mut self.left_out);
             state.hits_left_out.fetch_add(count, Relaxed);
-            state.emit(Timestamp::from_nanos(self.last_left_out), What::HitsLeftOut { count });
+            state.emit(
+                Timestamp::from_nanos(self.last_left_out),
+                What::HitsLeftOut { count },
+            );
         }
     }
 }

@@ -23,7 +23,11 @@ impl Family for u32 {
         &tables.v4
     }
     fn ends(range: IpRange) -> Option<(Self, Self)> {
-        if let IpRange::V4(first, last) = range { Some((first, last)) } else { None }
+        if let IpRange::V4(first, last) = range {
+            Some((first, last))
+        } else {
+            None
+        }
     }
     fn screen(screen: &Screen, addresses: &[Self], answers: &mut [bool]) {
         screen.may_contain_v4(addresses, answers);
@@ -42,7 +46,11 @@ impl Family for u128 {
         &tables.v6
     }
     fn ends(range: IpRange) -> Option<(Self, Self)> {
-        if let IpRange::V6(first, last) = range { Some((first, last)) } else { None }
+        if let IpRange::V6(first, last) = range {
+            Some((first, last))
+        } else {
+            None
+        }
     }
     fn screen(screen: &Screen, addresses: &[Self], answers: &mut [bool]) {
         screen.may_contain_v6(addresses, answers);

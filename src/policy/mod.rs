@@ -77,7 +77,11 @@ impl Verdict {
     }
 
     pub(crate) fn of_skipped(why: Skip) -> Self {
-        if why == Skip::NotIp { Self::NotIp } else { Self::Undecoded }
+        if why == Skip::NotIp {
+            Self::NotIp
+        } else {
+            Self::Undecoded
+        }
     }
 }
 
@@ -133,7 +137,11 @@ impl Policy {
     /// # Errors
     /// With more than 4,096 lists, or a billion entries in all.
     pub fn new(lists: impl IntoIterator<Item = List>) -> Result<Self> {
-        Self::compile(lists.into_iter().map(Arc::new).collect(), 0, keys::random_seed())
+        Self::compile(
+            lists.into_iter().map(Arc::new).collect(),
+            0,
+            keys::random_seed(),
+        )
     }
 
     /// As [`Self::new`], leaving room in the filter for `spare_keys` from bans.
@@ -144,22 +152,41 @@ impl Policy {
 
     /// A policy without bans for new versions of the same lists. List sets keep their meaning.
     pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>, spare_keys: usize) -> Result<Self> {
-        Self::from_parts(lists, self.compiled.sets.clone(), spare_keys, self.compiled.seed)
+        Self::from_parts(
+            lists,
+            self.compiled.sets.clone(),
+            spare_keys,
+            self.compiled.seed,
+        )
     }
 
-    fn from_parts(lists: Vec<Arc<List>>, sets: ListSets, spare_keys: usize, seed: u64) -> Result<Self> {
-        if lists.len() > MOST_LISTS || lists.iter().map(|list| list.entries()).sum::<u64>() > MOST_ENTRIES {
+    fn from_parts(
+        lists: Vec<Arc<List>>,
+        sets: ListSets,
+        spare_keys: usize,
+        seed: u64,
+    ) -> Result<Self> {
+        if lists.len() > MOST_LISTS
+            || lists.iter().map(|list| list.entries()).sum::<u64>() > MOST_ENTRIES
+        {
             bail!("a policy holds at most {MOST_LISTS} lists, and a billion entries in all");
         }
         let compiled = Compiled::new(lists, sets, spare_keys, seed);
-        Ok(Self { bans: Arc::new(compile::bans(&[], &compiled.allowed)), compiled: Arc::new(compiled) })
+        Ok(Self {
+            bans: Arc::new(compile::bans(&[], &compiled.allowed)),
+            compiled: Arc::new(compiled),
+        })
     }
 
     /// The same lists with these bans, each with its expiry. Their bits go into the filter that both
     /// policies share, which can only send the old one to its exact tables more often.
     pub(crate) fn with_bans(&self, bans: &[(IpRange, u32)]) -> Self {
-        bans.iter().for_each(|&(range, _)| self.compiled.screen.insert(range));
-        Self { compiled: Arc::clone(&self.compiled), bans: Arc::new(compile::bans(bans, &self.compiled.allowed)) }
+        bans.iter()
+            .for_each(|&(range, _)| self.compiled.screen.insert(range));
+        Self {
+            compiled: Arc::clone(&self.compiled),
+            bans: Arc::new(compile::bans(bans, &self.compiled.allowed)),
+        }
     }
 
     pub(crate) fn lists(&self) -> &[Arc<List>] {
@@ -179,7 +206,13 @@ impl Policy {
     /// [`pipeline`](crate::pipeline) works in batches and is several times as fast.
     pub fn judge(&self, link: LinkType, frame: &[u8], judged: Match) -> Verdict {
         match packet::decode(link, frame, false) {
-            Ok(ip) if ip.addresses()[judged.sides()].iter().any(|&address| self.blocks(address)) => Verdict::Blocked,
+            Ok(ip)
+                if ip.addresses()[judged.sides()]
+                    .iter()
+                    .any(|&address| self.blocks(address)) =>
+            {
+                Verdict::Blocked
+            }
             Ok(_) => Verdict::Passed,
             Err(why) => Verdict::of_skipped(why),
         }
@@ -194,7 +227,12 @@ impl Policy {
         for list in self.lists() {
             let start = reasons.len();
             list.overlapping(address.into(), |line, entry| {
-                reasons.push(Reason { list: list.name(), action: list.action(), line, entry: entry.to_string() })
+                reasons.push(Reason {
+                    list: list.name(),
+                    action: list.action(),
+                    line,
+                    entry: entry.to_string(),
+                })
             });
             reasons[start..].sort_by_key(|reason| reason.line);
         }
@@ -203,7 +241,9 @@ impl Policy {
 
     /// Calls `each` with the name of every list in either set.
     pub(crate) fn names<'a>(&'a self, sets: [ListSet; 2], mut each: impl FnMut(&'a str)) {
-        self.compiled.sets.for_each(sets, |list| each(self.lists()[list].name()));
+        self.compiled
+            .sets
+            .for_each(sets, |list| each(self.lists()[list].name()));
         if sets.iter().any(|set| set.is_banned()) {
             each(BAN);
         }
@@ -212,20 +252,34 @@ impl Policy {
     /// Looks up at most [`BATCH`] addresses, and calls `blocked` with the position and lists of
     /// each that is. Returns how many the filter let through in vain.
     #[inline]
-    pub(crate) fn lookup_batch<A: Family>(&self, addresses: &[A], mut blocked: impl FnMut(usize, ListSet)) -> usize {
+    pub(crate) fn lookup_batch<A: Family>(
+        &self,
+        addresses: &[A],
+        mut blocked: impl FnMut(usize, ListSet),
+    ) -> usize {
         let mut maybe = [false; BATCH];
-        A::screen(&self.compiled.screen, addresses, &mut maybe[..addresses.len()]);
+        A::screen(
+            &self.compiled.screen,
+            addresses,
+            &mut maybe[..addresses.len()],
+        );
         // Eight answers at a time, since nearly all are "no".
         let (mut positions, mut count) = ([0u8; BATCH], 0);
-        for (group, answers) in maybe[..addresses.len().next_multiple_of(8)].as_chunks::<8>().0.iter().enumerate() {
+        for (group, answers) in maybe[..addresses.len().next_multiple_of(8)]
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .enumerate()
+        {
             let mut found = u64::from_le_bytes(answers.map(u8::from));
             while found != 0 {
                 positions[count % BATCH] = (8 * group) as u8 + found.trailing_zeros() as u8 / 8;
                 (found, count) = (found & (found - 1), count + 1);
             }
         }
-        let candidates =
-            positions[..count].iter().map(|&position| (usize::from(position), addresses[usize::from(position)]));
+        let candidates = positions[..count]
+            .iter()
+            .map(|&position| (usize::from(position), addresses[usize::from(position)]));
         let (table, bans) = (A::table(&self.compiled.blocked), A::table(&self.bans));
         table.prefetch(candidates.clone().map(|(_, address)| address));
         let mut false_positives = 0;
@@ -234,7 +288,11 @@ impl Policy {
             if !bans.is_empty() && bans.get(address) != 0 {
                 lists = lists.with_ban();
             }
-            if lists.is_empty() { false_positives += 1 } else { blocked(position, lists) }
+            if lists.is_empty() {
+                false_positives += 1
+            } else {
+                blocked(position, lists)
+            }
         }
         false_positives
     }
@@ -242,6 +300,8 @@ impl Policy {
 
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Policy").field("lists", &self.lists()).finish_non_exhaustive()
+        f.debug_struct("Policy")
+            .field("lists", &self.lists())
+            .finish_non_exhaustive()
     }
 }

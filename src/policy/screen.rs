@@ -51,9 +51,17 @@ impl Grain {
     fn of(blocked: &Tables) -> Self {
         let v4_widths = blocked.v4.spans().iter().map(|span| span.last - span.first);
         let more_hosts: u128 = v4_widths.filter(|&width| width < 256).map(u128::from).sum();
-        let fits_48 = blocked.v6.spans().iter().all(|span| (span.last >> 80) - (span.first >> 80) < 16);
+        let fits_48 = blocked
+            .v6
+            .spans()
+            .iter()
+            .all(|span| (span.last >> 80) - (span.first >> 80) < 16);
         Self {
-            most_hosts: if more_hosts <= MOST_SPELLED_OUT { 256 } else { 4 },
+            most_hosts: if more_hosts <= MOST_SPELLED_OUT {
+                256
+            } else {
+                4
+            },
             wide_len: if fits_48 { 48 } else { 32 },
         }
     }
@@ -61,7 +69,9 @@ impl Grain {
     #[inline(always)]
     fn mark(self, range: IpRange) -> Mark {
         match range {
-            IpRange::V4(first, last) if last - first < self.most_hosts => Mark::Keys(first.into()..=last.into()),
+            IpRange::V4(first, last) if last - first < self.most_hosts => {
+                Mark::Keys(first.into()..=last.into())
+            }
             IpRange::V4(first, last) => Mark::Cover(0, first, last),
             IpRange::V6(first, last) => match (self.keys(first), self.keys(last)) {
                 ([first, _], [last, _]) if last - first < 4 => Mark::Keys(first..=last),
@@ -84,24 +94,42 @@ impl Screen {
     pub fn new(blocked: &Tables, spare_keys: usize, seed: u64) -> Self {
         let (mut keys, mut wide) = (Vec::with_capacity(blocked.v4.spans().len()), Vec::new());
         let (mut v6_keys, grain) = (Vec::<u64>::new(), Grain::of(blocked));
-        blocked.ranges().for_each(|(range, _)| match (grain.mark(range), range) {
-            (Mark::Keys(hosts), IpRange::V4(..)) => hosts.for_each(|host| keys.push(host as u32)),
-            (Mark::Keys(prefixes), IpRange::V6(..)) => v6_keys.extend(prefixes),
-            (Mark::Cover(family, first, last), _) => wide.push((family, first, last)),
-        });
+        blocked
+            .ranges()
+            .for_each(|(range, _)| match (grain.mark(range), range) {
+                (Mark::Keys(hosts), IpRange::V4(..)) => {
+                    hosts.for_each(|host| keys.push(host as u32))
+                }
+                (Mark::Keys(prefixes), IpRange::V6(..)) => v6_keys.extend(prefixes),
+                (Mark::Cover(family, first, last), _) => wide.push((family, first, last)),
+            });
         v6_keys.dedup();
-        let mut filter = BlockedFilter::with_seed(keys.len() + v6_keys.len() + spare_keys, BITS_PER_KEY, seed);
+        let mut filter =
+            BlockedFilter::with_seed(keys.len() + v6_keys.len() + spare_keys, BITS_PER_KEY, seed);
         filter.extend(&keys);
         filter.extend(&v6_keys);
         // With 256 to 512 bits a range, rounding the ends outwards adds under 0.4% of the space.
         let covers = [0, 1].map(|family| {
             let ranges = wide.iter().filter(|range| range.0 == family).count() + spare_keys / 64;
-            let bits = ranges.checked_ilog2().map_or(6, |log| (log + 9).clamp(20, 24));
-            Cover { words: BitArray::new(1 << (bits - 6)), bits }
+            let bits = ranges
+                .checked_ilog2()
+                .map_or(6, |log| (log + 9).clamp(20, 24));
+            Cover {
+                words: BitArray::new(1 << (bits - 6)),
+                bits,
+            }
         });
-        wide.into_iter().for_each(|(family, first, last)| covers[family].set(first, last));
+        wide.into_iter()
+            .for_each(|(family, first, last)| covers[family].set(first, last));
         // Room is left for few keys a ban, so a banned network goes into the cover.
-        Self { filter, covers, grain: Grain { most_hosts: 4, ..grain } }
+        Self {
+            filter,
+            covers,
+            grain: Grain {
+                most_hosts: 4,
+                ..grain
+            },
+        }
     }
 
     /// Adds a range while other threads probe.
@@ -113,7 +141,12 @@ impl Screen {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.filter.size_bytes() + self.covers.iter().map(|cover| size_of_val(cover.words.words())).sum::<usize>()
+        self.filter.size_bytes()
+            + self
+                .covers
+                .iter()
+                .map(|cover| size_of_val(cover.words.words()))
+                .sum::<usize>()
     }
 
     #[inline]
@@ -126,10 +159,17 @@ impl Screen {
         const CHUNK: usize = 32;
         let (mut keys, mut found) = ([[0; 2]; CHUNK], [[false; 2]; CHUNK]);
         for (addresses, answers) in addresses.chunks(CHUNK).zip(answers.chunks_mut(CHUNK)) {
-            keys.iter_mut().zip(addresses).for_each(|(keys, &address)| *keys = self.grain.keys(address));
-            self.filter
-                .may_contain_batch(keys[..addresses.len()].as_flattened(), found[..addresses.len()].as_flattened_mut());
-            answers.iter_mut().zip(found).for_each(|(answer, [narrow, wide])| *answer = narrow | wide);
+            keys.iter_mut()
+                .zip(addresses)
+                .for_each(|(keys, &address)| *keys = self.grain.keys(address));
+            self.filter.may_contain_batch(
+                keys[..addresses.len()].as_flattened(),
+                found[..addresses.len()].as_flattened_mut(),
+            );
+            answers
+                .iter_mut()
+                .zip(found)
+                .for_each(|(answer, [narrow, wide])| *answer = narrow | wide);
         }
         self.covers[1].add_to(addresses, answers);
     }
@@ -140,12 +180,17 @@ impl Cover {
     fn masks(&self, first: u32, last: u32) -> impl Iterator<Item = (usize, u64)> + use<> {
         let (first, last) = (first.top(self.bits), last.top(self.bits));
         (first / 64..=last / 64).map(move |word| {
-            (word, (u64::MAX << first.saturating_sub(64 * word)) & (u64::MAX >> (64 * word + 63).saturating_sub(last)))
+            (
+                word,
+                (u64::MAX << first.saturating_sub(64 * word))
+                    & (u64::MAX >> (64 * word + 63).saturating_sub(last)),
+            )
         })
     }
 
     fn set(&self, first: u32, last: u32) {
-        self.masks(first, last).for_each(|(word, mask)| self.words.set(word, mask));
+        self.masks(first, last)
+            .for_each(|(word, mask)| self.words.set(word, mask));
     }
 
     #[inline(always)]

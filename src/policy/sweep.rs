@@ -7,9 +7,16 @@ use crate::base::address::Address;
 
 /// Takes tagged ranges in order of their first address. Calls `emit`, in order, for each stretch
 /// over which the same ranges apply, with their distinct tags in ascending order.
-pub(super) fn sweep<A: Address>(ranges: impl Iterator<Item = (A, A, u32)>, mut emit: impl FnMut(A, A, &[u32])) {
+pub(super) fn sweep<A: Address>(
+    ranges: impl Iterator<Item = (A, A, u32)>,
+    mut emit: impl FnMut(A, A, &[u32]),
+) {
     let mut ranges = ranges.peekable();
-    let mut open = Open { ends: BinaryHeap::new(), tags: Vec::new(), counts: Vec::new() };
+    let mut open = Open {
+        ends: BinaryHeap::new(),
+        tags: Vec::new(),
+        counts: Vec::new(),
+    };
     while let Some((mut at, last, tag)) = ranges.next() {
         if ranges.peek().is_none_or(|next| next.0 > last) {
             emit(at, last, &[tag]);

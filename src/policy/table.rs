@@ -33,10 +33,14 @@ impl<A: Address> Table<A> {
         mut value: impl FnMut(&[u32]) -> u32,
     ) -> Self {
         let mut padded = Pages::<Span<A>>::with_capacity(2 * count + SHORT);
-        sweep(ranges, |first, last, tags| match (value(tags), padded.last_mut()) {
-            (0, _) => {}
-            (value, Some(before)) if before.last.next() == first && before.value == value => before.last = last,
-            (value, _) => padded.push(Span { first, last, value }),
+        sweep(ranges, |first, last, tags| {
+            match (value(tags), padded.last_mut()) {
+                (0, _) => {}
+                (value, Some(before)) if before.last.next() == first && before.value == value => {
+                    before.last = last
+                }
+                (value, _) => padded.push(Span { first, last, value }),
+            }
         });
         // IPv6 is allocated from a few corners of its space, so it needs more bits to spread out.
         let wanted = padded.len().next_power_of_two().ilog2() + if A::BITS == 32 { 0 } else { 3 };
@@ -50,8 +54,18 @@ impl<A: Address> Table<A> {
             before += *start;
             *start = before;
         }
-        (0..SHORT).for_each(|_| padded.push(Span { first: A::MAX, last: A::MAX, value: 0 }));
-        Self { padded, index, index_bits }
+        (0..SHORT).for_each(|_| {
+            padded.push(Span {
+                first: A::MAX,
+                last: A::MAX,
+                value: 0,
+            })
+        });
+        Self {
+            padded,
+            index,
+            index_bits,
+        }
     }
 
     pub fn spans(&self) -> &[Span<A>] {
@@ -68,7 +82,10 @@ impl<A: Address> Table<A> {
         let bucket = address.top(self.index_bits);
         let (start, end) = (self.index[bucket] as usize, self.index[bucket + 1] as usize);
         let below = if end - start < SHORT {
-            self.padded[start..start + SHORT - 1].iter().map(|span| usize::from(span.last < address)).sum()
+            self.padded[start..start + SHORT - 1]
+                .iter()
+                .map(|span| usize::from(span.last < address))
+                .sum()
         } else {
             self.padded[start..end].partition_point(|span| span.last < address)
         };
@@ -106,7 +123,16 @@ impl Tables {
 
     /// Every span with its value, in order.
     pub fn ranges(&self) -> impl Iterator<Item = (IpRange, u32)> {
-        let v4 = self.v4.spans().iter().map(|span| (IpRange::V4(span.first, span.last), span.value));
-        v4.chain(self.v6.spans().iter().map(|span| (IpRange::V6(span.first, span.last), span.value)))
+        let v4 = self
+            .v4
+            .spans()
+            .iter()
+            .map(|span| (IpRange::V4(span.first, span.last), span.value));
+        v4.chain(
+            self.v6
+                .spans()
+                .iter()
+                .map(|span| (IpRange::V6(span.first, span.last), span.value)),
+        )
     }
 }

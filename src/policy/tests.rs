@@ -6,13 +6,26 @@ pub(crate) fn random_range(rng: &mut fastrand::Rng) -> IpRange {
     let mut ends = |bits: u32| {
         let max = u128::MAX >> (128 - bits);
         let near = [0, max / 3, max / 2, max][rng.usize(..4)];
-        let mut offset =
-            |one_in: u32| rng.u128(..=max) >> if rng.u32(..one_in) == 0 { rng.u32(1..bits) } else { bits - 4 };
+        let mut offset = |one_in: u32| {
+            rng.u128(..=max)
+                >> if rng.u32(..one_in) == 0 {
+                    rng.u32(1..bits)
+                } else {
+                    bits - 4
+                }
+        };
         let first = near ^ offset(2);
-        (first, first.saturating_add(offset(6).saturating_sub(6)).min(max))
+        (
+            first,
+            first.saturating_add(offset(6).saturating_sub(6)).min(max),
+        )
     };
     let (v4, v6) = (ends(32), ends(128));
-    if rng.bool() { IpRange::V4(v4.0 as u32, v4.1 as u32) } else { IpRange::V6(v6.0, v6.1).unmapped() }
+    if rng.bool() {
+        IpRange::V4(v4.0 as u32, v4.1 as u32)
+    } else {
+        IpRange::V6(v6.0, v6.1).unmapped()
+    }
 }
 
 /// The ends of a range, and their neighbours outside it.
@@ -28,14 +41,22 @@ pub(crate) fn random_lists(rng: &mut fastrand::Rng) -> (Vec<Vec<IpRange>>, Vec<A
     let count = rng.usize(1..5);
     let allows = |position| position > 0 && position == count - 1;
     let ranges: Vec<Vec<_>> = (0..count)
-        .map(|position| (0..rng.usize(..if allows(position) { 8 } else { 60 })).map(|_| random_range(rng)).collect())
+        .map(|position| {
+            (0..rng.usize(..if allows(position) { 8 } else { 60 }))
+                .map(|_| random_range(rng))
+                .collect()
+        })
         .collect();
     let list = |(position, ranges): (usize, &Vec<IpRange>)| {
         let text: String = ranges.iter().map(|range| format!("{range}\n")).collect();
         Arc::new(
             List::read(
                 &position.to_string(),
-                if allows(position) { Action::Allow } else { Action::Block },
+                if allows(position) {
+                    Action::Allow
+                } else {
+                    Action::Block
+                },
                 text.as_bytes(),
             )
             .unwrap(),
@@ -50,11 +71,20 @@ fn covers(range: &IpRange, address: IpAddr) -> bool {
 }
 
 fn batch_names<A: Family>(policy: &Policy, addresses: &[IpAddr]) -> Vec<(IpAddr, Vec<String>)> {
-    let numbers: Vec<A> = addresses.iter().filter_map(|&address| A::ends(address.into())).map(|ends| ends.0).collect();
-    let mut found: Vec<_> = numbers.iter().map(|number| (number.ip(), Vec::new())).collect();
+    let numbers: Vec<A> = addresses
+        .iter()
+        .filter_map(|&address| A::ends(address.into()))
+        .map(|ends| ends.0)
+        .collect();
+    let mut found: Vec<_> = numbers
+        .iter()
+        .map(|number| (number.ip(), Vec::new()))
+        .collect();
     for (numbers, found) in numbers.chunks(BATCH).zip(found.chunks_mut(BATCH)) {
         policy.lookup_batch(numbers, |position, set| {
-            policy.names([set, ListSet::NONE], |name| found[position].1.push(name.to_string()))
+            policy.names([set, ListSet::NONE], |name| {
+                found[position].1.push(name.to_string())
+            })
         });
     }
     found
@@ -66,8 +96,12 @@ fn agrees_with_a_linear_scan() {
     let mut verdicts = [0; 2];
     for seed in 0..300 {
         let (ranges, lists) = random_lists(&mut rng);
-        let bans: Vec<_> = (0..rng.usize(..6)).map(|_| (random_range(&mut rng), rng.u32(..))).collect();
-        let policy = Policy::compile(lists.clone(), 0, seed).unwrap().with_bans(&bans);
+        let bans: Vec<_> = (0..rng.usize(..6))
+            .map(|_| (random_range(&mut rng), rng.u32(..)))
+            .collect();
+        let policy = Policy::compile(lists.clone(), 0, seed)
+            .unwrap()
+            .with_bans(&bans);
         let others: Vec<_> = (0..40).map(|_| random_range(&mut rng)).collect();
         let probes: Vec<_> = ranges
             .iter()
@@ -77,10 +111,18 @@ fn agrees_with_a_linear_scan() {
             .copied()
             .flat_map(edges)
             .collect();
-        for (address, names) in [batch_names::<u32>(&policy, &probes), batch_names::<u128>(&policy, &probes)].concat() {
+        for (address, names) in [
+            batch_names::<u32>(&policy, &probes),
+            batch_names::<u128>(&policy, &probes),
+        ]
+        .concat()
+        {
             let mut reasons = Vec::new();
             for (list, ranges) in lists.iter().zip(&ranges) {
-                let covering = ranges.iter().zip(1..).filter(|(range, _)| covers(range, address));
+                let covering = ranges
+                    .iter()
+                    .zip(1..)
+                    .filter(|(range, _)| covers(range, address));
                 reasons.extend(covering.map(|(range, line)| Reason {
                     list: list.name(),
                     action: list.action(),
@@ -90,7 +132,11 @@ fn agrees_with_a_linear_scan() {
             }
             let mut want: Vec<_> = reasons.iter().map(|reason| reason.list).collect();
             want.dedup();
-            want.extend(bans.iter().any(|ban| covers(&ban.0, address)).then_some(BAN));
+            want.extend(
+                bans.iter()
+                    .any(|ban| covers(&ban.0, address))
+                    .then_some(BAN),
+            );
             if reasons.iter().any(|reason| reason.action == Action::Allow) {
                 want.clear();
             }
@@ -106,15 +152,36 @@ fn agrees_with_a_linear_scan() {
 #[test]
 fn fine_and_coarse_screens_both_let_every_listed_address_through() {
     for (prefixes, wide_len) in [(100u32, 48), (3000, 32)] {
-        let line = |number: u32| format!("{}/24\n2001:db8:{:x}::/48\n", (0xf000_0000 + (number << 9)).ip(), 2 * number);
-        let text = (0..prefixes).map(line).collect::<String>() + if wide_len == 32 { "3fff::/32" } else { "" };
-        let policy = Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
+        let line = |number: u32| {
+            format!(
+                "{}/24\n2001:db8:{:x}::/48\n",
+                (0xf000_0000 + (number << 9)).ip(),
+                2 * number
+            )
+        };
+        let text = (0..prefixes).map(line).collect::<String>()
+            + if wide_len == 32 { "3fff::/32" } else { "" };
+        let policy =
+            Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
         assert_eq!(
-            (policy.compiled.screen.grain.wide_len, policy.compiled.screen.covers[0].bits > 6),
+            (
+                policy.compiled.screen.grain.wide_len,
+                policy.compiled.screen.covers[0].bits > 6
+            ),
             (wide_len, prefixes > 100)
         );
-        let probes: Vec<_> = policy.compiled.blocked.ranges().flat_map(|(range, _)| edges(range)).collect();
-        for (address, names) in [batch_names::<u32>(&policy, &probes), batch_names::<u128>(&policy, &probes)].concat() {
+        let probes: Vec<_> = policy
+            .compiled
+            .blocked
+            .ranges()
+            .flat_map(|(range, _)| edges(range))
+            .collect();
+        for (address, names) in [
+            batch_names::<u32>(&policy, &probes),
+            batch_names::<u128>(&policy, &probes),
+        ]
+        .concat()
+        {
             assert_eq!(names.is_empty(), !policy.blocks(address), "{address}");
         }
     }
@@ -131,7 +198,9 @@ fn list_sets_keep_their_meaning_across_a_reload() {
     };
     let old = Policy::compile(lists(["192.0.2.1", "192.0.2.1", ""]), 0, 1).unwrap();
     let set = ListSet(old.compiled.blocked.get([192, 0, 2, 1].into()));
-    let new = old.recompiled(lists(["", "192.0.2.1", "192.0.2.1"]), 0).unwrap();
+    let new = old
+        .recompiled(lists(["", "192.0.2.1", "192.0.2.1"]), 0)
+        .unwrap();
     let mut names = Vec::new();
     new.names([set, ListSet::NONE], |name| names.push(name));
     assert_eq!(names, ["a", "b"]);

@@ -28,12 +28,28 @@ const LONGEST_REQUEST: u64 = 1 << 16;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
-    Status { json: bool },
-    Reload { force: bool },
-    Block { entry: IpRange, length: Option<Duration>, reason: String, force: bool },
-    Unblock { entry: IpRange },
-    Bans { json: bool },
-    Check { address: IpAddr, json: bool },
+    Status {
+        json: bool,
+    },
+    Reload {
+        force: bool,
+    },
+    Block {
+        entry: IpRange,
+        length: Option<Duration>,
+        reason: String,
+        force: bool,
+    },
+    Unblock {
+        entry: IpRange,
+    },
+    Bans {
+        json: bool,
+    },
+    Check {
+        address: IpAddr,
+        json: bool,
+    },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -55,7 +71,11 @@ pub(crate) fn ask(path: &Path, request: &Request) -> Result<Reply> {
         Error::new(format!("{place}: {error}; {fix}"))
     })?;
     // A reload may wait for one download and then make another.
-    let patience = Duration::from_secs(if matches!(request, Request::Reload { .. }) { 1800 } else { 30 });
+    let patience = Duration::from_secs(if matches!(request, Request::Reload { .. }) {
+        1800
+    } else {
+        30
+    });
     stream
         .set_read_timeout(Some(patience))
         .and_then(|()| json_line(&mut BufWriter::new(&stream), request))
@@ -83,8 +103,13 @@ impl ControlSocket {
             Err(_) => {}
         }
         let listener = Socket::new(Domain::UNIX, Type::STREAM, None).at(&place)?;
-        listener.bind(&SockAddr::unix(path).at(&place)?).at(&place)?;
-        let socket = Self { listener, path: path.into() };
+        listener
+            .bind(&SockAddr::unix(path).at(&place)?)
+            .at(&place)?;
+        let socket = Self {
+            listener,
+            path: path.into(),
+        };
         // Nobody can connect before `listen`, so there is no moment of wider access.
         std::fs::set_permissions(path, PermissionsExt::from_mode(0o600))
             .and_then(|()| socket.listener.listen(128))
@@ -93,19 +118,26 @@ impl ControlSocket {
     }
 
     pub fn serve(&self, service: &Arc<Service>) -> Result<()> {
-        service.serve("control socket", self.listener.try_clone().at(self.path.display())?, |service, client| {
-            let mut line = Vec::new();
-            BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
-            let reply = serde_json::from_slice(&line)
-                .at("the request is from another version of bloomgate")
-                .and_then(|request| service.answer(request));
-            let mut out = BufWriter::new(client);
-            json_line(
-                &mut out,
-                &reply.unwrap_or_else(|error| Reply { errors: vec![error.to_string()], ..Reply::default() }),
-            )?;
-            out.flush()
-        })
+        service.serve(
+            "control socket",
+            self.listener.try_clone().at(self.path.display())?,
+            |service, client| {
+                let mut line = Vec::new();
+                BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+                let reply = serde_json::from_slice(&line)
+                    .at("the request is from another version of bloomgate")
+                    .and_then(|request| service.answer(request));
+                let mut out = BufWriter::new(client);
+                json_line(
+                    &mut out,
+                    &reply.unwrap_or_else(|error| Reply {
+                        errors: vec![error.to_string()],
+                        ..Reply::default()
+                    }),
+                )?;
+                out.flush()
+            },
+        )
     }
 }
 
@@ -125,7 +157,9 @@ struct BanRow<'a> {
 }
 
 fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map(|line| line + "\n").at("writing the answer")
+    serde_json::to_string(value)
+        .map(|line| line + "\n")
+        .at("writing the answer")
 }
 
 impl Service {
@@ -133,18 +167,26 @@ impl Service {
         let mut reply = Reply::default();
         reply.output = match request {
             Request::Status { json: true } => json(&self.status(self.state.summary()))?,
-            Request::Status { json: false } => self.status(self.state.summary()).text(&self.state, false),
+            Request::Status { json: false } => {
+                self.status(self.state.summary()).text(&self.state, false)
+            }
             Request::Reload { force } => {
                 let (lines, errors): (Vec<String>, Vec<Error>) =
                     itertools::Itertools::partition_result(self.reload_all(force).into_iter());
                 reply.errors = errors.iter().map(Error::to_string).collect();
                 lines.into_iter().map(|line| line + "\n").collect()
             }
-            Request::Block { entry, length, reason, force } => {
+            Request::Block {
+                entry,
+                length,
+                reason,
+                force,
+            } => {
                 let ban = self.block(entry, length, &reason, force)?;
                 let mut line = format!(
                     "banned {entry} until {}",
-                    ban.expires.map_or("it is unblocked".into(), |_| clock(ban.expiry()) + " UTC")
+                    ban.expires
+                        .map_or("it is unblocked".into(), |_| clock(ban.expiry()) + " UTC")
                 );
                 if self
                     .state
@@ -152,24 +194,39 @@ impl Service {
                     .compiled
                     .allowed
                     .ranges()
-                    .any(|(allowed, _)| allowed.first() <= entry.last() && entry.first() <= allowed.last())
+                    .any(|(allowed, _)| {
+                        allowed.first() <= entry.last() && entry.first() <= allowed.last()
+                    })
                 {
                     let _ = write!(
                         line,
                         ", but an allowlist still wins for {}",
-                        if entry.host().is_some() { "it" } else { "its addresses" }
+                        if entry.host().is_some() {
+                            "it"
+                        } else {
+                            "its addresses"
+                        }
                     );
                 }
                 line + "\n"
             }
-            Request::Unblock { entry } => self.unblock(entry).map(|()| format!("unbanned {entry}\n"))?,
+            Request::Unblock { entry } => self
+                .unblock(entry)
+                .map(|()| format!("unbanned {entry}\n"))?,
             Request::Bans { json } => self.list_bans(json)?,
-            Request::Check { address, json: as_json } => {
+            Request::Check {
+                address,
+                json: as_json,
+            } => {
                 let bans = lock(&self.bans);
                 let policy = self.state.policy_for_long();
                 let answer = Answer::new(&policy, address).with_bans(bans.covering(address));
                 reply.nothing_matched = !answer.is_blocked();
-                if as_json { json(&answer)? } else { format!("{answer}\n") }
+                if as_json {
+                    json(&answer)?
+                } else {
+                    format!("{answer}\n")
+                }
             }
         };
         Ok(reply)
@@ -188,13 +245,28 @@ impl Service {
             return rows.map(|row| json(&row)).collect();
         }
         let cells = rows.map(|row| {
-            let until = if row.expires == Timestamp::UNKNOWN { "never".into() } else { clock(row.expires) };
-            [row.entry.to_string(), clock(row.since), until, printable(row.origin).into(), printable(row.reason).into()]
+            let until = if row.expires == Timestamp::UNKNOWN {
+                "never".into()
+            } else {
+                clock(row.expires)
+            };
+            [
+                row.entry.to_string(),
+                clock(row.since),
+                until,
+                printable(row.origin).into(),
+                printable(row.reason).into(),
+            ]
         });
         Ok(if records.is_empty() {
             "no bans\n".into()
         } else {
-            Table::new("<<<<<", ["Bans", "since (UTC)", "expires", "origin", "reason"], cells).text(false)
+            Table::new(
+                "<<<<<",
+                ["Bans", "since (UTC)", "expires", "origin", "reason"],
+                cells,
+            )
+            .text(false)
         })
     }
 }

@@ -79,7 +79,10 @@ impl Enforcer for Kernel {
     fn finish(&self, state: &State) -> Result<()> {
         let mut attached = lock(&self.0);
         attached.finished = true;
-        attached.interfaces.iter_mut().for_each(|interface| interface.attachment = None);
+        attached
+            .interfaces
+            .iter_mut()
+            .for_each(|interface| interface.attachment = None);
         attached.collect(state)?;
         attached.hits.advance(state, u64::MAX);
         Ok(())
@@ -87,8 +90,16 @@ impl Enforcer for Kernel {
 
     fn status(&self) -> Enforcement {
         let attached = lock(&self.0);
-        let modes = attached.interfaces.iter().map(|interface| (interface.name.clone(), interface.mode)).collect();
-        Enforcement { modes, unparsed_packets: attached.unparsed, map_bytes: attached.program.image_bytes.iter().sum() }
+        let modes = attached
+            .interfaces
+            .iter()
+            .map(|interface| (interface.name.clone(), interface.mode))
+            .collect();
+        Enforcement {
+            modes,
+            unparsed_packets: attached.unparsed,
+            map_bytes: attached.program.image_bytes.iter().sum(),
+        }
     }
 }
 
@@ -96,17 +107,29 @@ impl Attached {
     /// The program stays through down and up, but not when an interface is deleted and made anew.
     fn follow_interfaces(&mut self) {
         for interface in &mut self.interfaces {
-            if interface.attachment.take_if(|attachment| attachment.interface.is_broken()).is_some() {
+            if interface
+                .attachment
+                .take_if(|attachment| attachment.interface.is_broken())
+                .is_some()
+            {
                 interface.mode = "detached";
-                warn(format_args!("{} is gone; dropping resumes when it is back", interface.name));
+                warn(format_args!(
+                    "{} is gone; dropping resumes when it is back",
+                    interface.name
+                ));
             }
-            let is_due = interface.failed.is_none_or(|failed| failed.elapsed() >= Duration::from_secs(1));
+            let is_due = interface
+                .failed
+                .is_none_or(|failed| failed.elapsed() >= Duration::from_secs(1));
             if interface.attachment.is_some() || !is_due || index_of(&interface.name).is_none() {
                 continue;
             }
             match self.program.attach(&interface.name) {
                 Ok(attachment) => {
-                    note(format_args!("XDP on {} is now {}", interface.name, attachment.mode));
+                    note(format_args!(
+                        "XDP on {} is now {}",
+                        interface.name, attachment.mode
+                    ));
                     (interface.mode, interface.failed) = (attachment.mode, None);
                     interface.attachment = Some(attachment);
                 }
@@ -118,7 +141,11 @@ impl Attached {
 
     fn collect(&mut self, state: &State) -> Result<()> {
         let (now, policy) = (Timestamp::now(), state.policy_for_long());
-        let (time, tally, counters) = (now.nanos().unwrap_or(0), &mut self.tally, &mut self.program.counters);
+        let (time, tally, counters) = (
+            now.nanos().unwrap_or(0),
+            &mut self.tally,
+            &mut self.program.counters,
+        );
         let counts = counters.read()?;
         // During a reload the kernel is a moment ahead, with list sets that can't be named yet.
         let is_known = |sets: &[_; 2]| sets.iter().all(|&set| policy.compiled.sets.has(set));
@@ -132,7 +159,8 @@ impl Attached {
                 sample.bytes,
             );
             if state.outlets.wants.events && is_known(&sample.sets) {
-                self.hits.see(state, &policy, time, sample.addresses, sample.sets);
+                self.hits
+                    .see(state, &policy, time, sample.addresses, sample.sets);
             }
         }
         counters.tick()?;
@@ -150,8 +178,11 @@ impl Attached {
         counts
             .drops
             .into_iter()
-            .for_each(|(sets, [packets, bytes])| tally.count_blocked(&policy, sets, packets, bytes));
-        (tally.packets, tally.bytes, self.unparsed) = (tally.blocked, tally.blocked_bytes, counts.unparsed);
+            .for_each(|(sets, [packets, bytes])| {
+                tally.count_blocked(&policy, sets, packets, bytes)
+            });
+        (tally.packets, tally.bytes, self.unparsed) =
+            (tally.blocked, tally.blocked_bytes, counts.unparsed);
         if tally.blocked > before {
             tally.cover(now, now);
             state.note_dropped(now, tally.blocked - before, tally);

@@ -20,7 +20,9 @@ pub(crate) struct MetricsSocket(TcpListener);
 
 impl MetricsSocket {
     pub fn bind(address: &str) -> Result<Self> {
-        TcpListener::bind(address).map(Self).at(format_args!("--metrics {address} (ADDR:PORT, like 127.0.0.1:9464)"))
+        TcpListener::bind(address).map(Self).at(format_args!(
+            "--metrics {address} (ADDR:PORT, like 127.0.0.1:9464)"
+        ))
     }
 
     pub fn serve(self, service: &Arc<Service>) -> Result<()> {
@@ -36,13 +38,20 @@ fn answer(service: &Service, mut client: &Socket) -> io::Result<()> {
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
         let parsed = request.parse(&buffer[..len]);
-        let (status, body) = match (parsed, request.method, request.path.and_then(|path| path.split('?').next())) {
+        let (status, body) = match (
+            parsed,
+            request.method,
+            request.path.and_then(|path| path.split('?').next()),
+        ) {
             (Ok(httparse::Status::Partial), ..) if read > 0 => continue,
             (Ok(httparse::Status::Partial) | Err(_), ..) => ("400 Bad Request", String::new()),
-            (_, Some("GET" | "HEAD"), Some("/metrics")) => {
-                ("200 OK", exposition(&service.status(service.state.summary())))
+            (_, Some("GET" | "HEAD"), Some("/metrics")) => (
+                "200 OK",
+                exposition(&service.status(service.state.summary())),
+            ),
+            (_, Some("GET" | "HEAD"), _) => {
+                ("404 Not Found", "The metrics are at /metrics\n".into())
             }
-            (_, Some("GET" | "HEAD"), _) => ("404 Not Found", "The metrics are at /metrics\n".into()),
             _ => ("405 Method Not Allowed\r\nAllow: GET, HEAD", String::new()),
         };
         break (status, body, request.method == Some("HEAD"));
@@ -65,10 +74,21 @@ impl Page {
         label: &str,
         samples: impl IntoIterator<Item = (&'a str, V)>,
     ) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP bloomgate_{name} {help}\n# TYPE bloomgate_{name} {kind}");
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            self.0,
+            "# HELP bloomgate_{name} {help}\n# TYPE bloomgate_{name} {kind}"
+        );
         for (key, value) in samples {
-            let labels = if label.is_empty() { String::new() } else { format!("{{{label}=\"{key}\"}}") };
+            let labels = if label.is_empty() {
+                String::new()
+            } else {
+                format!("{{{label}=\"{key}\"}}")
+            };
             let _ = writeln!(self.0, "bloomgate_{name}{labels} {value}");
         }
     }
@@ -87,36 +107,96 @@ fn exposition(status: &Status) -> String {
         ("not_ip", verdicts.not_ip),
         ("undecoded", verdicts.undecoded),
     ];
-    page.labelled("packets_total", "Packets by verdict, the kernel's drops included.", "verdict", by_verdict);
+    page.labelled(
+        "packets_total",
+        "Packets by verdict, the kernel's drops included.",
+        "verdict",
+        by_verdict,
+    );
     page.single("bytes_total", "Bytes on the wire.", summary.bytes);
-    page.single("blocked_bytes_total", "Bytes of blocked packets.", summary.blocked_bytes);
-    let by_stage =
-        [("kernel", lost.kernel), ("analysis", lost.analysis), ("alerts", lost.alerts), ("output", lost.output)];
-    page.labelled("lost_total", "Packets, rows and events that a stage had no room for.", "stage", by_stage);
+    page.single(
+        "blocked_bytes_total",
+        "Bytes of blocked packets.",
+        summary.blocked_bytes,
+    );
+    let by_stage = [
+        ("kernel", lost.kernel),
+        ("analysis", lost.analysis),
+        ("alerts", lost.alerts),
+        ("output", lost.output),
+    ];
+    page.labelled(
+        "lost_total",
+        "Packets, rows and events that a stage had no room for.",
+        "stage",
+        by_stage,
+    );
 
     let mut by_list = |name, help, value: fn(&ListSummary) -> u64| {
-        page.labelled(name, help, "list", summary.lists.iter().map(|list| (list.name.as_str(), value(list))))
+        page.labelled(
+            name,
+            help,
+            "list",
+            summary
+                .lists
+                .iter()
+                .map(|list| (list.name.as_str(), value(list))),
+        )
     };
-    by_list("list_blocked_packets_total", "Packets that the list blocked.", |list| list.blocked_packets);
+    by_list(
+        "list_blocked_packets_total",
+        "Packets that the list blocked.",
+        |list| list.blocked_packets,
+    );
     by_list("list_entries", "Entries in force.", |list| list.entries);
-    by_list("list_rejected_lines", "Lines that were rejected.", |list| list.rejected);
-    by_list("list_age_seconds", "Time since the list was last read or confirmed.", |list| {
-        list.age_seconds.unwrap_or(0)
+    by_list("list_rejected_lines", "Lines that were rejected.", |list| {
+        list.rejected
     });
-    by_list("list_stale", "1 when the last reload failed.", |list| list.reload_error.is_some().into());
-    page.single("failed_reloads_total", "Reloads that left a list as it was.", status.failed_reloads);
+    by_list(
+        "list_age_seconds",
+        "Time since the list was last read or confirmed.",
+        |list| list.age_seconds.unwrap_or(0),
+    );
+    by_list("list_stale", "1 when the last reload failed.", |list| {
+        list.reload_error.is_some().into()
+    });
+    page.single(
+        "failed_reloads_total",
+        "Reloads that left a list as it was.",
+        status.failed_reloads,
+    );
 
     page.single("bans", "Bans in force.", status.bans.in_force);
-    page.single("bans_refused_total", "Automatic and shared bans that were turned down.", status.bans.refused);
-    page.single("banned_packets_total", "Packets that a ban blocked.", summary.banned_packets);
-    page.single("filter_bytes", "Size of the Bloom filter.", summary.filter.bytes);
+    page.single(
+        "bans_refused_total",
+        "Automatic and shared bans that were turned down.",
+        status.bans.refused,
+    );
+    page.single(
+        "banned_packets_total",
+        "Packets that a ban blocked.",
+        summary.banned_packets,
+    );
+    page.single(
+        "filter_bytes",
+        "Size of the Bloom filter.",
+        summary.filter.bytes,
+    );
     page.single(
         "filter_false_positives_total",
         "Lookups that the exact table cleared.",
         summary.filter.false_positives,
     );
-    page.single("flow_records_total", "Finished flow records.", flows.records);
-    page.single("flow_records_cut_short_total", "Records that ended because the cache was full.", flows.cut_short);
+    page.single(
+        "flow_records_total",
+        "Finished flow records.",
+        flows.records,
+    );
+    page.single(
+        "flow_records_cut_short_total",
+        "Records that ended because the cache was full.",
+        flows.cut_short,
+    );
     page.single("open_flows", "Flows in the cache.", flows.open);
     page.labelled(
         "flow_lookups_total",
@@ -124,10 +204,22 @@ fn exposition(status: &Status) -> String {
         "outcome",
         [("made", flows.lookups), ("skipped", flows.lookups_skipped)],
     );
-    page.single("floods_total", "Flood episodes begun.", summary.floods.episodes);
-    page.single("active_floods", "Flood episodes under way.", summary.floods.active);
+    page.single(
+        "floods_total",
+        "Flood episodes begun.",
+        summary.floods.episodes,
+    );
+    page.single(
+        "active_floods",
+        "Flood episodes under way.",
+        summary.floods.active,
+    );
     if let (Some(xdp), Some(dropped)) = (&status.xdp, summary.dropped_packets) {
-        page.single("xdp_dropped_packets_total", "Packets that the kernel dropped.", dropped);
+        page.single(
+            "xdp_dropped_packets_total",
+            "Packets that the kernel dropped.",
+            dropped,
+        );
         page.single(
             "xdp_unparsed_packets_total",
             "Packets that the kernel program passed unparsed.",
@@ -136,12 +228,23 @@ fn exposition(status: &Status) -> String {
         page.single(
             "xdp_detached_interfaces",
             "Interfaces on which nothing is being dropped.",
-            xdp.modes.values().filter(|&&mode| mode == "detached").count(),
+            xdp.modes
+                .values()
+                .filter(|&&mode| mode == "detached")
+                .count(),
         );
     }
     if let Some(fleet) = &status.fleet {
-        page.single("fleet_connected", "1 while bans are being shared.", u8::from(fleet.connected));
-        page.single("fleet_unsent_changes", "Changes that the server hasn't had yet.", fleet.unsent);
+        page.single(
+            "fleet_connected",
+            "1 while bans are being shared.",
+            u8::from(fleet.connected),
+        );
+        page.single(
+            "fleet_unsent_changes",
+            "Changes that the server hasn't had yet.",
+            fleet.unsent,
+        );
         page.single(
             "fleet_invalid_records_total",
             "Records from the server that were not valid.",
@@ -150,10 +253,29 @@ fn exposition(status: &Status) -> String {
     }
 
     let (name, latency) = ("bloomgate_latency_seconds", &summary.latency);
-    let _ = writeln!(page.0, "# HELP {name} Time from reading a batch to its verdicts.\n# TYPE {name} histogram");
-    for nanos in [1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 10_000_000, 100_000_000] {
-        let _ = writeln!(page.0, "{name}_bucket{{le=\"{}\"}} {}", nanos as f64 / 1e9, latency.count_between(0, nanos));
+    let _ = writeln!(
+        page.0,
+        "# HELP {name} Time from reading a batch to its verdicts.\n# TYPE {name} histogram"
+    );
+    for nanos in [
+        1_000,
+        3_000,
+        10_000,
+        30_000,
+        100_000,
+        300_000,
+        1_000_000,
+        10_000_000,
+        100_000_000,
+    ] {
+        let _ = writeln!(
+            page.0,
+            "{name}_bucket{{le=\"{}\"}} {}",
+            nanos as f64 / 1e9,
+            latency.count_between(0, nanos)
+        );
     }
     let (count, sum) = (latency.len(), latency.mean() * latency.len() as f64 / 1e9);
-    page.0 + &format!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}\n")
+    page.0
+        + &format!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}\n")
 }

@@ -101,7 +101,10 @@ impl Service {
                     service.state.outlets.reopen();
                     service.reload_soon();
                 }
-                service.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.poll(&service.state))?;
+                service
+                    .enforcer
+                    .as_ref()
+                    .map_or(Ok(()), |enforcer| enforcer.poll(&service.state))?;
                 service.expire_bans();
                 service.retry_held_back_bans();
                 service.state.free_retired();
@@ -110,7 +113,12 @@ impl Service {
         })?;
         if let Some(length) = service.settings.auto_ban {
             service.spawn("auto-ban", move |service| {
-                service.state.flooding.1.iter().for_each(|sources| service.ban_flooding(sources, length));
+                service
+                    .state
+                    .flooding
+                    .1
+                    .iter()
+                    .for_each(|sources| service.ban_flooding(sources, length));
                 Ok(())
             })?;
         }
@@ -121,7 +129,9 @@ impl Service {
 
     /// Ends enforcement, and gives the last counts to the run.
     pub fn finish(&self) -> Result<()> {
-        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.finish(&self.state))
+        self.enforcer
+            .as_ref()
+            .map_or(Ok(()), |enforcer| enforcer.finish(&self.state))
     }
 
     /// Starts a thread whose failure ends the run. It is never joined, so a stalled server or

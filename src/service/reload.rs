@@ -49,13 +49,19 @@ impl Lists {
     pub fn new(sources: ListSources) -> Self {
         let (files, feeds): (Vec<usize>, Vec<usize>) =
             (0..sources.all.len()).partition(|&at| sources.all[at].path().is_some());
-        let groups: Vec<_> = std::iter::once(files).chain(feeds.into_iter().map(|at| vec![at])).collect();
+        let groups: Vec<_> = std::iter::once(files)
+            .chain(feeds.into_iter().map(|at| vec![at]))
+            .collect();
         Self {
             health: Mutex::new(
                 sources
                     .all
                     .iter()
-                    .map(|source| Health { confirmed: source.confirmed, error: source.error.clone(), failures: 0 })
+                    .map(|source| Health {
+                        confirmed: source.confirmed,
+                        error: source.error.clone(),
+                        failures: 0,
+                    })
                     .collect(),
             ),
             sources: sources.all.into_iter().map(Mutex::new).collect(),
@@ -97,9 +103,14 @@ impl Service {
 
     fn watch_files(&self) {
         let files = &self.lists.groups[0];
-        let paths: Vec<PathBuf> =
-            files.iter().filter_map(|&at| lock(&self.lists.sources[at]).path().map(Into::into)).collect();
-        let mut seen: Vec<_> = paths.iter().map(|path| (Stamp::of(path), Instant::now())).collect();
+        let paths: Vec<PathBuf> = files
+            .iter()
+            .filter_map(|&at| lock(&self.lists.sources[at]).path().map(Into::into))
+            .collect();
+        let mut seen: Vec<_> = paths
+            .iter()
+            .map(|path| (Stamp::of(path), Instant::now()))
+            .collect();
         while !self.state.is_stopping() {
             let woken = self.lists.wakers[0].1.recv_timeout(POLL).is_ok();
             let mut due = Vec::new();
@@ -108,13 +119,15 @@ impl Service {
                 if now != *stamp {
                     (*stamp, *since) = (now, Instant::now());
                 }
-                if woken || since.elapsed() >= SETTLED && lock(&self.lists.sources[at]).stamp != now {
+                if woken || since.elapsed() >= SETTLED && lock(&self.lists.sources[at]).stamp != now
+                {
                     due.push(at);
                 }
             }
             if !due.is_empty() {
                 // A change to an allowlist may be all that a refused list was waiting for.
-                let is_due = |at: &usize| due.contains(at) || lock(&self.lists.sources[*at]).error.is_some();
+                let is_due =
+                    |at: &usize| due.contains(at) || lock(&self.lists.sources[*at]).error.is_some();
                 let due: Vec<usize> = files.iter().copied().filter(is_due).collect();
                 self.reload(&due, false);
             }
@@ -143,11 +156,19 @@ impl Service {
     /// Reads every list again. Returns a line for each, or why its old version stays.
     pub(super) fn reload_all(&self, force: bool) -> Vec<Result<String>> {
         std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                self.lists.groups.iter().map(|group| scope.spawn(move || self.reload(group, force))).collect();
+            let threads: Vec<_> = self
+                .lists
+                .groups
+                .iter()
+                .map(|group| scope.spawn(move || self.reload(group, force)))
+                .collect();
             threads
                 .into_iter()
-                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .flat_map(|thread| {
+                    thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
                 .collect()
         })
     }
@@ -155,7 +176,11 @@ impl Service {
     fn reload(&self, positions: &[usize], force: bool) -> Vec<Result<String>> {
         let attempt = |&at: &usize| {
             let mut source = lock(&self.lists.sources[at]);
-            Attempt { at, outcome: source.fetch(force), source }
+            Attempt {
+                at,
+                outcome: source.fetch(force),
+                source,
+            }
         };
         let mut attempts: Vec<_> = positions.iter().map(attempt).collect();
         if let Err(error) = self.put_in_force(&mut attempts) {
@@ -164,14 +189,19 @@ impl Service {
                 .filter(|attempt| matches!(attempt.outcome, Ok(Some(_))))
                 .for_each(|attempt| attempt.outcome = Err(error.clone()));
         }
-        attempts.into_iter().map(|attempt| self.conclude(attempt)).collect()
+        attempts
+            .into_iter()
+            .map(|attempt| self.conclude(attempt))
+            .collect()
     }
 
     fn put_in_force(&self, attempts: &mut [Attempt<'_>]) -> Result<()> {
         let _compiling = lock(&self.lists.compiling);
         let old = self.state.policy_for_long();
         let mut lists = old.lists().to_vec();
-        attempts.iter().for_each(|attempt| attempt.put_into(&mut lists));
+        attempts
+            .iter()
+            .for_each(|attempt| attempt.put_into(&mut lists));
         if self.settings.guard_lists {
             // An address that is blocked already is no reason to refuse a change.
             let mut protected = Protected::find().for_side(self.state.options.judged);
@@ -194,7 +224,11 @@ impl Service {
                 }
             }
         }
-        if lists.iter().zip(old.lists()).all(|(new, old)| Arc::ptr_eq(new, old)) {
+        if lists
+            .iter()
+            .zip(old.lists())
+            .all(|(new, old)| Arc::ptr_eq(new, old))
+        {
             return Ok(());
         }
         self.recompile(lists)
@@ -202,29 +236,51 @@ impl Service {
 
     /// Builds the filter again from the lists in force, which clears the bits of past bans.
     pub(super) fn rebuild_filter(&self) -> Result<()> {
-        let Ok(_compiling) = self.lists.compiling.try_lock() else { return Ok(()) };
+        let Ok(_compiling) = self.lists.compiling.try_lock() else {
+            return Ok(());
+        };
         self.recompile(self.state.policy().lists().to_vec())
     }
 
     fn recompile(&self, lists: Vec<Arc<List>>) -> Result<()> {
         let spare_keys = lock(&self.bans).spare_keys();
         let policy = self.state.policy_for_long().recompiled(lists, spare_keys)?;
-        self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.set_lists(&policy))?;
+        self.enforcer
+            .as_ref()
+            .map_or(Ok(()), |enforcer| enforcer.set_lists(&policy))?;
         let mut bans = lock(&self.bans);
         bans.filter_is_new(spare_keys);
         self.install(&mut bans, &policy).unwrap_or_else(warn);
         Ok(())
     }
 
-    fn conclude(&self, Attempt { at, mut source, outcome }: Attempt<'_>) -> Result<String> {
+    fn conclude(
+        &self,
+        Attempt {
+            at,
+            mut source,
+            outcome,
+        }: Attempt<'_>,
+    ) -> Result<String> {
         let name = source.name.clone();
         let told = match outcome {
             Ok(Some(candidate)) => {
                 let (entries, rejected) = (candidate.list.entries(), candidate.list.rejected());
                 source.warn_of(&candidate.list, SHOWN_REJECTIONS);
                 source.accept(Some(candidate));
-                self.state.emit(Timestamp::now(), What::Reload { list: name.clone(), entries, rejected });
-                Ok(format!("reloaded {name}: {}", counted(entries, "entry", "entries"))).inspect(|line| note(line))
+                self.state.emit(
+                    Timestamp::now(),
+                    What::Reload {
+                        list: name.clone(),
+                        entries,
+                        rejected,
+                    },
+                );
+                Ok(format!(
+                    "reloaded {name}: {}",
+                    counted(entries, "entry", "entries")
+                ))
+                .inspect(|line| note(line))
             }
             Ok(None) => {
                 source.accept(None);
@@ -232,8 +288,15 @@ impl Service {
             }
             Err(error) => {
                 source.error = Some(error.to_string());
-                self.state.emit(Timestamp::now(), What::ReloadFailed { list: name.clone(), reason: error.to_string() });
-                Err(Error::new(format!("{name} stays as it was: {error}"))).inspect_err(|error| warn(error))
+                self.state.emit(
+                    Timestamp::now(),
+                    What::ReloadFailed {
+                        list: name.clone(),
+                        reason: error.to_string(),
+                    },
+                );
+                Err(Error::new(format!("{name} stays as it was: {error}")))
+                    .inspect_err(|error| warn(error))
             }
         };
         let health = &mut lock(&self.lists.health)[at];
@@ -257,19 +320,33 @@ fn check_lockout(lists: &[Arc<List>], protected: &Protected, banned: &[IpAddr]) 
         let mut found = None;
         for list in lists.iter().filter(|list| list.action() == action) {
             list.overlapping(address.into(), |line, entry| {
-                found = found.take().or_else(|| Some(format!("{}:{line} ({entry})", list.name())))
+                found = found
+                    .take()
+                    .or_else(|| Some(format!("{}:{line} ({entry})", list.name())))
             });
         }
         found
     };
-    let cause = |address| line(address, Action::Block).or_else(|| banned.contains(&address).then(|| "a ban".into()));
-    let exposed = protected.0.iter().filter(|(address, _)| line(**address, Action::Allow).is_none());
-    let blocked: Vec<_> =
-        exposed.filter_map(|(&address, role)| Some(format!("{} blocks {address}, {role}", cause(address)?))).collect();
+    let cause = |address| {
+        line(address, Action::Block).or_else(|| banned.contains(&address).then(|| "a ban".into()))
+    };
+    let exposed = protected
+        .0
+        .iter()
+        .filter(|(address, _)| line(**address, Action::Allow).is_none());
+    let blocked: Vec<_> = exposed
+        .filter_map(|(&address, role)| {
+            Some(format!("{} blocks {address}, {role}", cause(address)?))
+        })
+        .collect();
     if blocked.is_empty() {
         return Ok(());
     }
-    let more = if blocked.len() > 10 { format!("; and {} more", blocked.len() - 10) } else { String::new() };
+    let more = if blocked.len() > 10 {
+        format!("; and {} more", blocked.len() - 10)
+    } else {
+        String::new()
+    };
     bail!(
         "this would lock you out: {}{more}. Put each such address on an allowlist (-a), or start enforce with --force",
         blocked.iter().take(10).join("; ")

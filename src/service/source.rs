@@ -63,7 +63,11 @@ impl Stamp {
         };
         #[cfg(not(unix))]
         let identity = (0, 0, 0);
-        Some(Self { len: file.len(), modified: file.modified().ok(), identity })
+        Some(Self {
+            len: file.len(),
+            modified: file.modified().ok(),
+            identity,
+        })
     }
 }
 
@@ -84,7 +88,11 @@ impl ListSource {
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Place::File(path) = &self.place { Some(path) } else { None }
+        if let Place::File(path) = &self.place {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// The source as messages name it, without any secret.
@@ -99,8 +107,9 @@ impl ListSource {
     /// Takes the cached copy of a URL, if there is one, and then reads the source.
     pub fn fetch_first(&mut self) -> Result<Option<Candidate>> {
         if let Place::Feed(feed) = &mut self.place
-            && let Some((list, fetched)) =
-                feed.cached(&self.name, self.action).filter(|(list, _)| !self.strict || list.rejected() == 0)
+            && let Some((list, fetched)) = feed
+                .cached(&self.name, self.action)
+                .filter(|(list, _)| !self.strict || list.rejected() == 0)
         {
             (self.current, self.confirmed) = (Some(Arc::new(list)), fetched);
             feed.trust_cached();
@@ -114,13 +123,19 @@ impl ListSource {
             (Ok(candidate), _) => self.accept(candidate),
             (Err(error), None) => return Err(error),
             (Err(error), Some(_)) => {
-                warn(format_args!("{error}; using the cached copy, which is {} old", age(self.age_seconds())));
+                warn(format_args!(
+                    "{error}; using the cached copy, which is {} old",
+                    age(self.age_seconds())
+                ));
                 self.error = Some(error.to_string());
             }
         }
-        self.current
-            .clone()
-            .ok_or_else(|| crate::Error::new(format!("{}: the server answered 304 to a plain request", self.origin())))
+        self.current.clone().ok_or_else(|| {
+            crate::Error::new(format!(
+                "{}: the server answered 304 to a plain request",
+                self.origin()
+            ))
+        })
     }
 
     pub fn age_seconds(&self) -> u64 {
@@ -135,12 +150,18 @@ impl ListSource {
                 self.stamp = Stamp::of(path);
                 return Ok(None);
             }
-            Place::File(path) if path == Path::new("-") => {
-                (List::read_from(&origin, &self.name, self.action, std::io::stdin())?, None)
-            }
+            Place::File(path) if path == Path::new("-") => (
+                List::read_from(&origin, &self.name, self.action, std::io::stdin())?,
+                None,
+            ),
             Place::File(path) => {
                 self.stamp = Stamp::of(path);
-                let list = List::read_from(&origin, &self.name, self.action, File::open(&*path).at(&origin)?)?;
+                let list = List::read_from(
+                    &origin,
+                    &self.name,
+                    self.action,
+                    File::open(&*path).at(&origin)?,
+                )?;
                 if self.current.is_some() && Stamp::of(path) != self.stamp {
                     bail!("{origin}: the file changed while it was being read");
                 }
@@ -151,24 +172,38 @@ impl ListSource {
                 None => return Ok(None),
             },
         };
-        if let (true, Some(Rejection { line, text, reason })) = (self.strict, list.rejections().first()) {
+        if let (true, Some(Rejection { line, text, reason })) =
+            (self.strict, list.rejections().first())
+        {
             bail!(
                 "{origin}:{line}: {reason}: `{text}`; --strict refuses a list with {}",
                 counted(list.rejected(), "rejected line", "rejected lines")
             );
         }
-        if let Some(before) =
-            self.current.as_ref().map(|list| list.entries()).filter(|&before| !force && 2 * list.entries() < before)
+        if let Some(before) = self
+            .current
+            .as_ref()
+            .map(|list| list.entries())
+            .filter(|&before| !force && 2 * list.entries() < before)
         {
-            let cached = if let Place::Feed(feed) = &self.place { feed.cache_path() } else { None };
-            let remove = cached.map(|path| format!(", or remove {}", path.display())).unwrap_or_default();
+            let cached = if let Place::Feed(feed) = &self.place {
+                feed.cache_path()
+            } else {
+                None
+            };
+            let remove = cached
+                .map(|path| format!(", or remove {}", path.display()))
+                .unwrap_or_default();
             bail!(
                 "{origin}: it has shrunk from {} to {}; to accept that, use `ctl reload --force`{remove}",
                 counted(before, "entry", "entries"),
                 grouped(list.entries())
             );
         }
-        Ok(Some(Candidate { list: Arc::new(list), download }))
+        Ok(Some(Candidate {
+            list: Arc::new(list),
+            download,
+        }))
     }
 
     /// Notes that what [`Self::fetch`] gave is now in force.
@@ -185,9 +220,9 @@ impl ListSource {
     pub fn warn_of(&self, list: &List, most_lines: usize) {
         let origin = self.origin();
         let shown = &list.rejections()[..list.rejections().len().min(most_lines)];
-        shown
-            .iter()
-            .for_each(|Rejection { line, text, reason }| warn(format_args!("{origin}:{line}: {reason}: `{text}`")));
+        shown.iter().for_each(|Rejection { line, text, reason }| {
+            warn(format_args!("{origin}:{line}: {reason}: `{text}`"))
+        });
         if let hidden @ 1.. = list.rejected() - shown.len() as u64 {
             warn(format_args!(
                 "{origin}: {}; `bloomgate lists` shows up to 1,000",
@@ -197,10 +232,17 @@ impl ListSource {
         if list.entries() == 0 {
             warn(format_args!("{origin}: the list is empty"));
         }
-        let private = if self.action == Action::Block { list.private_lines() } else { Vec::new() };
+        let private = if self.action == Action::Block {
+            list.private_lines()
+        } else {
+            Vec::new()
+        };
         if !private.is_empty() {
-            let more =
-                if private.len() > 20 { format!(" and {} more", grouped(private.len() - 20)) } else { String::new() };
+            let more = if private.len() > 20 {
+                format!(" and {} more", grouped(private.len() - 20))
+            } else {
+                String::new()
+            };
             let lines = if private.len() == 1 { "line" } else { "lines" };
             warn(format_args!(
                 "{origin}: blocks private, loopback or multicast space, on {lines} {}{more}; -a can exempt your own networks",

@@ -36,22 +36,43 @@ impl Service {
             list.age_seconds = Some(health.confirmed.elapsed().unwrap_or_default().as_secs());
             list.reload_error.clone_from(&health.error);
         }
-        let (xdp, fleet) =
-            (self.enforcer.as_ref().map(|enforcer| enforcer.status()), self.fleet.as_ref().map(|fleet| fleet.status()));
+        let (xdp, fleet) = (
+            self.enforcer.as_ref().map(|enforcer| enforcer.status()),
+            self.fleet.as_ref().map(|fleet| fleet.status()),
+        );
         let bans = lock(&self.bans);
-        let bans = BanCounts { in_force: bans.in_force, automatic: bans.automatic, refused: bans.refused };
-        Status { summary, bans, failed_reloads: health.iter().map(|list| list.failures).sum(), xdp, fleet }
+        let bans = BanCounts {
+            in_force: bans.in_force,
+            automatic: bans.automatic,
+            refused: bans.refused,
+        };
+        Status {
+            summary,
+            bans,
+            failed_reloads: health.iter().map(|list| list.failures).sum(),
+            xdp,
+            fleet,
+        }
     }
 }
 
 impl Status {
     pub fn text(&self, state: &State, colour: bool) -> String {
-        View { summary: &self.summary, policy: &state.policy(), options: &state.options }.text(self.facts(), colour)
+        View {
+            summary: &self.summary,
+            policy: &state.policy(),
+            options: &state.options,
+        }
+        .text(self.facts(), colour)
     }
 
     /// One-line facts, as [`View::facts`] has them.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let BanCounts { in_force, automatic, refused } = self.bans;
+        let BanCounts {
+            in_force,
+            automatic,
+            refused,
+        } = self.bans;
         let mut facts = Vec::new();
         if in_force > 0 || refused > 0 {
             facts.push((
@@ -65,7 +86,11 @@ impl Status {
             ));
         }
         if let Some(xdp) = &self.xdp {
-            let modes = xdp.modes.iter().map(|(name, mode)| format!("{} {mode}", printable(name))).join(", ");
+            let modes = xdp
+                .modes
+                .iter()
+                .map(|(name, mode)| format!("{} {mode}", printable(name)))
+                .join(", ");
             facts.push((
                 "XDP",
                 format!(
@@ -81,7 +106,14 @@ impl Status {
                 Some(error) => format!("cut off ({})", printable(error)),
                 None => "connecting".into(),
             };
-            facts.push(("Fleet", format!("{}: {state}; {} changes unsent", fleet.server, grouped(fleet.unsent))));
+            facts.push((
+                "Fleet",
+                format!(
+                    "{}: {state}; {} changes unsent",
+                    fleet.server,
+                    grouped(fleet.unsent)
+                ),
+            ));
         }
         facts.extend(
             self.summary

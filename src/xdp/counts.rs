@@ -60,7 +60,9 @@ impl Counters {
     /// Gives each CPU a new allowance of 100 samples.
     pub fn tick(&mut self) -> Result<()> {
         self.tick = self.tick.wrapping_add(1);
-        self.settings.set(0, [self.sides, self.tick], 0).map_err(failed(DOING))
+        self.settings
+            .set(0, [self.sides, self.tick], 0)
+            .map_err(failed(DOING))
     }
 
     pub fn read(&self) -> Result<Counts> {
@@ -69,23 +71,44 @@ impl Counters {
         let mut drops = vec![([ListSet::NONE; 2], [packets, bytes])];
         let keys = (0..FIRST_SETS as u64).flat_map(|set| [set, set << 32]);
         drops.extend(
-            keys.map(sets).zip(first_sets.as_chunks().0.iter().copied()).filter(|(_, [packets, _])| *packets > 0),
+            keys.map(sets)
+                .zip(first_sets.as_chunks().0.iter().copied())
+                .filter(|(_, [packets, _])| *packets > 0),
         );
         for entry in self.drops.iter() {
             let (key, amounts) = entry.map_err(failed(DOING))?;
             drops.push((sets(key), over_cpus(&amounts)));
         }
-        Ok(Counts { unparsed, unsampled, drops })
+        Ok(Counts {
+            unparsed,
+            unsampled,
+            drops,
+        })
     }
 
     pub fn next_sample(&mut self) -> Option<Sample> {
-        let [source_high, source_low, destination_high, destination_low, packets, bytes, key, v6]: [u64; 8] =
-            bytemuck::try_pod_read_unaligned(&self.samples.next()?).ok()?;
+        let [
+            source_high,
+            source_low,
+            destination_high,
+            destination_low,
+            packets,
+            bytes,
+            key,
+            v6,
+        ]: [u64; 8] = bytemuck::try_pod_read_unaligned(&self.samples.next()?).ok()?;
         let address = |high: u64, low: u64| {
-            if v6 == 0 { ((high >> 32) as u32).ip() } else { (u128::from(high) << 64 | u128::from(low)).ip() }
+            if v6 == 0 {
+                ((high >> 32) as u32).ip()
+            } else {
+                (u128::from(high) << 64 | u128::from(low)).ip()
+            }
         };
         Some(Sample {
-            addresses: [address(source_high, source_low), address(destination_high, destination_low)],
+            addresses: [
+                address(source_high, source_low),
+                address(destination_high, destination_low),
+            ],
             sets: sets(key),
             packets,
             bytes,
@@ -98,5 +121,9 @@ fn sets(key: u64) -> [ListSet; 2] {
 }
 
 fn over_cpus<const N: usize>(values: &[[u64; N]]) -> [u64; N] {
-    std::array::from_fn(|at| values.iter().fold(0, |sum: u64, cpu| sum.wrapping_add(cpu[at])))
+    std::array::from_fn(|at| {
+        values
+            .iter()
+            .fold(0, |sum: u64, cpu| sum.wrapping_add(cpu[at]))
+    })
 }

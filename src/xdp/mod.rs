@@ -41,17 +41,28 @@ pub(crate) struct Attachment {
 impl Program {
     /// Loads `object`, which is [`OBJECT`] but in benchmarks, with `policy` in force.
     pub fn load(object: &[u8], judged: Match, policy: &Policy) -> Result<Self> {
-        let mut ebpf = EbpfLoader::new().btf(None).load(object).map_err(failed("loading the XDP program"))?;
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .load(object)
+            .map_err(failed("loading the XDP program"))?;
         let images = take_map(&mut ebpf, "images")?;
         let counters = Counters::new(&mut ebpf, judged)?;
-        let mut program = Self { ebpf, images, image_bytes: [0; 2], counters };
+        let mut program = Self {
+            ebpf,
+            images,
+            image_bytes: [0; 2],
+            counters,
+        };
         program.set_lists(policy)?;
         program.set_bans(policy)?;
         Ok(program)
     }
 
     pub fn set_lists(&mut self, policy: &Policy) -> Result<()> {
-        self.set_image(0, &image::create(&policy.compiled.screen, &policy.compiled.blocked)?)
+        self.set_image(
+            0,
+            &image::create(&policy.compiled.screen, &policy.compiled.blocked)?,
+        )
     }
 
     pub fn set_bans(&mut self, policy: &Policy) -> Result<()> {
@@ -59,11 +70,19 @@ impl Program {
         if self.image_bytes[1] == 0 && policy.bans.ranges().next().is_none() {
             return Ok(());
         }
-        self.set_image(1, &image::create(&Screen::new(&policy.bans, 0, policy.compiled.seed), &policy.bans)?)
+        self.set_image(
+            1,
+            &image::create(
+                &Screen::new(&policy.bans, 0, policy.compiled.seed),
+                &policy.bans,
+            )?,
+        )
     }
 
     fn set_image(&mut self, slot: usize, image: &Image) -> Result<()> {
-        self.images.set(slot as u32, image, 0).map_err(failed("swapping the kernel's tables"))?;
+        self.images
+            .set(slot as u32, image, 0)
+            .map_err(failed("swapping the kernel's tables"))?;
         self.image_bytes[slot] = u64::from(image.len()) * image::PAGE_LEN as u64;
         Ok(())
     }
@@ -96,21 +115,34 @@ impl Program {
             }
             native => (native, "native"),
         };
-        let link = link.and_then(|link| entry.take_link(link)).map_err(failed(&doing))?;
+        let link = link
+            .and_then(|link| entry.take_link(link))
+            .map_err(failed(&doing))?;
         // aya falls back to netlink, whose programs outlive the process. Dropping such a link detaches it.
         let Ok(link) = link.try_into() else {
             bail!("{doing}: this kernel has no XDP links; enforce needs Linux 5.10 or later")
         };
-        Ok(Attachment { _link: link, interface: tether, mode })
+        Ok(Attachment {
+            _link: link,
+            interface: tether,
+            mode,
+        })
     }
 }
 
-fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
-    let Some(map) = ebpf.take_map(name) else { bail!("the XDP object has no map `{name}`") };
+fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+) -> Result<M> {
+    let Some(map) = ebpf.take_map(name) else {
+        bail!("the XDP object has no map `{name}`")
+    };
     map.try_into().map_err(failed(name))
 }
 
-fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 
@@ -125,15 +157,26 @@ fn failed<E: StdError + 'static>(doing: &str) -> impl FnOnce(E) -> Error {
             Some(libc::EPERM | libc::EACCES) => {
                 "enforce needs CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN and CAP_NET_RAW outside any user namespace: use sudo (before Linux 5.11, also raise `ulimit -l`)"
             }
-            Some(libc::ENOMEM | libc::E2BIG) => "the kernel has too little memory for lists of this size",
+            Some(libc::ENOMEM | libc::E2BIG) => {
+                "the kernel has too little memory for lists of this size"
+            }
             Some(libc::EBUSY | libc::EEXIST) => {
                 "another XDP program is attached, and is left in place; `ip link show` names it"
             }
             Some(libc::ENODEV) => "the interface is gone",
             _ => "this kernel may be too old; enforce needs Linux 5.10 or later, with BPF",
         };
-        let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-        let verifier = error.to_string().lines().rev().nth(1).map(|line| format!(" ({line})")).unwrap_or_default();
+        let cause = causes(&error)
+            .last()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let verifier = error
+            .to_string()
+            .lines()
+            .rev()
+            .nth(1)
+            .map(|line| format!(" ({line})"))
+            .unwrap_or_default();
         Error::new(format!("{doing}: {cause}{verifier}; {advice}"))
     }
 }

@@ -13,30 +13,63 @@ use crate::policy::Verdict::{self, Blocked, NotIp, Passed, Undecoded};
 use crate::policy::tests::{edges, random_lists, random_range};
 
 fn drops(program: &mut Program, entry: &str, frame: &[u8]) -> bool {
-    let options = TestRunOptions { data_in: Some(frame), ..TestRunOptions::new() };
-    program.entry(entry).unwrap().test_run(options).unwrap().return_value == 1
+    let options = TestRunOptions {
+        data_in: Some(frame),
+        ..TestRunOptions::new()
+    };
+    program
+        .entry(entry)
+        .unwrap()
+        .test_run(options)
+        .unwrap()
+        .return_value
+        == 1
 }
 
 /// An Ethernet frame with these EtherTypes, of which all but the last are VLAN tags.
 fn ethernet(types: &[u16], payload: &[u8]) -> Vec<u8> {
-    let tags = types.iter().flat_map(|kind| [kind.to_be_bytes(), [0, 7]]).take(2 * types.len() - 1).flatten();
-    [2; 12].into_iter().chain(tags).chain(payload.iter().copied()).collect()
+    let tags = types
+        .iter()
+        .flat_map(|kind| [kind.to_be_bytes(), [0, 7]])
+        .take(2 * types.len() - 1)
+        .flatten();
+    [2; 12]
+        .into_iter()
+        .chain(tags)
+        .chain(payload.iter().copied())
+        .collect()
 }
 
 fn policy() -> Policy {
-    let block =
-        "198.18.0.1\n198.18.1.0/24\n198.18.2.5-198.18.2.9\n2001:db8::1\n2001:db8:1::/48\n2001:db8:2::5-2001:db8:2::9\n";
-    let lists = [(Action::Block, block), (Action::Allow, "198.18.1.7\n2001:db8:1::7\n")];
-    Policy::new(lists.map(|(action, text)| List::read("x", action, text.as_bytes()).unwrap())).unwrap()
+    let block = "198.18.0.1\n198.18.1.0/24\n198.18.2.5-198.18.2.9\n2001:db8::1\n2001:db8:1::/48\n2001:db8:2::5-2001:db8:2::9\n";
+    let lists = [
+        (Action::Block, block),
+        (Action::Allow, "198.18.1.7\n2001:db8:1::7\n"),
+    ];
+    Policy::new(lists.map(|(action, text)| List::read("x", action, text.as_bytes()).unwrap()))
+        .unwrap()
 }
 
 /// What each frame is, and its verdict when the source is judged.
 fn table() -> Vec<(&'static str, Vec<u8>, Verdict)> {
     let from = |source: &str| {
         let source: IpAddr = source.parse().unwrap();
-        udp(source, if source.is_ipv4() { "198.18.0.1" } else { "2001:db8::1" }.parse().unwrap(), 1)
+        udp(
+            source,
+            if source.is_ipv4() {
+                "198.18.0.1"
+            } else {
+                "2001:db8::1"
+            }
+            .parse()
+            .unwrap(),
+            1,
+        )
     };
-    let (v4, v6) = (|source| ethernet(&[0x0800], &from(source)), |source| ethernet(&[0x86dd], &from(source)));
+    let (v4, v6) = (
+        |source| ethernet(&[0x0800], &from(source)),
+        |source| ethernet(&[0x86dd], &from(source)),
+    );
     let edited = |at: usize, byte: u8| {
         let mut frame = v4("198.18.0.1");
         frame[at] = byte;
@@ -44,7 +77,11 @@ fn table() -> Vec<(&'static str, Vec<u8>, Verdict)> {
     };
     vec![
         ("a listed host", v4("198.18.0.1"), Blocked),
-        ("its neighbour, to a listed destination", v4("198.18.0.2"), Passed),
+        (
+            "its neighbour, to a listed destination",
+            v4("198.18.0.2"),
+            Passed,
+        ),
         ("the end of a prefix", v4("198.18.1.255"), Blocked),
         ("allowed within it", v4("198.18.1.7"), Passed),
         ("before a range", v4("198.18.2.4"), Passed),
@@ -56,15 +93,42 @@ fn table() -> Vec<(&'static str, Vec<u8>, Verdict)> {
         ("allowed within that", v6("2001:db8:1::7"), Passed),
         ("in an IPv6 range", v6("2001:db8:2::5"), Blocked),
         ("a mapped address is IPv6", v6("::ffff:198.18.0.1"), Passed),
-        ("one tag", ethernet(&[0x8100, 0x0800], &from("198.18.0.1")), Blocked),
-        ("two tags", ethernet(&[0x88a8, 0x8100, 0x86dd], &from("2001:db8::1")), Blocked),
-        ("eight tags", ethernet(&[[0x9100; 8].as_slice(), &[0x0800]].concat(), &from("198.18.0.1")), Blocked),
-        ("IPv6 under the IPv4 type", ethernet(&[0x0800], &from("2001:db8::1")), Blocked),
+        (
+            "one tag",
+            ethernet(&[0x8100, 0x0800], &from("198.18.0.1")),
+            Blocked,
+        ),
+        (
+            "two tags",
+            ethernet(&[0x88a8, 0x8100, 0x86dd], &from("2001:db8::1")),
+            Blocked,
+        ),
+        (
+            "eight tags",
+            ethernet(
+                &[[0x9100; 8].as_slice(), &[0x0800]].concat(),
+                &from("198.18.0.1"),
+            ),
+            Blocked,
+        ),
+        (
+            "IPv6 under the IPv4 type",
+            ethernet(&[0x0800], &from("2001:db8::1")),
+            Blocked,
+        ),
         ("options cut short", edited(14, 0x4f), Blocked),
         ("a later fragment", edited(21, 9), Blocked),
-        ("no transport header", v4("198.18.0.1")[..34].into(), Blocked),
+        (
+            "no transport header",
+            v4("198.18.0.1")[..34].into(),
+            Blocked,
+        ),
         ("a header length of 16", edited(14, 0x44), Undecoded),
-        ("cut in the addresses", v4("198.18.0.1")[..33].into(), Undecoded),
+        (
+            "cut in the addresses",
+            v4("198.18.0.1")[..33].into(),
+            Undecoded,
+        ),
         ("cut in IPv6's", v6("2001:db8::1")[..53].into(), Undecoded),
         ("ARP", ethernet(&[0x0806], &from("198.18.0.1")), NotIp),
     ]
@@ -74,7 +138,11 @@ fn table() -> Vec<(&'static str, Vec<u8>, Verdict)> {
 fn user_space_passes_the_table() {
     let policy = policy();
     table().into_iter().for_each(|(what, frame, verdict)| {
-        assert_eq!(policy.judge(LinkType::ETHERNET, &frame, Match::Source), verdict, "{what}")
+        assert_eq!(
+            policy.judge(LinkType::ETHERNET, &frame, Match::Source),
+            verdict,
+            "{what}"
+        )
     });
 }
 
@@ -83,15 +151,32 @@ fn user_space_passes_the_table() {
 fn the_kernel_passes_the_table() {
     let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
     for (what, frame, verdict) in table() {
-        assert_eq!(drops(&mut program, "bloomgate", &frame), verdict == Blocked, "{what}");
+        assert_eq!(
+            drops(&mut program, "bloomgate", &frame),
+            verdict == Blocked,
+            "{what}"
+        );
     }
     let counts = program.counters.read().unwrap();
-    let blocked: Vec<_> = table().into_iter().filter(|row| row.2 == Blocked).map(|row| row.1.len() as u64).collect();
+    let blocked: Vec<_> = table()
+        .into_iter()
+        .filter(|row| row.2 == Blocked)
+        .map(|row| row.1.len() as u64)
+        .collect();
     assert_eq!(
         (counts.unparsed, counts.drops[1]),
-        (3, ([ListSet(1), ListSet::NONE], [blocked.len() as u64, blocked.iter().sum()]))
+        (
+            3,
+            (
+                [ListSet(1), ListSet::NONE],
+                [blocked.len() as u64, blocked.iter().sum()]
+            )
+        )
     );
-    assert_eq!(program.counters.next_sample().unwrap().addresses[0].to_string(), "198.18.0.1");
+    assert_eq!(
+        program.counters.next_sample().unwrap().addresses[0].to_string(),
+        "198.18.0.1"
+    );
 }
 
 #[test]
@@ -103,9 +188,14 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
         let mut program = Program::load(OBJECT, judged, &policy()).unwrap();
         for seed in 0..60 {
             let (ranges, lists) = random_lists(&mut rng);
-            let bans: Vec<_> = (0..rng.usize(..6)).map(|_| (random_range(&mut rng), u32::MAX)).collect();
+            let bans: Vec<_> = (0..rng.usize(..6))
+                .map(|_| (random_range(&mut rng), u32::MAX))
+                .collect();
             let policy = Policy::compile(lists, 0, seed).unwrap().with_bans(&bans);
-            program.set_lists(&policy).and_then(|()| program.set_bans(&policy)).unwrap();
+            program
+                .set_lists(&policy)
+                .and_then(|()| program.set_bans(&policy))
+                .unwrap();
             let others: Vec<_> = (0..20).map(|_| random_range(&mut rng)).collect();
             let probes: Vec<_> = ranges
                 .into_iter()
@@ -117,11 +207,17 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
             for &source in &probes {
                 let packet = udp(
                     source,
-                    *rng.choice(&probes).filter(|other| other.is_ipv4() == source.is_ipv4()).unwrap_or(&source),
+                    *rng.choice(&probes)
+                        .filter(|other| other.is_ipv4() == source.is_ipv4())
+                        .unwrap_or(&source),
                     1,
                 );
                 let blocked = policy.judge(LinkType::RAW, &packet, judged) == Blocked;
-                assert_eq!(drops(&mut program, "bloomgate_raw", &packet), blocked, "{source}");
+                assert_eq!(
+                    drops(&mut program, "bloomgate_raw", &packet),
+                    blocked,
+                    "{source}"
+                );
                 verdicts[usize::from(blocked)] += 1;
             }
         }
@@ -134,11 +230,28 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
 fn large_lists_give_the_same_verdicts_and_counts() {
     // The filter and both tables take several pages, and the nine lists give 511 list sets.
     let mut rng = fastrand::Rng::with_seed(5);
-    let mut address = |v6: bool| if v6 { IpAddr::V6(rng.u128(..).into()) } else { IpAddr::V4(rng.u32(..).into()) };
-    let hosts: Vec<_> = (0..2_400_000).map(|number| address(number % 16 == 0)).collect();
+    let mut address = |v6: bool| {
+        if v6 {
+            IpAddr::V6(rng.u128(..).into())
+        } else {
+            IpAddr::V4(rng.u32(..).into())
+        }
+    };
+    let hosts: Vec<_> = (0..2_400_000)
+        .map(|number| address(number % 16 == 0))
+        .collect();
     let lists = (0..9).map(|list| {
-        let listed = |number: &usize| if *number < 4096 { number >> list & 1 == 1 } else { list == 0 };
-        let text: String = (0..hosts.len()).filter(listed).map(|number| format!("{}\n", hosts[number])).collect();
+        let listed = |number: &usize| {
+            if *number < 4096 {
+                number >> list & 1 == 1
+            } else {
+                list == 0
+            }
+        };
+        let text: String = (0..hosts.len())
+            .filter(listed)
+            .map(|number| format!("{}\n", hosts[number]))
+            .collect();
         List::read("x", Action::Block, text.as_bytes()).unwrap()
     });
     let policy = Policy::new(lists).unwrap();
@@ -146,16 +259,36 @@ fn large_lists_give_the_same_verdicts_and_counts() {
     assert!(policy.compiled.screen.filter.size_bytes() > image::PAGE_LEN);
 
     let mut expected = Vec::new();
-    for (number, &host) in hosts[..4096].iter().chain(hosts.iter().step_by(301)).enumerate() {
+    for (number, &host) in hosts[..4096]
+        .iter()
+        .chain(hosts.iter().step_by(301))
+        .enumerate()
+    {
         let other = address(host.is_ipv6());
-        let addresses = [[host, other], [other, host], [host, host], [other, other]][number % 7 % 4];
+        let addresses =
+            [[host, other], [other, host], [host, host], [other, other]][number % 7 % 4];
         let sets = addresses.map(|address| policy.compiled.blocked.get(address));
-        assert_eq!(drops(&mut program, "bloomgate_raw", &udp(addresses[0], addresses[1], 1)), sets != [0; 2], "{host}");
+        assert_eq!(
+            drops(
+                &mut program,
+                "bloomgate_raw",
+                &udp(addresses[0], addresses[1], 1)
+            ),
+            sets != [0; 2],
+            "{host}"
+        );
         expected.extend((sets != [0; 2]).then_some(sets));
     }
-    let counted = program.counters.read().unwrap().drops.into_iter().filter(|(_, [packets, _])| *packets > 0);
-    let counted: HashMap<_, _> =
-        counted.map(|(sets, [packets, _])| (sets.map(|set| set.0), packets as usize)).collect();
+    let counted = program
+        .counters
+        .read()
+        .unwrap()
+        .drops
+        .into_iter()
+        .filter(|(_, [packets, _])| *packets > 0);
+    let counted: HashMap<_, _> = counted
+        .map(|(sets, [packets, _])| (sets.map(|set| set.0), packets as usize))
+        .collect();
     assert_eq!(counted, expected.into_iter().counts());
 }
 
@@ -165,7 +298,12 @@ fn a_ban_expires_in_the_kernel_by_itself() {
     let (source, now): (IpAddr, _) = ([198, 18, 9, 9].into(), Timestamp::now().seconds() as u32);
     let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
     for (expiry, dropped) in [(now + 600, true), (now - 1, false)] {
-        program.set_bans(&policy().with_bans(&[(source.into(), expiry)])).unwrap();
-        assert_eq!(drops(&mut program, "bloomgate_raw", &udp(source, source, 1)), dropped);
+        program
+            .set_bans(&policy().with_bans(&[(source.into(), expiry)]))
+            .unwrap();
+        assert_eq!(
+            drops(&mut program, "bloomgate_raw", &udp(source, source, 1)),
+            dropped
+        );
     }
 }

@@ -15,8 +15,15 @@ fn fetch(dir: &Dir, server: &WebServer, more: &str) -> Ran {
 /// A server whose list is in the directory's cache.
 fn cached() -> (Dir, WebServer) {
     let (dir, server) = (Dir::new(), WebServer::start());
-    server.answer(response("200 OK", "ETag: \"one\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n", LIST));
-    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["name"], "feed");
+    server.answer(response(
+        "200 OK",
+        "ETag: \"one\"\r\nLast-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\n",
+        LIST,
+    ));
+    assert_eq!(
+        fetch(&dir, &server, "--cache-dir cache").ok().json()["name"],
+        "feed"
+    );
     (dir, server)
 }
 
@@ -28,13 +35,27 @@ fn a_second_fetch_is_conditional_and_credentials_go_only_to_the_server() {
     assert!(ran.json()["entries"] == 5 && ran.err.is_empty());
     let request = &server.requests()[1];
     assert!(
-        ["if-none-match: \"one\"", "if-modified-since: Thu", "Basic bWU6c0BjcmV0MQ==", "?key=secret3"]
-            .iter()
-            .all(|part| request.contains(part)),
+        [
+            "if-none-match: \"one\"",
+            "if-modified-since: Thu",
+            "Basic bWU6c0BjcmV0MQ==",
+            "?key=secret3"
+        ]
+        .iter()
+        .all(|part| request.contains(part)),
         "{request}"
     );
-    let files: Vec<_> = dir.path("cache").read_dir().unwrap().map(|file| file.unwrap().path()).collect();
-    assert!(files.len() == 1 && !format!("{files:?}{}", std::fs::read_to_string(&files[0]).unwrap()).contains("cret"));
+    let files: Vec<_> = dir
+        .path("cache")
+        .read_dir()
+        .unwrap()
+        .map(|file| file.unwrap().path())
+        .collect();
+    assert!(
+        files.len() == 1
+            && !format!("{files:?}{}", std::fs::read_to_string(&files[0]).unwrap())
+                .contains("cret")
+    );
 }
 
 #[test]
@@ -42,14 +63,40 @@ fn no_bad_answer_replaces_the_cached_copy() {
     let (dir, server) = cached();
     let whole = response("200 OK", "", LIST.repeat(2));
     let answers = [
-        (response("429 Too Many Requests", "Retry-After: 60\r\n", ""), "429"),
+        (
+            response("429 Too Many Requests", "Retry-After: 60\r\n", ""),
+            "429",
+        ),
         (response("500 Internal Server Error", "", LIST), "500"),
-        (response("200 OK", "", "<!DOCTYPE html>\n<p>192.0.2.9</p>"), "HTML"),
+        (
+            response("200 OK", "", "<!DOCTYPE html>\n<p>192.0.2.9</p>"),
+            "HTML",
+        ),
         (whole[..whole.len() - 12].into(), "cut short"),
-        (format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{LIST}198.18.0.0/2").into(), "cut short"),
-        (response("200 OK", "Content-Encoding: gzip\r\n", &gzip(LIST.as_bytes())[..25]), "cut short"),
-        (response("200 OK", "Content-Encoding: gzip\r\n", gzip(&vec![b'1'; 3 << 20])), "longer than"),
-        (response("302 Found", "Location: /secret4\r\n", ""), "redirects"),
+        (
+            format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{LIST}198.18.0.0/2").into(),
+            "cut short",
+        ),
+        (
+            response(
+                "200 OK",
+                "Content-Encoding: gzip\r\n",
+                &gzip(LIST.as_bytes())[..25],
+            ),
+            "cut short",
+        ),
+        (
+            response(
+                "200 OK",
+                "Content-Encoding: gzip\r\n",
+                gzip(&vec![b'1'; 3 << 20]),
+            ),
+            "longer than",
+        ),
+        (
+            response("302 Found", "Location: /secret4\r\n", ""),
+            "redirects",
+        ),
         (response("200 OK", "", "192.0.2.1\n"), "shrunk"),
         (response("200 OK", "", ""), "shrunk"),
     ];
@@ -57,7 +104,9 @@ fn no_bad_answer_replaces_the_cached_copy() {
         server.answer(answer);
         let ran = fetch(&dir, &server, "--cache-dir cache").ok();
         assert!(
-            ran.json()["entries"] == 5 && ran.err.contains(cause) && ran.err.contains("cached copy, which is"),
+            ran.json()["entries"] == 5
+                && ran.err.contains(cause)
+                && ran.err.contains("cached copy, which is"),
             "{cause}: {ran:?}"
         );
         if cause != "shrunk" {
@@ -71,24 +120,40 @@ fn no_bad_answer_replaces_the_cached_copy() {
 fn a_redirect_is_followed_and_a_body_unpacked() {
     let (dir, server) = cached();
     let moved = |request: &str| match request.starts_with("GET /new") {
-        true => response("200 OK", "Content-Encoding: gzip\r\n", gzip(LIST.repeat(2).trim_end().as_bytes())),
+        true => response(
+            "200 OK",
+            "Content-Encoding: gzip\r\n",
+            gzip(LIST.repeat(2).trim_end().as_bytes()),
+        ),
         false => response("301 Moved Permanently", "Location: /new\r\n", ""),
     };
     server.answer_with(moved);
-    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"], 10);
+    assert_eq!(
+        fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"],
+        10
+    );
     server.answer(response("503 Service Unavailable", "", ""));
-    assert_eq!(fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"], 10);
+    assert_eq!(
+        fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"],
+        10
+    );
 }
 
 #[test]
 fn a_stall_is_given_up() {
     std::thread::scope(|scope| {
-        for answer in ["", "HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n192.0.2.1\n"] {
+        for answer in [
+            "",
+            "HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n192.0.2.1\n",
+        ] {
             scope.spawn(move || {
                 let (dir, server) = cached();
                 server.answer(answer.into());
                 let ran = fetch(&dir, &server, "--cache-dir cache").ok();
-                assert!(ran.json()["entries"] == 5 && ran.err.contains("in time"), "{ran:?}");
+                assert!(
+                    ran.json()["entries"] == 5 && ran.err.contains("in time"),
+                    "{ran:?}"
+                );
             });
         }
     });

@@ -5,8 +5,13 @@ use crate::support::{Dir, pcap, total, udp_frame};
 #[test]
 fn flows_hold_every_packet_once_even_when_the_cache_is_full() {
     let dir = Dir::new();
-    let roomy = dir.run("bloomgate replay flood.pcap -b blocklist.txt --flows f.jsonl --json").ok().json();
-    let tight = dir.run("bloomgate replay flood.pcap -b blocklist.txt --flows tight.jsonl --flow-capacity 100").ok();
+    let roomy = dir
+        .run("bloomgate replay flood.pcap -b blocklist.txt --flows f.jsonl --json")
+        .ok()
+        .json();
+    let tight = dir
+        .run("bloomgate replay flood.pcap -b blocklist.txt --flows tight.jsonl --flow-capacity 100")
+        .ok();
     assert!(
         tight.out.contains("the cache was full")
             && roomy["flows"]["cut_short"] == 0
@@ -18,7 +23,14 @@ fn flows_hold_every_packet_once_even_when_the_cache_is_full() {
             total(&flows, &["bytes", "reverse_bytes"]),
             total(&flows, &["blocked_packets"]),
         ];
-        assert_eq!([&roomy["packets"], &roomy["bytes"], &roomy["verdicts"]["blocked"]], totals);
+        assert_eq!(
+            [
+                &roomy["packets"],
+                &roomy["bytes"],
+                &roomy["verdicts"]["blocked"]
+            ],
+            totals
+        );
     }
 }
 
@@ -26,11 +38,35 @@ fn flows_hold_every_packet_once_even_when_the_cache_is_full() {
 fn a_flow_row_has_every_column() {
     let dir = Dir::new();
     let there = udp_frame([198, 18, 0, 1].into(), 7, 18);
-    let back = [&there[..26], &there[30..34], &there[26..30], &there[36..38], &there[34..36], &there[38..]].concat();
-    dir.write("x.pcap", pcap(1, [(1, there.clone()), (2, back), (3, there.clone()), (70_000_000, there)]));
+    let back = [
+        &there[..26],
+        &there[30..34],
+        &there[26..30],
+        &there[36..38],
+        &there[34..36],
+        &there[38..],
+    ]
+    .concat();
+    dir.write(
+        "x.pcap",
+        pcap(
+            1,
+            [
+                (1, there.clone()),
+                (2, back),
+                (3, there.clone()),
+                (70_000_000, there),
+            ],
+        ),
+    );
     dir.write("x.txt", "192.0.2.1");
-    dir.run("bloomgate replay x.pcap -b x.txt --flows f.CSV").ok();
-    let rows: Vec<_> = dir.text("f.CSV").lines().map(|line| line.split(",1:").next().unwrap().to_string()).collect();
+    dir.run("bloomgate replay x.pcap -b x.txt --flows f.CSV")
+        .ok();
+    let rows: Vec<_> = dir
+        .text("f.CSV")
+        .lines()
+        .map(|line| line.split(",1:").next().unwrap().to_string())
+        .collect();
     assert_eq!(
         rows,
         [
@@ -45,16 +81,39 @@ fn a_flow_row_has_every_column() {
 fn a_flood_starts_once_and_ends_once() {
     let dir = Dir::new();
     dir.run("bloomgate replay flood.pcap -b blocklist.txt --flood-syn-pps 500 --flood-source-pps 500 --events e").ok();
-    let floods: Vec<_> = dir.rows("e").into_iter().filter(|event| event["event"] != "hit").collect();
+    let floods: Vec<_> = dir
+        .rows("e")
+        .into_iter()
+        .filter(|event| event["event"] != "hit")
+        .collect();
     let fields = |at: usize| {
-        json!(["event", "role", "address", "rule", "threshold", "spread_thin"].map(|field| &floods[at][field]))
+        json!(
+            [
+                "event",
+                "role",
+                "address",
+                "rule",
+                "threshold",
+                "spread_thin"
+            ]
+            .map(|field| &floods[at][field])
+        )
     };
     assert_eq!(
         [fields(0), fields(1)],
-        ["flood_start", "flood_end"].map(|event| json!([event, "target", "192.0.2.1", "syn_pps", 500, true]))
+        ["flood_start", "flood_end"].map(|event| json!([
+            event,
+            "target",
+            "192.0.2.1",
+            "syn_pps",
+            500,
+            true
+        ]))
     );
     assert!(
-        floods.len() == 2 && floods[1]["reason"] == "subsided" && floods[1]["packets_per_second"].as_u64() > Some(500)
+        floods.len() == 2
+            && floods[1]["reason"] == "subsided"
+            && floods[1]["packets_per_second"].as_u64() > Some(500)
     );
 }
 
@@ -67,38 +126,64 @@ fn hits_name_their_line_and_are_bounded() {
         pcap(
             1,
             (0..6000).map(|time| {
-                (time, udp_frame(std::net::Ipv4Addr::from_bits(0xc612_0000 + time as u32 / 2).into(), 1, 18))
+                (
+                    time,
+                    udp_frame(
+                        std::net::Ipv4Addr::from_bits(0xc612_0000 + time as u32 / 2).into(),
+                        1,
+                        18,
+                    ),
+                )
             }),
         ),
     );
     assert_eq!(
-        dir.run("bloomgate replay x.pcap -b x.txt --no-flows --events e --json").ok().json()["hits_left_out"],
+        dir.run("bloomgate replay x.pcap -b x.txt --no-flows --events e --json")
+            .ok()
+            .json()["hits_left_out"],
         2000
     );
     let events = dir.rows("e");
-    assert_eq!(events[0]["matches"], json!([{"list": "x", "line": 2, "entry": "198.18.0.0/15"}]));
+    assert_eq!(
+        events[0]["matches"],
+        json!([{"list": "x", "line": 2, "entry": "198.18.0.0/15"}])
+    );
     assert_eq!((events.len(), &events[1000]["count"]), (1001, &json!(2000)));
 }
 
 #[test]
 fn written_captures_split_the_input() {
     let dir = Dir::new();
-    dir.write("raw.pcap", pcap(101, [(5, udp_frame([198, 18, 0, 1].into(), 1, 18)[14..].into())]));
-    for (inputs, magic) in
-        [("scanners.pcap", [0x4d, 0x3c, 0xb2, 0xa1]), ("scanners.pcap raw.pcap", [0x0a, 0x0d, 0x0d, 0x0a])]
-    {
+    dir.write(
+        "raw.pcap",
+        pcap(
+            101,
+            [(5, udp_frame([198, 18, 0, 1].into(), 1, 18)[14..].into())],
+        ),
+    );
+    for (inputs, magic) in [
+        ("scanners.pcap", [0x4d, 0x3c, 0xb2, 0xa1]),
+        ("scanners.pcap raw.pcap", [0x0a, 0x0d, 0x0d, 0x0a]),
+    ] {
         let rows = |line: String| {
-            dir.run(&format!("bloomgate replay {line} -b blocklist.txt --packets -"))
-                .ok()
-                .out
-                .lines()
-                .map(|row| row.split_once(',').unwrap().1.to_string())
-                .collect::<Vec<_>>()
+            dir.run(&format!(
+                "bloomgate replay {line} -b blocklist.txt --packets -"
+            ))
+            .ok()
+            .out
+            .lines()
+            .map(|row| row.split_once(',').unwrap().1.to_string())
+            .collect::<Vec<_>>()
         };
-        let (blocked, passed): (Vec<_>, Vec<_>) = rows(format!("{inputs} --write-blocked b --write-passed p"))
-            .into_iter()
-            .partition(|row| row.contains("\"blocked\""));
-        assert!(rows("b".into()) == blocked && rows("p".into()) == passed && dir.bytes("p").starts_with(&magic));
+        let (blocked, passed): (Vec<_>, Vec<_>) =
+            rows(format!("{inputs} --write-blocked b --write-passed p"))
+                .into_iter()
+                .partition(|row| row.contains("\"blocked\""));
+        assert!(
+            rows("b".into()) == blocked
+                && rows("p".into()) == passed
+                && dir.bytes("p").starts_with(&magic)
+        );
     }
 }
 
@@ -107,29 +192,47 @@ fn an_input_is_never_overwritten() {
     let dir = Dir::new();
     std::fs::hard_link(dir.path("ipv6.pcap"), dir.path("link")).unwrap();
     let before = [dir.bytes("ipv6.pcap"), dir.bytes("blocklist.txt")];
-    for output in ["--write-passed ./ipv6.pcap", "--flows link", "--report blocklist.txt"] {
-        dir.run(&format!("bloomgate replay ipv6.pcap -b blocklist.txt --packets new {output}"))
-            .fails(&["also an input"]);
+    for output in [
+        "--write-passed ./ipv6.pcap",
+        "--flows link",
+        "--report blocklist.txt",
+    ] {
+        dir.run(&format!(
+            "bloomgate replay ipv6.pcap -b blocklist.txt --packets new {output}"
+        ))
+        .fails(&["also an input"]);
     }
-    dir.run("bloomgate replay ipv6.pcap --packets new --flows ./new").fails(&["two outputs"]);
-    assert!(before == [dir.bytes("ipv6.pcap"), dir.bytes("blocklist.txt")] && !dir.path("new").exists());
+    dir.run("bloomgate replay ipv6.pcap --packets new --flows ./new")
+        .fails(&["two outputs"]);
+    assert!(
+        before == [dir.bytes("ipv6.pcap"), dir.bytes("blocklist.txt")] && !dir.path("new").exists()
+    );
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn an_output_that_fails_leaves_the_others_complete() {
     let dir = Dir::new();
-    let closed = std::net::UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = std::net::UdpSocket::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let full = ["--packets", "--events", "--write-blocked", "--report"]
         .map(|option| (format!("{option} /dev/full"), "No space"));
-    for (output, cause) in full
-        .into_iter()
-        .chain([("--packets no/such.csv".into(), "no/such.csv"), (format!("--ipfix {closed}"), "collector")])
-    {
-        let ran =
-            dir.run(&format!("bloomgate replay flood.pcap -b blocklist.txt --json --flows f {output}")).fails(&[cause]);
+    for (output, cause) in full.into_iter().chain([
+        ("--packets no/such.csv".into(), "no/such.csv"),
+        (format!("--ipfix {closed}"), "collector"),
+    ]) {
+        let ran = dir
+            .run(&format!(
+                "bloomgate replay flood.pcap -b blocklist.txt --json --flows f {output}"
+            ))
+            .fails(&[cause]);
         assert_eq!(
-            (total(&dir.rows("f"), &["packets", "reverse_packets"]), ran.json()["packets"].as_u64()),
+            (
+                total(&dir.rows("f"), &["packets", "reverse_packets"]),
+                ran.json()["packets"].as_u64()
+            ),
             (3000, Some(3000))
         );
     }
@@ -140,12 +243,23 @@ fn an_output_that_fails_leaves_the_others_complete() {
 fn the_report_stands_alone_and_keeps_names_as_text() {
     let dir = Dir::new();
     dir.write("<script>.pcap", dir.bytes("flood.pcap"));
-    dir.run("bloomgate replay <script>.pcap -b blocklist.txt --flood-syn-pps 500 --report r.html").ok();
+    dir.run("bloomgate replay <script>.pcap -b blocklist.txt --flood-syn-pps 500 --report r.html")
+        .ok();
     let page = dir.text("r.html");
     assert!(
-        ["&lt;script&gt;.pcap", "<rect class=\"flood\"", "<rect class=\"blocked\"", "TCP 443", "Hits for each list"]
-            .iter()
-            .all(|part| page.contains(part))
+        [
+            "&lt;script&gt;.pcap",
+            "<rect class=\"flood\"",
+            "<rect class=\"blocked\"",
+            "TCP 443",
+            "Hits for each list"
+        ]
+        .iter()
+        .all(|part| page.contains(part))
     );
-    assert!(["<script", "src=", "href=", "url("].iter().all(|part| !page.contains(part)));
+    assert!(
+        ["<script", "src=", "href=", "url("]
+            .iter()
+            .all(|part| !page.contains(part))
+    );
 }

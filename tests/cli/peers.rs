@@ -9,8 +9,18 @@ use crate::support::{Background, Dir, eventually, pcap, total, udp_frame};
 fn written_captures_read_back_with_the_same_bytes_and_times() {
     let dir = Dir::new();
     dir.write("all.txt", "0.0.0.0/0\n::/0\n");
-    dir.write("raw.pcap", pcap(101, [(5, udp_frame([198, 18, 0, 1].into(), 1, 18)[14..].into())]));
-    let tcpdump = |file: &str| dir.run(&format!("tcpdump -n -tt --nano -xx -r {file}")).ok().out;
+    dir.write(
+        "raw.pcap",
+        pcap(
+            101,
+            [(5, udp_frame([198, 18, 0, 1].into(), 1, 18)[14..].into())],
+        ),
+    );
+    let tcpdump = |file: &str| {
+        dir.run(&format!("tcpdump -n -tt --nano -xx -r {file}"))
+            .ok()
+            .out
+    };
     let tshark = |file: &str| {
         dir.run(&format!("tshark -n -o frame.generate_md5_hash:TRUE -T fields -e frame.time_epoch -e frame.len -e frame.encap_type -e frame.md5_hash -r {file}")).ok().out
     };
@@ -25,7 +35,8 @@ fn written_captures_read_back_with_the_same_bytes_and_times() {
                 && tcpdump(&format!("none-{name}")).is_empty()
         );
     }
-    dir.run("bloomgate replay ipv6.pcap raw.pcap -b all.txt --write-blocked mixed").ok();
+    dir.run("bloomgate replay ipv6.pcap raw.pcap -b all.txt --write-blocked mixed")
+        .ok();
     assert_eq!(tshark("mixed"), tshark("ipv6.pcap") + &tshark("raw.pcap"));
 }
 
@@ -33,19 +44,30 @@ fn written_captures_read_back_with_the_same_bytes_and_times() {
 #[ignore = "needs tshark"]
 fn tshark_finds_the_same_flows_and_valid_checksums() {
     let dir = Dir::new();
-    let checks =
-        "-o ip.check_checksum:TRUE -o tcp.check_checksum:TRUE -o udp.check_checksum:TRUE --enable-protocol communityid";
-    let fields =
-        "-T fields -e communityid -e frame.len -e ip.checksum.status -e tcp.checksum.status -e udp.checksum.status";
+    let checks = "-o ip.check_checksum:TRUE -o tcp.check_checksum:TRUE -o udp.check_checksum:TRUE --enable-protocol communityid";
+    let fields = "-T fields -e communityid -e frame.len -e ip.checksum.status -e tcp.checksum.status -e udp.checksum.status";
     let mut theirs = BTreeMap::<String, [u64; 2]>::new();
-    for line in dir.run(&format!("tshark -n -r flood.pcap {checks} {fields}")).ok().out.lines() {
+    for line in dir
+        .run(&format!("tshark -n -r flood.pcap {checks} {fields}"))
+        .ok()
+        .out
+        .lines()
+    {
         let fields: Vec<_> = line.split_whitespace().collect();
-        assert!(fields.len() > 2 && fields[2..].iter().all(|&status| status == "1"), "{line}");
+        assert!(
+            fields.len() > 2 && fields[2..].iter().all(|&status| status == "1"),
+            "{line}"
+        );
         let sums = theirs.entry(fields[0].into()).or_default();
         *sums = [sums[0] + 1, sums[1] + fields[1].parse::<u64>().unwrap()];
     }
     dir.run("bloomgate replay flood.pcap --flows f").ok();
-    let sums = |flow: &[_]| [total(flow, &["packets", "reverse_packets"]), total(flow, &["bytes", "reverse_bytes"])];
+    let sums = |flow: &[_]| {
+        [
+            total(flow, &["packets", "reverse_packets"]),
+            total(flow, &["bytes", "reverse_bytes"]),
+        ]
+    };
     assert_eq!(
         dir.rows("f")
             .chunks(1)
@@ -60,7 +82,11 @@ fn tshark_finds_the_same_flows_and_valid_checksums() {
 #[cfg(target_os = "linux")]
 fn a_real_collector_gets_our_totals() {
     let dir = Dir::new();
-    let port = std::net::UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::UdpSocket::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     std::fs::create_dir(dir.path("nf")).unwrap();
     let log = std::fs::File::create(dir.path("log")).unwrap();
     let mut collector = Background(
@@ -78,9 +104,15 @@ fn a_real_collector_gets_our_totals() {
             .map(String::from)
     };
     eventually("nfcapd listens", || queue().is_some());
-    let summary =
-        dir.run(&format!("bloomgate replay flood.pcap --json --ipfix 127.0.0.1:{port} --ipfix-rate 200")).ok().json();
-    eventually("nfcapd has read everything", || queue().unwrap().contains("00000000:00000000"));
+    let summary = dir
+        .run(&format!(
+            "bloomgate replay flood.pcap --json --ipfix 127.0.0.1:{port} --ipfix-rate 200"
+        ))
+        .ok()
+        .json();
+    eventually("nfcapd has read everything", || {
+        queue().unwrap().contains("00000000:00000000")
+    });
     collector.signal("INT");
     collector.0.wait().unwrap();
     let totals = dir.run("nfdump -R nf -I").ok().out;
@@ -98,26 +130,53 @@ fn a_real_collector_gets_our_totals() {
 #[cfg(target_os = "linux")]
 fn exports_load_into_nft_and_ipset_again_and_again() {
     let (net, (dir, lists)) = (crate::support::net::Net::new(), crate::lists::three_lists());
-    let first = ["elements = { 10.0.0.1, 192.0.2.0/25, 192.0.3.0-192.0.3.2 }", "elements = { ::/0 }"];
+    let first = [
+        "elements = { 10.0.0.1, 192.0.2.0/25, 192.0.3.0-192.0.3.2 }",
+        "elements = { ::/0 }",
+    ];
     let second = ["elements = { 192.0.2.128/25 }"];
-    for (lists, sets, blocked) in
-        [(lists, &first[..], [true, false, true]), ("-b ok.txt", &second, [false, true, false])]
-    {
+    for (lists, sets, blocked) in [
+        (lists, &first[..], [true, false, true]),
+        ("-b ok.txt", &second, [false, true, false]),
+    ] {
         for format in ["nft", "ipset"] {
-            net.dir.write(format, dir.run(&format!("bloomgate lists {lists} --export {format}")).ok().out);
+            net.dir.write(
+                format,
+                dir.run(&format!("bloomgate lists {lists} --export {format}"))
+                    .ok()
+                    .out,
+            );
         }
         net.run("nft -f nft").ok();
-        let table = net.run("nft list ruleset").ok().out.split_whitespace().collect::<Vec<_>>().join(" ");
+        let table = net
+            .run("nft list ruleset")
+            .ok()
+            .out
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
         assert!(
-            table.matches("elements").count() == sets.len() && sets.iter().all(|set| table.contains(set)),
+            table.matches("elements").count() == sets.len()
+                && sets.iter().all(|set| table.contains(set)),
             "{table}"
         );
 
         net.run("ipset restore -file ipset").ok();
-        for ((family, address), blocked) in
-            [("v4", "192.0.3.2"), ("v4", "192.0.2.128"), ("v6", "2001:db8::1")].into_iter().zip(blocked)
+        for ((family, address), blocked) in [
+            ("v4", "192.0.3.2"),
+            ("v4", "192.0.2.128"),
+            ("v6", "2001:db8::1"),
+        ]
+        .into_iter()
+        .zip(blocked)
         {
-            assert_eq!(net.run(&format!("ipset test bloomgate_{family} {address}")).code == 0, blocked, "{address}");
+            assert_eq!(
+                net.run(&format!("ipset test bloomgate_{family} {address}"))
+                    .code
+                    == 0,
+                blocked,
+                "{address}"
+            );
         }
     }
 }
@@ -131,5 +190,10 @@ fn systemd_accepts_the_unit() {
         include_str!("../../packaging/bloomgate.service")
             .replace("/usr/local/bin/bloomgate", crate::support::BLOOMGATE),
     );
-    assert_eq!(dir.run("systemd-analyze verify --man=no ./bloomgate.service").ok().err, "");
+    assert_eq!(
+        dir.run("systemd-analyze verify --man=no ./bloomgate.service")
+            .ok()
+            .err,
+        ""
+    );
 }

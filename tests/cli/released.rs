@@ -23,7 +23,9 @@ fn add_options(names: &mut Names, dir: &Dir, command: &str) {
                 option = format!("{command} {long}");
                 names.add(format!("{option} {}", short.trim_end_matches(',')));
             }
-            [long, ..] if indent == 6 && long.starts_with("--") => option = format!("{command} {long}"),
+            [long, ..] if indent == 6 && long.starts_with("--") => {
+                option = format!("{command} {long}")
+            }
             _ => {}
         }
         if !option.is_empty() {
@@ -62,14 +64,26 @@ fn every_released_field_and_column_is_there() {
     let replay = format!("bloomgate replay hits.pcap flood.pcap {lists}");
     dir.run("bloomgate filter build wide.txt -o x.bloom").ok();
     let commands = [
-        ("replay", format!("{replay} {floods} --json --events events")),
+        (
+            "replay",
+            format!("{replay} {floods} --json --events events"),
+        ),
         ("packet", format!("{replay} --packets -")),
         ("flow", format!("{replay} --flows -")),
-        ("check", format!("bloomgate check {lists} --json 198.18.0.2")),
+        (
+            "check",
+            format!("bloomgate check {lists} --json 198.18.0.2"),
+        ),
         ("lists", format!("bloomgate lists {lists} --json")),
-        ("bench", "bloomgate bench --json --duration 1ms --entries 9 --packets 999 --rate 1M".into()),
+        (
+            "bench",
+            "bloomgate bench --json --duration 1ms --entries 9 --packets 999 --rate 1M".into(),
+        ),
         ("filter info", "bloomgate filter info x.bloom --json".into()),
-        ("filter plan", "bloomgate filter plan --items 1000 --fp-rate 1% --json".into()),
+        (
+            "filter plan",
+            "bloomgate filter plan --items 1000 --fp-rate 1% --json".into(),
+        ),
     ];
     for (name, command) in commands {
         for row in rows(&dir.run(&command).ok().out) {
@@ -78,7 +92,8 @@ fn every_released_field_and_column_is_there() {
     }
     names.add_events(&dir.rows("events"));
 
-    dir.run(&format!("{replay} --packets packets.csv --flows flows.csv")).ok();
+    dir.run(&format!("{replay} --packets packets.csv --flows flows.csv"))
+        .ok();
     for file in ["packets.csv", "flows.csv"] {
         let text = dir.text(file);
         for (position, column) in text.lines().next().unwrap().split(',').enumerate() {

@@ -5,7 +5,9 @@ use crate::support::{Dir, gzip, pcap, tagged, total, udp_frame};
 #[test]
 fn the_samples_tell_their_story() {
     let dir = Dir::new();
-    let text = dir.run("bloomgate replay scanners.pcap -b blocklist.txt").ok();
+    let text = dir
+        .run("bloomgate replay scanners.pcap -b blocklist.txt")
+        .ok();
     assert!(
         text.out.starts_with("1,000 packets")
             && text.out.contains("blocklist:")
@@ -14,7 +16,11 @@ fn the_samples_tell_their_story() {
         "{text:?}"
     );
     let blocked = |name: &str| {
-        dir.run(&format!("bloomgate replay {name}.pcap -b blocklist.txt --json")).ok().json()["verdicts"]["blocked"]
+        dir.run(&format!(
+            "bloomgate replay {name}.pcap -b blocklist.txt --json"
+        ))
+        .ok()
+        .json()["verdicts"]["blocked"]
             .as_u64()
             .unwrap()
     };
@@ -41,10 +47,17 @@ fn every_packet_has_one_verdict_and_its_lists() {
     dir.write("x.pcap", pcap(1, (1_000_001..).zip(frames)));
 
     let replay = |more: &str| {
-        dir.run(&format!("bloomgate replay x.pcap -b a.txt -b=-b=b.txt -a ok.txt --json {more}")).ok().json()
+        dir.run(&format!(
+            "bloomgate replay x.pcap -b a.txt -b=-b=b.txt -a ok.txt --json {more}"
+        ))
+        .ok()
+        .json()
     };
     let summary = replay("--packets p.csv");
-    assert_eq!(summary["verdicts"], json!({"passed": 2, "blocked": 3, "not_ip": 1, "undecoded": 1}));
+    assert_eq!(
+        summary["verdicts"],
+        json!({"passed": 2, "blocked": 3, "not_ip": 1, "undecoded": 1})
+    );
     assert_eq!(
         [
             &summary["lists"][0]["blocked_packets"],
@@ -66,22 +79,46 @@ fn every_packet_has_one_verdict_and_its_lists() {
 "
     );
     // An allowed source doesn't save a packet to a listed destination, and a name is no formula.
-    assert_eq!(replay("--match either --packets p.csv")["verdicts"]["blocked"], 4);
-    assert!(dir.text("p.csv").contains("198.18.0.9,192.0.2.1,blocked,'-b\n"));
-    assert_eq!(replay("--match destination --packets p.jsonl")["verdicts"]["blocked"], 3);
-    assert_eq!([&dir.rows("p.jsonl")[0]["lists"], &dir.rows("p.jsonl")[5]["source"]], [&json!(["-b"]), &json!(null)]);
+    assert_eq!(
+        replay("--match either --packets p.csv")["verdicts"]["blocked"],
+        4
+    );
+    assert!(
+        dir.text("p.csv")
+            .contains("198.18.0.9,192.0.2.1,blocked,'-b\n")
+    );
+    assert_eq!(
+        replay("--match destination --packets p.jsonl")["verdicts"]["blocked"],
+        3
+    );
+    assert_eq!(
+        [
+            &dir.rows("p.jsonl")[0]["lists"],
+            &dir.rows("p.jsonl")[5]["source"]
+        ],
+        [&json!(["-b"]), &json!(null)]
+    );
 }
 
 #[test]
 fn files_pipes_and_compression_make_one_stream() {
     let dir = Dir::new();
-    dir.write("a.zst", zstd::encode_all(&dir.bytes("ipv6.pcap")[..], 1).unwrap());
+    dir.write(
+        "a.zst",
+        zstd::encode_all(&dir.bytes("ipv6.pcap")[..], 1).unwrap(),
+    );
     let ran = dir
-        .feed("bloomgate replay a.zst - ordinary.pcap -b blocklist.txt --packets -", gzip(&dir.bytes("scanners.pcap")))
+        .feed(
+            "bloomgate replay a.zst - ordinary.pcap -b blocklist.txt --packets -",
+            gzip(&dir.bytes("scanners.pcap")),
+        )
         .ok();
     assert_eq!(
         ran.out,
-        dir.run("bloomgate replay ipv6.pcap scanners.pcap ordinary.pcap -b blocklist.txt --packets -").out
+        dir.run(
+            "bloomgate replay ipv6.pcap scanners.pcap ordinary.pcap -b blocklist.txt --packets -"
+        )
+        .out
     );
     assert!(ran.out.lines().count() == 1600 && ran.err.starts_with("1,600 packets"));
 }
@@ -89,13 +126,18 @@ fn files_pipes_and_compression_make_one_stream() {
 #[test]
 fn threads_that_share_the_reading_count_as_one_does() {
     let dir = Dir::new();
-    dir.run("bloomgate generate -o a.pcapng --list l.txt --packets 30k --entries 99 --frame-size imix").ok();
+    dir.run(
+        "bloomgate generate -o a.pcapng --list l.txt --packets 30k --entries 99 --frame-size imix",
+    )
+    .ok();
     let long = [udp_frame([192, 0, 2, 9].into(), 1, 18), vec![0; 700_000]].concat();
     dir.write("long.pcap", pcap(1, [(1, long.clone()), (2, long)]));
     dir.write("cut.gz", gzip(&dir.bytes("a.pcapng")[..5_000_001]));
     let [one, shared] = ["", "--no-flows"].map(|option| {
-        dir.run(&format!("bloomgate replay a.pcapng long.pcap cut.gz ipv6.pcap -b l.txt --json {option}"))
-            .fails(&["cut.gz: byte"])
+        dir.run(&format!(
+            "bloomgate replay a.pcapng long.pcap cut.gz ipv6.pcap -b l.txt --json {option}"
+        ))
+        .fails(&["cut.gz: byte"])
     });
     assert!(one.err == shared.err && one.json()["packets"].as_u64() > Some(40_000));
     ["packets", "bytes", "verdicts", "lists"]
@@ -106,25 +148,49 @@ fn threads_that_share_the_reading_count_as_one_does() {
 #[test]
 fn a_damaged_capture_gives_its_whole_packets_and_then_the_offset() {
     let dir = Dir::new();
-    let whole = pcap(1, (0..10).map(|time| (time, udp_frame([198, 18, 0, 1].into(), 1, 18))));
+    let whole = pcap(
+        1,
+        (0..10).map(|time| (time, udp_frame([198, 18, 0, 1].into(), 1, 18))),
+    );
     dir.write("cut.pcap", &whole[..whole.len() - 1]);
     let ran = dir
         .run("bloomgate replay cut.pcap -b blocklist.txt --json --flows f.jsonl")
         .fails(&["cut.pcap: byte 708", "cut short"]);
-    assert_eq!((ran.json()["packets"].as_u64(), total(&dir.rows("f.jsonl"), &["packets"])), (Some(9), 9));
+    assert_eq!(
+        (
+            ran.json()["packets"].as_u64(),
+            total(&dir.rows("f.jsonl"), &["packets"])
+        ),
+        (Some(9), 9)
+    );
 }
 
 #[test]
 fn mistakes_are_named_with_their_place() {
     let dir = Dir::new();
     dir.write("bad.txt", "192.0.2.1\n192.0.2.256\n");
-    dir.run("bloomgate replay nothing.pcap -b blocklist.txt").fails(&["nothing.pcap", "os error 2"]);
-    dir.run("bloomgate replay ipv6.pcap -b nothing.txt").fails(&["nothing.txt", "os error 2"]);
-    assert_eq!(dir.run("bloomgate replay bad.txt -b blocklist.txt").fails(&["bad.txt: not a pcap"]).out, "");
-    assert!(dir.run("bloomgate replay ipv6.pcap -b bad.txt").ok().err.contains("bad.txt:2"));
-    dir.run("bloomgate replay ipv6.pcap -b bad.txt --strict").fails(&["bad.txt:2", "192.0.2.256"]);
-    dir.run("bloomgate replay ipv6.pcap --no-flows --flows f").fails(&["--no-flows"]);
-    dir.run("bloomgate replay ipv6.pcap --no-flows --flood-syn-pps 5").fails(&["--no-flows"]);
+    dir.run("bloomgate replay nothing.pcap -b blocklist.txt")
+        .fails(&["nothing.pcap", "os error 2"]);
+    dir.run("bloomgate replay ipv6.pcap -b nothing.txt")
+        .fails(&["nothing.txt", "os error 2"]);
+    assert_eq!(
+        dir.run("bloomgate replay bad.txt -b blocklist.txt")
+            .fails(&["bad.txt: not a pcap"])
+            .out,
+        ""
+    );
+    assert!(
+        dir.run("bloomgate replay ipv6.pcap -b bad.txt")
+            .ok()
+            .err
+            .contains("bad.txt:2")
+    );
+    dir.run("bloomgate replay ipv6.pcap -b bad.txt --strict")
+        .fails(&["bad.txt:2", "192.0.2.256"]);
+    dir.run("bloomgate replay ipv6.pcap --no-flows --flows f")
+        .fails(&["--no-flows"]);
+    dir.run("bloomgate replay ipv6.pcap --no-flows --flood-syn-pps 5")
+        .fails(&["--no-flows"]);
 }
 
 #[test]
@@ -134,8 +200,12 @@ fn times_that_leap_about_lose_nothing() {
         "x.pcap",
         pcap(
             1,
-            (0..20_000)
-                .map(|port| (rng.u64(..4_000_000_000_000_000), udp_frame([198, 18, 0, 1].into(), port % 300, 18))),
+            (0..20_000).map(|port| {
+                (
+                    rng.u64(..4_000_000_000_000_000),
+                    udp_frame([198, 18, 0, 1].into(), port % 300, 18),
+                )
+            }),
         ),
     );
     dir.run("bloomgate replay x.pcap -b blocklist.txt --flows f.jsonl --flood-source-pps 9 --events e --report r.html")
@@ -160,7 +230,10 @@ fn a_closed_pipe_ends_the_run_quietly() {
             .stdout(writer.try_clone().unwrap())
             .output()
             .unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{line}: {output:?}"
+        );
     }
 }
 
@@ -172,8 +245,18 @@ fn a_wire_length_below_the_captured_one_hides_no_packet() {
     capture[WIRE_LEN_AT..][..4].copy_from_slice(&10u32.to_le_bytes());
     dir.write("short.pcap", capture);
     dir.write("l.txt", "203.0.113.7\n");
-    for arguments in ["short.pcap --write-blocked b.pcap", "b.pcap --write-blocked b.pcapng", "b.pcapng"] {
-        let summary = dir.run(&format!("bloomgate replay {arguments} -b l.txt --json")).ok().json();
-        assert_eq!((&summary["verdicts"]["blocked"], &summary["bytes"]), (&json!(1), &json!(10)));
+    for arguments in [
+        "short.pcap --write-blocked b.pcap",
+        "b.pcap --write-blocked b.pcapng",
+        "b.pcapng",
+    ] {
+        let summary = dir
+            .run(&format!("bloomgate replay {arguments} -b l.txt --json"))
+            .ok()
+            .json();
+        assert_eq!(
+            (&summary["verdicts"]["blocked"], &summary["bytes"]),
+            (&json!(1), &json!(10))
+        );
     }
 }

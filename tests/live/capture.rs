@@ -11,14 +11,24 @@ const BACKENDS: [&str; 3] = ["--backend ring", "--capture-threads 3", "--backend
 #[ignore = "needs root and iproute2"]
 fn every_backend_counts_what_was_sent_as_a_replay_does() {
     let (net, (frames, blocked)) = (net(), traffic(20_000));
-    net.dir.write("sent.pcap", pcap(1, (0..).zip(frames.clone())));
-    let replayed = net.dir.run("bloomgate replay sent.pcap -b list.txt --json --packets replayed").ok().json();
-    assert_eq!(replayed["verdicts"]["blocked"], blocked.iter().filter(|&&it| it).count());
+    net.dir
+        .write("sent.pcap", pcap(1, (0..).zip(frames.clone())));
+    let replayed = net
+        .dir
+        .run("bloomgate replay sent.pcap -b list.txt --json --packets replayed")
+        .ok()
+        .json();
+    assert_eq!(
+        replayed["verdicts"]["blocked"],
+        blocked.iter().filter(|&&it| it).count()
+    );
     for backend in BACKENDS {
         let sensor = Sensor::start(
             &net,
             "s",
-            &format!("monitor -i vrx -b list.txt --packets live --flows flows --count 20000 {backend}"),
+            &format!(
+                "monitor -i vrx -b list.txt --packets live --flows flows --count 20000 {backend}"
+            ),
         );
         net.sender().send(&frames);
         let live = sensor.summary();
@@ -57,14 +67,25 @@ fn the_ring_gives_frames_as_they_were_on_the_wire() {
     frames.push(udp_frame([198, 18, 1, 1].into(), 1, 65_507));
     net.dir.write("none.txt", "");
     let whole = Sensor::start(&net, "a", "monitor -i vrx -b none.txt --write-passed w");
-    let others = [("b", "ring"), ("c", "pnet")]
-        .map(|(name, backend)| Sensor::start(&net, name, &format!("monitor -i vrx -b list.txt --backend {backend}")));
+    let others = [("b", "ring"), ("c", "pnet")].map(|(name, backend)| {
+        Sensor::start(
+            &net,
+            name,
+            &format!("monitor -i vrx -b list.txt --backend {backend}"),
+        )
+    });
     net.sender().send(&frames[50..]);
-    others.iter().for_each(|sensor| assert_eq!(sensor.wait_for(1)["blocked_bytes"], 65_549));
+    others
+        .iter()
+        .for_each(|sensor| assert_eq!(sensor.wait_for(1)["blocked_bytes"], 65_549));
     net.sender().send(&frames[..50]);
     assert_eq!(whole.stop()["packets"], 51);
     let written = net.dir.bytes("w");
-    assert!(frames.iter().all(|frame| memchr::memmem::find(&written, frame).is_some()));
+    assert!(
+        frames
+            .iter()
+            .all(|frame| memchr::memmem::find(&written, frame).is_some())
+    );
 }
 
 #[test]
@@ -75,8 +96,17 @@ fn loopback_counts_once_and_tun_needs_no_header() {
     let socket = net.inside(|| UdpSocket::bind("127.0.0.1:0").unwrap());
     for interfaces in ["any", "lo tun0 -i vrx"] {
         for backend in BACKENDS {
-            let sensor = Sensor::start(&net, "s", &format!("monitor -b list.txt -i {interfaces} {backend}"));
-            (0..10).for_each(|_| assert_eq!(socket.send_to(b"x", socket.local_addr().unwrap()).unwrap(), 1));
+            let sensor = Sensor::start(
+                &net,
+                "s",
+                &format!("monitor -b list.txt -i {interfaces} {backend}"),
+            );
+            (0..10).for_each(|_| {
+                assert_eq!(
+                    socket.send_to(b"x", socket.local_addr().unwrap()).unwrap(),
+                    1
+                )
+            });
             tun.write_all(&from("198.18.1.1", 1)[0][14..]).unwrap();
             net.sender().send(&from("198.18.2.7", 2));
             sensor.wait_for(13);
@@ -95,22 +125,33 @@ fn an_interface_that_comes_back_is_picked_up() {
     for backend in BACKENDS {
         let net = net();
         let sensor = Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {backend}"));
-        for (round, away) in
-            ["set vrx down", "delete vrx", &format!("set vrx netns {}", net.tx)].into_iter().enumerate()
+        for (round, away) in [
+            "set vrx down",
+            "delete vrx",
+            &format!("set vrx netns {}", net.tx),
+        ]
+        .into_iter()
+        .enumerate()
         {
             net.run(&format!("ip link {away}")).ok();
-            eventually("it notices", || sensor.log().matches("is down").count() > round);
+            eventually("it notices", || {
+                sensor.log().matches("is down").count() > round
+            });
             match round {
                 1 => net.connect(),
                 // It comes back with the index that it had.
-                2 => drop(net.run_at_sender(&format!("ip link set vrx netns {}", net.rx)).ok()),
+                2 => drop(
+                    net.run_at_sender(&format!("ip link set vrx netns {}", net.rx))
+                        .ok(),
+                ),
                 _ => {}
             }
             net.run("ip link set vrx up").ok();
             let before = sensor.status()["packets"].clone();
             eventually("it captures again", || {
                 net.sender().send(&traffic(30).0);
-                sensor.status()["packets"] != before && sensor.log().matches("up again").count() > round
+                sensor.status()["packets"] != before
+                    && sensor.log().matches("up again").count() > round
             });
         }
     }
@@ -120,10 +161,19 @@ fn an_interface_that_comes_back_is_picked_up() {
 #[ignore = "needs root and iproute2"]
 fn it_is_promiscuous_only_when_asked() {
     let net = net();
-    for (options, count) in [("", 0), ("--backend pnet", 0), ("--promiscuous", 1), ("--backend pnet --promiscuous", 1)]
-    {
+    for (options, count) in [
+        ("", 0),
+        ("--backend pnet", 0),
+        ("--promiscuous", 1),
+        ("--backend pnet --promiscuous", 1),
+    ] {
         let _sensor = Sensor::start(&net, "s", &format!("monitor -i vrx {options}"));
-        assert!(net.run("ip -d link show vrx").out.contains(&format!("promiscuity {count} ")), "{options}");
+        assert!(
+            net.run("ip -d link show vrx")
+                .out
+                .contains(&format!("promiscuity {count} ")),
+            "{options}"
+        );
     }
 }
 
@@ -131,14 +181,23 @@ fn it_is_promiscuous_only_when_asked() {
 #[ignore = "needs root and iproute2"]
 fn on_a_quiet_link_flows_expire_events_appear_and_files_rotate() {
     let net = net();
-    let sensor = Sensor::start(&net, "s", "monitor -i vrx -b list.txt --idle-timeout 1s --flows f.csv --events e");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "monitor -i vrx -b list.txt --idle-timeout 1s --flows f.csv --events e",
+    );
     for file in ["first.csv", "second.csv"] {
         net.sender().send(&from("198.18.1.1", 3));
-        eventually("the flow is written", || net.dir.text("f.csv").lines().count() == 2);
+        eventually("the flow is written", || {
+            net.dir.text("f.csv").lines().count() == 2
+        });
         std::fs::rename(net.dir.path("f.csv"), net.dir.path(file)).unwrap();
         sensor.process.signal("HUP");
         eventually("the file is made anew", || net.dir.path("f.csv").exists());
-        assert!(net.dir.text(file).starts_with("start,") && net.dir.text(file).contains(",3,180,0,0,0,3,list,idle,"));
+        assert!(
+            net.dir.text(file).starts_with("start,")
+                && net.dir.text(file).contains(",3,180,0,0,0,3,list,idle,")
+        );
     }
     assert_eq!(net.dir.rows("e")[0]["address"], "198.18.1.1");
     assert!(sensor.ctl("status").ok().out.contains("would block"));
@@ -148,13 +207,23 @@ fn on_a_quiet_link_flows_expire_events_appear_and_files_rotate() {
 #[ignore = "needs root, iproute2 and promtool"]
 fn promtool_accepts_the_metrics_while_other_clients_stall() {
     let net = net();
-    let sensor =
-        Sensor::start(&net, "s", "enforce -i vrx -b list.txt --metrics 127.0.0.1:9464 --fleet redis://127.0.0.1");
-    net.sender().send(&[from("198.18.1.1", 3), from("198.18.4.1", 2)].concat());
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce -i vrx -b list.txt --metrics 127.0.0.1:9464 --fleet redis://127.0.0.1",
+    );
+    net.sender()
+        .send(&[from("198.18.1.1", 3), from("198.18.4.1", 2)].concat());
     sensor.wait_for(5);
-    let mut clients: Vec<_> = net.inside(|| (0..100).map(|_| TcpStream::connect("127.0.0.1:9464").unwrap()).collect());
+    let mut clients: Vec<_> = net.inside(|| {
+        (0..100)
+            .map(|_| TcpStream::connect("127.0.0.1:9464").unwrap())
+            .collect()
+    });
     let mut answer = String::new();
-    clients[99].write_all(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
+    clients[99]
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")
+        .unwrap();
     clients[99].read_to_string(&mut answer).unwrap();
     let page = answer.split_once("\r\n\r\n").unwrap().1;
     net.dir.feed("promtool check metrics", page).ok();
@@ -175,8 +244,15 @@ fn promtool_accepts_the_metrics_while_other_clients_stall() {
 fn the_units_capabilities_are_enough_and_the_lack_of_each_is_named() {
     let net = net();
     let unit = include_str!("../../packaging/bloomgate.service");
-    let granted: Vec<_> =
-        unit.split("\nAmbientCapabilities=").nth(1).unwrap().lines().next().unwrap().split(' ').collect();
+    let granted: Vec<_> = unit
+        .split("\nAmbientCapabilities=")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .split(' ')
+        .collect();
     let run = |command: &str, without: &str| {
         let kept: String = granted
             .iter()
@@ -189,7 +265,9 @@ fn the_units_capabilities_are_enough_and_the_lack_of_each_is_named() {
     };
     run("enforce", "").ok();
     run("monitor", "CAP_NET_RAW").fails(&["CAP_NET_RAW", "setcap"]);
-    granted.iter().for_each(|name| drop(run("enforce", name).fails(&[name])));
+    granted
+        .iter()
+        .for_each(|name| drop(run("enforce", name).fails(&[name])));
     assert!(!net.run("ip link show vrx").out.contains("xdp"));
 }
 
@@ -204,6 +282,9 @@ fn systemd_is_told_when_it_is_ready() {
     ))
     .ok();
     let mut message = [0; 7];
-    systemd.set_nonblocking(true).and_then(|()| systemd.recv(&mut message)).unwrap();
+    systemd
+        .set_nonblocking(true)
+        .and_then(|()| systemd.recv(&mut message))
+        .unwrap();
     assert_eq!(&message, b"READY=1");
 }

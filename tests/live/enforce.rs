@@ -12,8 +12,11 @@ fn is_attached(net: &Net) -> bool {
 
 /// Whether a packet from `source` gets through. An unlisted one after it shows when it would have.
 fn arrives(net: &Net, source: &str) -> bool {
-    let (receiver, frames, mut arrived) =
-        (net.receiver(), [from(source, 1), from("198.18.200.1", 1)].concat(), Vec::new());
+    let (receiver, frames, mut arrived) = (
+        net.receiver(),
+        [from(source, 1), from("198.18.200.1", 1)].concat(),
+        Vec::new(),
+    );
     net.sender().send(&frames);
     eventually("the marker arrives", || {
         arrived.extend(receiver.take());
@@ -27,14 +30,27 @@ fn arrives(net: &Net, source: &str) -> bool {
 fn exactly_the_listed_packets_fail_to_arrive_through_100_reloads() {
     let (net, (frames, blocked)) = (net(), traffic(200));
     net.dir.write("million.txt", filler(1_000_000));
-    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt -b million.txt --events e");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce -i vrx -b list.txt -b million.txt --events e",
+    );
     assert!(sensor.log().contains("native mode"));
     // The outer tag is stripped on arrival, so frames are told by their IP packets.
     let packet = |frame: &Vec<u8>| {
-        etherparse::SlicedPacket::from_ethernet(frame).unwrap().ether_payload().unwrap().payload.to_vec()
+        etherparse::SlicedPacket::from_ethernet(frame)
+            .unwrap()
+            .ether_payload()
+            .unwrap()
+            .payload
+            .to_vec()
     };
-    let mut unlisted: Vec<_> =
-        frames.iter().zip(&blocked).filter(|(_, blocked)| !**blocked).map(|(frame, _)| packet(frame)).collect();
+    let mut unlisted: Vec<_> = frames
+        .iter()
+        .zip(&blocked)
+        .filter(|(_, blocked)| !**blocked)
+        .map(|(frame, _)| packet(frame))
+        .collect();
     unlisted.sort();
     let receiver = net.receiver();
     let rounds = reload_under_load(&net, &sensor, &frames, || {
@@ -55,7 +71,13 @@ fn exactly_the_listed_packets_fail_to_arrive_through_100_reloads() {
         &summary["lists"][1]["blocked_packets"],
     ];
     assert_eq!(counts, [200 * rounds, dropped, dropped, dropped, 0]);
-    assert!(net.dir.rows("e").iter().any(|event| event["address"] == "198.18.2.7") && !is_attached(&net));
+    assert!(
+        net.dir
+            .rows("e")
+            .iter()
+            .any(|event| event["address"] == "198.18.2.7")
+            && !is_attached(&net)
+    );
     println!("{} packets, {dropped} dropped", 200 * rounds);
 }
 
@@ -63,19 +85,30 @@ fn exactly_the_listed_packets_fail_to_arrive_through_100_reloads() {
 #[ignore = "needs root and iproute2"]
 fn bans_drop_at_once_and_sigkill_lets_traffic_flow() {
     let net = net();
-    let sensor =
-        Sensor::start(&net, "s", "enforce -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m --events e");
-    for (command, arrival) in [("block 198.18.9.9", false), ("reload", false), ("unblock 198.18.9.9", true)] {
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m --events e",
+    );
+    for (command, arrival) in [
+        ("block 198.18.9.9", false),
+        ("reload", false),
+        ("unblock 198.18.9.9", true),
+    ] {
         sensor.ctl(command).ok();
         assert_eq!(arrives(&net, "198.18.9.9"), arrival, "{command}");
     }
     net.sender().send(&from("198.18.8.8", 300));
     eventually("the flood ends at its ban", || {
-        net.dir.rows("e").iter().any(|event| event["event"] == "flood_end" && event["reason"] == "banned")
+        net.dir
+            .rows("e")
+            .iter()
+            .any(|event| event["event"] == "flood_end" && event["reason"] == "banned")
     });
     assert!(!arrives(&net, "198.18.8.8"));
 
-    net.run("bloomgate enforce -i vrx -b list.txt --duration 1s").fails(&["another XDP program"]);
+    net.run("bloomgate enforce -i vrx -b list.txt --duration 1s")
+        .fails(&["another XDP program"]);
     let index = net.run("cat /sys/class/net/vrx/ifindex").ok().out;
     let anew = format!(
         "link delete vrx\nlink add vrx index {} arp off up type veth peer name vtx netns {}\n",
@@ -99,14 +132,28 @@ fn a_policy_that_would_lock_the_operator_out_is_refused() {
     net.run("ip address add 198.19.0.2/24 dev vrx").ok();
     net.dir.write("wide.txt", "# bogons\n198.19.0.0/16\n");
     net.dir.write("ok.txt", "198.19.0.2\n");
-    let start = |more: &str| net.run(&format!("bloomgate enforce -i vrx -b wide.txt --duration 10ms {more}"));
-    start("").fails(&["wide:2 (198.19.0.0/16) blocks 198.19.0.2", "allowlist", "--force"]);
+    let start = |more: &str| {
+        net.run(&format!(
+            "bloomgate enforce -i vrx -b wide.txt --duration 10ms {more}"
+        ))
+    };
+    start("").fails(&[
+        "wide:2 (198.19.0.0/16) blocks 198.19.0.2",
+        "allowlist",
+        "--force",
+    ]);
     start("--force").ok();
 
-    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b wide.txt -b list.txt -a ok.txt");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce -i vrx -b wide.txt -b list.txt -a ok.txt",
+    );
     net.dir.write("ok.txt", "198.19.0.3\n");
     net.dir.write("list.txt", format!("{LIST}198.18.9.9\n"));
-    sensor.ctl("reload --force").fails(&["ok stays as it was", "lock you out"]);
+    sensor
+        .ctl("reload --force")
+        .fails(&["ok stays as it was", "lock you out"]);
     assert!(arrives(&net, "198.19.0.2") && !arrives(&net, "198.18.9.9"));
 }
 
@@ -120,7 +167,9 @@ fn a_refused_list_goes_into_force_once_the_address_is_allowed() {
     net.dir.write("list.txt", format!("{LIST}198.19.0.0/24\n"));
     eventually("it is refused", || sensor.log().contains("lock you out"));
     net.dir.write("ok.txt", "198.19.0.2\n");
-    eventually("it is in force", || sensor.ctl("check 198.19.0.9").code == 0);
+    eventually("it is in force", || {
+        sensor.ctl("check 198.19.0.9").code == 0
+    });
 }
 
 #[test]
@@ -129,12 +178,22 @@ fn a_feed_that_would_lock_the_operator_out_never_replaces_its_cached_copy() {
     let net = net();
     net.run("ip address add 198.19.0.2/24 dev vrx").ok();
     let server = net.inside(WebServer::start);
-    for (body, warning) in [("198.18.9.9\n", ""), ("198.19.0.0/24\n", "lock you out"), ("", "shrunk")] {
+    for (body, warning) in [
+        ("198.18.9.9\n", ""),
+        ("198.19.0.0/24\n", "lock you out"),
+        ("", "shrunk"),
+    ] {
         server.answer(response("200 OK", "", body));
         let ran = net
-            .run(&format!("bloomgate enforce -i vrx -b http://{}/x --cache-dir cache --duration 10ms", server.address))
+            .run(&format!(
+                "bloomgate enforce -i vrx -b http://{}/x --cache-dir cache --duration 10ms",
+                server.address
+            ))
             .ok();
-        assert!(ran.err.contains(warning) && ran.err.contains("with 1 entry"), "{ran:?}");
+        assert!(
+            ran.err.contains(warning) && ran.err.contains("with 1 entry"),
+            "{ran:?}"
+        );
     }
 }
 
@@ -142,11 +201,16 @@ fn a_feed_that_would_lock_the_operator_out_never_replaces_its_cached_copy() {
 #[ignore = "needs root, iproute2 and /dev/net/tun"]
 fn tun_devices_and_generic_mode_drop_too() {
     let net = net();
-    let (mut tun, socket) = (net.tun(), net.inside(|| std::net::UdpSocket::bind("127.0.0.1:0").unwrap()));
+    let (mut tun, socket) = (
+        net.tun(),
+        net.inside(|| std::net::UdpSocket::bind("127.0.0.1:0").unwrap()),
+    );
     net.dir.write("own.txt", "127.0.0.9");
     let sensor = Sensor::start(&net, "s", "enforce -i tun0 lo -b list.txt -b own.txt");
     assert!(sensor.log().contains("lo: generic mode"));
-    ["198.18.1.1", "198.18.9.9"].iter().for_each(|source| tun.write_all(&from(source, 1)[0][14..]).unwrap());
+    ["198.18.1.1", "198.18.9.9"]
+        .iter()
+        .for_each(|source| tun.write_all(&from(source, 1)[0][14..]).unwrap());
     net.inside(|| std::net::UdpSocket::bind("127.0.0.9:0").unwrap())
         .send_to(b"x", socket.local_addr().unwrap())
         .unwrap();

@@ -4,13 +4,22 @@ use crate::support::sensor::{FLEET, Sensor, redis, redis_cli, store_bans};
 use crate::{from, net};
 
 fn join<'a>(net: &'a Net, name: &'a str) -> Sensor<'a> {
-    Sensor::start(net, name, &format!("monitor -i vrx -b list.txt --no-flows --state-dir {name} {FLEET}"))
+    Sensor::start(
+        net,
+        name,
+        &format!("monitor -i vrx -b list.txt --no-flows --state-dir {name} {FLEET}"),
+    )
 }
 
 #[track_caller]
 fn agree(sensors: &[&Sensor<'_>], hosts: &[u8]) {
-    let entries: Vec<_> = hosts.iter().map(|host| format!("198.18.9.{host}")).collect();
-    eventually(&format!("all have {entries:?}"), || sensors.iter().all(|sensor| sensor.bans() == entries));
+    let entries: Vec<_> = hosts
+        .iter()
+        .map(|host| format!("198.18.9.{host}"))
+        .collect();
+    eventually(&format!("all have {entries:?}"), || {
+        sensors.iter().all(|sensor| sensor.bans() == entries)
+    });
 }
 
 #[test]
@@ -32,7 +41,9 @@ fn three_sensors_agree_whatever_comes_and_goes() {
     agree(&[&a, &b, &c], &[2, 3]);
 
     drop(server);
-    eventually("it shows that it is cut off", || a.status()["fleet"]["connected"] == false);
+    eventually("it shows that it is cut off", || {
+        a.status()["fleet"]["connected"] == false
+    });
     a.ctl("block 198.18.9.4").ok();
     c.ctl("unblock 198.18.9.2").ok();
     assert!(a.status()["fleet"]["unsent"] != 0 && a.ctl("check 198.18.9.4").code == 0);
@@ -49,15 +60,33 @@ fn three_sensors_agree_whatever_comes_and_goes() {
 fn a_sensor_catches_up_after_the_stream_was_trimmed() {
     let net = net();
     let (_server, slow) = (redis(&net), join(&net, "slow"));
-    eventually("it has joined", || slow.status()["fleet"]["connected"] == true);
+    eventually("it has joined", || {
+        slow.status()["fleet"]["connected"] == true
+    });
     slow.process.signal("STOP");
     store_bans(&net, "busy", 70_000);
     let _busy = join(&net, "busy");
-    eventually("the server has them all", || redis_cli(&net, "hlen {bloomgate}:v1:bans") == "70000\n");
-    assert!(redis_cli(&net, "xlen {bloomgate}:v1:changes").trim().parse::<u32>().unwrap() < 11_000);
+    eventually("the server has them all", || {
+        redis_cli(&net, "hlen {bloomgate}:v1:bans") == "70000\n"
+    });
+    assert!(
+        redis_cli(&net, "xlen {bloomgate}:v1:changes")
+            .trim()
+            .parse::<u32>()
+            .unwrap()
+            < 11_000
+    );
     slow.process.signal("CONT");
-    eventually("it has them all", || slow.status()["bans"]["in_force"] == 70_000);
-    assert_eq!([slow.ctl("check 240.0.0.3").code, slow.ctl("check 240.0.0.4").code], [0, 1]);
+    eventually("it has them all", || {
+        slow.status()["bans"]["in_force"] == 70_000
+    });
+    assert_eq!(
+        [
+            slow.ctl("check 240.0.0.3").code,
+            slow.ctl("check 240.0.0.4").code
+        ],
+        [0, 1]
+    );
 }
 
 #[test]
@@ -66,7 +95,9 @@ fn records_of_layout_version_1_are_read_but_checked_and_guarded() {
     let net = net();
     let _server = redis(&net);
     let record = |entry: &str, stamp: u64| {
-        format!(r#"{{"entry":"{entry}","stamp":{stamp},"expires":null,"keep":0,"origin":"\u001b[2J","reason":"x"}}"#)
+        format!(
+            r#"{{"entry":"{entry}","stamp":{stamp},"expires":null,"keep":0,"origin":"\u001b[2J","reason":"x"}}"#
+        )
     };
     for (field, value) in [
         record("198.18.9.0/30", 1),
@@ -81,14 +112,30 @@ fn records_of_layout_version_1_are_read_but_checked_and_guarded() {
         redis_cli(&net, &format!("hset {{bloomgate}}:v1:bans {field} {value}"));
     }
     net.dir.write("ok.txt", "198.18.9.1");
-    let sensor = Sensor::start(&net, "s", &format!("enforce -i vrx -b list.txt -a ok.txt {FLEET}"));
-    eventually("it has joined", || sensor.status()["fleet"]["connected"] == true);
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        &format!("enforce -i vrx -b list.txt -a ok.txt {FLEET}"),
+    );
+    eventually("it has joined", || {
+        sensor.status()["fleet"]["connected"] == true
+    });
     let status = sensor.status();
     assert_eq!(
-        [&status["bans"]["in_force"], &status["bans"]["refused"], &status["fleet"]["invalid_records"]],
+        [
+            &status["bans"]["in_force"],
+            &status["bans"]["refused"],
+            &status["fleet"]["invalid_records"]
+        ],
         [1, 1, 3]
     );
-    assert_eq!([sensor.ctl("check 198.18.9.2").code, sensor.ctl("check 198.18.9.1").code], [0, 1]);
+    assert_eq!(
+        [
+            sensor.ctl("check 198.18.9.2").code,
+            sensor.ctl("check 198.18.9.1").code
+        ],
+        [0, 1]
+    );
     assert!(!(sensor.log() + &sensor.ctl("bans").out).contains('\x1b'));
 }
 
@@ -100,12 +147,17 @@ fn an_automatic_ban_never_shortens_one_that_its_sensor_had_not_heard_of() {
     drop(server);
     operator.ctl("block 198.18.9.1 --reason lasting").ok();
     operator.process.signal("STOP");
-    let options = format!("monitor -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m {FLEET}");
+    let options =
+        format!("monitor -i vrx -b list.txt --flood-source-pps 100 --auto-ban 10m {FLEET}");
     let (_server, flooded) = (redis(&net), Sensor::start(&net, "b", &options));
     net.sender().send(&from("198.18.9.1", 300));
-    eventually("the server has the automatic ban", || redis_cli(&net, "hlen {bloomgate}:v1:bans") == "1\n");
+    eventually("the server has the automatic ban", || {
+        redis_cli(&net, "hlen {bloomgate}:v1:bans") == "1\n"
+    });
     operator.process.signal("CONT");
     eventually("both have the operator's", || {
-        [&flooded, &operator].iter().all(|sensor| sensor.ctl("bans").out.contains("lasting"))
+        [&flooded, &operator]
+            .iter()
+            .all(|sensor| sensor.ctl("bans").out.contains("lasting"))
     });
 }

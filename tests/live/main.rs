@@ -42,15 +42,25 @@ fn traffic(count: usize) -> (Vec<Vec<u8>>, Vec<bool>) {
             Ipv4Addr::new(198, 18, network, host).into()
         };
         let plain = udp_frame(source, rng.u16(..50), rng.usize(18..200));
-        let frame = [0x8100, 0x88a8][..rng.usize(..3)].iter().fold(plain, |frame, &kind| tagged(&frame, kind));
-        (frame, network == 1 || source == Ipv4Addr::new(198, 18, 2, 7))
+        let frame = [0x8100, 0x88a8][..rng.usize(..3)]
+            .iter()
+            .fold(plain, |frame, &kind| tagged(&frame, kind));
+        (
+            frame,
+            network == 1 || source == Ipv4Addr::new(198, 18, 2, 7),
+        )
     };
     (0..count).map(frame).unzip()
 }
 
 /// Sends `frames` over and over while the lists are reloaded 100 times, a tenth of them with a
 /// million entries. Calls `after_each` after every round, and returns the number of rounds.
-fn reload_under_load(net: &Net, sensor: &Sensor<'_>, frames: &[Vec<u8>], mut after_each: impl FnMut() + Send) -> usize {
+fn reload_under_load(
+    net: &Net,
+    sensor: &Sensor<'_>,
+    frames: &[Vec<u8>],
+    mut after_each: impl FnMut() + Send,
+) -> usize {
     let (done, port, large) = (AtomicBool::new(false), net.sender(), filler(1_000_000));
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
@@ -59,11 +69,23 @@ fn reload_under_load(net: &Net, sensor: &Sensor<'_>, frames: &[Vec<u8>], mut aft
                 after_each();
                 std::thread::sleep(Duration::from_millis(10));
             };
-            (0..20_000).take_while(|_| !done.load(Relaxed)).inspect(round).count()
+            (0..20_000)
+                .take_while(|_| !done.load(Relaxed))
+                .inspect(round)
+                .count()
         });
         for reload in 0..100 {
-            net.dir
-                .write("list.txt", format!("{LIST}{}", if reload % 10 == 5 { large.clone() } else { filler(reload) }));
+            net.dir.write(
+                "list.txt",
+                format!(
+                    "{LIST}{}",
+                    if reload % 10 == 5 {
+                        large.clone()
+                    } else {
+                        filler(reload)
+                    }
+                ),
+            );
             sensor.ctl("reload --force").ok();
         }
         done.store(true, Relaxed);

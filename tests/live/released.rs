@@ -17,12 +17,19 @@ fn every_released_field_and_metric_is_there() {
     let sensor = Sensor::start(&net, "s", &format!("enforce -i vrx -b list.txt {options}"));
     net.sender().send(&from("198.18.1.1", 3));
     sensor.wait_for(3);
-    for command in ["block 198.18.9.8 --for 1h", "block 198.18.9.9", "unblock 198.18.9.9", "reload"] {
+    for command in [
+        "block 198.18.9.8 --for 1h",
+        "block 198.18.9.9",
+        "unblock 198.18.9.9",
+        "reload",
+    ] {
         sensor.ctl(command).ok();
     }
     net.dir.write("list.txt", "");
     sensor.ctl("reload").fails(&["shrunk"]);
-    eventually("the fleet's server is missed", || sensor.status()["fleet"]["error"].is_string());
+    eventually("the fleet's server is missed", || {
+        sensor.status()["fleet"]["error"].is_string()
+    });
     for command in ["status", "bans", "check 198.18.9.8"] {
         for row in rows(&sensor.ctl(&format!("{command} --json")).ok().out) {
             names.add_json(&format!("ctl {}", command.split(' ').next().unwrap()), &row);
@@ -31,7 +38,9 @@ fn every_released_field_and_metric_is_there() {
 
     let mut client = net.inside(|| TcpStream::connect("127.0.0.1:9464").unwrap());
     let mut answer = String::new();
-    client.write_all(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n").unwrap();
+    client
+        .write_all(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n")
+        .unwrap();
     client.read_to_string(&mut answer).unwrap();
     for line in answer.lines() {
         if let Some(name_and_type) = line.strip_prefix("# TYPE ") {

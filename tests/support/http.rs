@@ -15,8 +15,11 @@ pub struct WebServer {
 /// An answer after which the connection is closed. Any other leaves it open and silent.
 pub fn response(status: &str, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     [
-        format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.as_ref().len())
-            .as_bytes(),
+        format!(
+            "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n",
+            body.as_ref().len()
+        )
+        .as_bytes(),
         body.as_ref(),
     ]
     .concat()
@@ -34,7 +37,10 @@ impl WebServer {
         std::thread::spawn(move || {
             let mut stalled = Vec::new();
             for mut client in listener.incoming().flatten() {
-                let lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let lines = BufReader::new(&client)
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty());
                 let request = lines.collect::<Vec<_>>().join("\n");
                 let bytes = answer.lock().unwrap()(&request);
                 requests.lock().unwrap().push(request);

@@ -32,7 +32,12 @@ pub struct Ran {
 impl Dir {
     pub fn new() -> Self {
         let dir = Self(tempfile::tempdir().unwrap());
-        for sample in Path::new(env!("CARGO_MANIFEST_DIR")).join("pcaps").read_dir().unwrap().flatten() {
+        for sample in Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("pcaps")
+            .read_dir()
+            .unwrap()
+            .flatten()
+        {
             std::fs::copy(sample.path(), dir.path("").join(sample.file_name())).unwrap();
         }
         dir
@@ -63,7 +68,9 @@ impl Dir {
 
     /// A command line of words without spaces, in which `bloomgate` is the built program.
     pub fn command(&self, line: &str) -> Command {
-        let mut words = line.split_whitespace().map(|word| if word == "bloomgate" { BLOOMGATE } else { word });
+        let mut words = line
+            .split_whitespace()
+            .map(|word| if word == "bloomgate" { BLOOMGATE } else { word });
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)
@@ -129,7 +136,14 @@ pub struct Background(pub Child);
 
 impl Background {
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.0.id())).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .arg("-c")
+                .arg(format!("kill -{name} {}", self.0.id()))
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 }
 
@@ -149,7 +163,9 @@ pub fn rows(text: &str) -> Vec<Value> {
 
 /// The sum of some numeric fields over all rows.
 pub fn total(rows: &[Value], fields: &[&str]) -> u64 {
-    rows.iter().flat_map(|row| fields.iter().map(|field| row[field].as_u64().unwrap())).sum()
+    rows.iter()
+        .flat_map(|row| fields.iter().map(|field| row[field].as_u64().unwrap()))
+        .sum()
 }
 
 /// Waits for something that must happen. The limit is only there to end a hang.
@@ -157,7 +173,10 @@ pub fn total(rows: &[Value], fields: &[&str]) -> u64 {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(90), "gave up waiting until {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(90),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -167,10 +186,16 @@ pub fn udp_frame(source: IpAddr, port: u16, payload_len: usize) -> Vec<u8> {
     let ethernet = etherparse::PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
     let ip = match source {
         IpAddr::V4(source) => ethernet.ipv4(source.octets(), [192, 0, 2, 1], 64),
-        IpAddr::V6(source) => ethernet.ipv6(source.octets(), ((0x2001_0db8u128 << 96) + 1).to_be_bytes(), 64),
+        IpAddr::V6(source) => ethernet.ipv6(
+            source.octets(),
+            ((0x2001_0db8u128 << 96) + 1).to_be_bytes(),
+            64,
+        ),
     };
     let mut frame = Vec::new();
-    ip.udp(port, 9).write(&mut frame, &vec![0; payload_len]).unwrap();
+    ip.udp(port, 9)
+        .write(&mut frame, &vec![0; payload_len])
+        .unwrap();
     frame
 }
 
@@ -180,12 +205,19 @@ pub fn tagged(frame: &[u8], kind: u16) -> Vec<u8> {
 
 /// A classic pcap file of frames with their times in microseconds.
 pub fn pcap(link: u32, frames: impl IntoIterator<Item = (u64, Vec<u8>)>) -> Vec<u8> {
-    let mut file = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, link].map(u32::to_le_bytes).concat();
+    let mut file = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, link]
+        .map(u32::to_le_bytes)
+        .concat();
     for (micros, frame) in frames {
         file.extend(
-            [(micros / 1_000_000) as u32, (micros % 1_000_000) as u32, frame.len() as u32, frame.len() as u32]
-                .map(u32::to_le_bytes)
-                .concat(),
+            [
+                (micros / 1_000_000) as u32,
+                (micros % 1_000_000) as u32,
+                frame.len() as u32,
+                frame.len() as u32,
+            ]
+            .map(u32::to_le_bytes)
+            .concat(),
         );
         file.extend(frame);
     }
@@ -199,7 +231,10 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn utf16(text: &str) -> Vec<u8> {
-    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {

@@ -21,14 +21,24 @@ pub struct Net {
 impl Net {
     pub fn new() -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("bloomgate-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let net = Self { dir: Dir::new(), tx: format!("{name}-tx"), rx: format!("{name}-rx") };
+        let name = format!(
+            "bloomgate-{}-{}",
+            std::process::id(),
+            COUNT.fetch_add(1, Ordering::Relaxed)
+        );
+        let net = Self {
+            dir: Dir::new(),
+            tx: format!("{name}-tx"),
+            rx: format!("{name}-rx"),
+        };
         for name in [&net.tx, &net.rx] {
             net.dir.run(&format!("ip netns add {name}")).ok();
             // So that the hosts themselves send nothing.
             within(name, || {
-                ["all", "default"]
-                    .map(|which| std::fs::write(format!("/proc/sys/net/ipv6/conf/{which}/disable_ipv6"), "1").is_ok())
+                ["all", "default"].map(|which| {
+                    std::fs::write(format!("/proc/sys/net/ipv6/conf/{which}/disable_ipv6"), "1")
+                        .is_ok()
+                })
             });
         }
         net.run("ip link set lo up").ok();
@@ -37,7 +47,11 @@ impl Net {
     }
 
     pub fn connect(&self) {
-        self.run(&format!("ip link add vrx arp off type veth peer name vtx netns {}", self.tx)).ok();
+        self.run(&format!(
+            "ip link add vrx arp off type veth peer name vtx netns {}",
+            self.tx
+        ))
+        .ok();
         self.run("ip link set vrx up").ok();
         self.run_at_sender("ip link set vtx arp off up").ok();
     }
@@ -66,12 +80,23 @@ impl Net {
 
     /// Makes `tun0` in the receiving namespace. What is written to the file arrives on it.
     pub fn tun(&self) -> File {
-        let tun = self.inside(|| File::options().read(true).write(true).open("/dev/net/tun").unwrap());
+        let tun = self.inside(|| {
+            File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/net/tun")
+                .unwrap()
+        });
         let mut request = [0u8; size_of::<libc::ifreq>()];
         request[..4].copy_from_slice(b"tun0");
         request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
         // SAFETY: the request has the size and layout of an `ifreq`.
-        assert_eq!(self.inside(|| unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr()) }), 0);
+        assert_eq!(
+            self.inside(|| unsafe {
+                libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr())
+            }),
+            0
+        );
         self.run("ip link set tun0 up").ok();
         tun
     }
@@ -98,7 +123,10 @@ fn within<T: Send>(namespace: &str, work: impl FnOnce() -> T + Send) -> T {
     let namespace = File::open(format!("/run/netns/{namespace}")).unwrap();
     let enter = || {
         // SAFETY: the descriptor is open, and only this new thread changes its namespace.
-        assert_eq!(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }, 0);
+        assert_eq!(
+            unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) },
+            0
+        );
         work()
     };
     std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
@@ -121,7 +149,11 @@ impl Port {
             };
             assert!(
                 index > 0
-                    && libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32) == 0
+                    && libc::bind(
+                        socket.as_raw_fd(),
+                        (&raw const address).cast(),
+                        size_of_val(&address) as u32
+                    ) == 0
             );
             assert_eq!(
                 libc::setsockopt(
@@ -142,7 +174,10 @@ impl Port {
             while !frames.is_empty() {
                 let mut parts: Vec<_> = frames
                     .iter()
-                    .map(|frame| libc::iovec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() })
+                    .map(|frame| libc::iovec {
+                        iov_base: frame.as_ptr().cast_mut().cast(),
+                        iov_len: frame.len(),
+                    })
                     .collect();
                 // SAFETY: zeros are a valid `mmsghdr`, and each points at a frame that is only read.
                 let sent = unsafe {
@@ -152,7 +187,12 @@ impl Port {
                         message
                     };
                     let mut messages: Vec<_> = parts.iter_mut().map(message).collect();
-                    libc::sendmmsg(self.0.as_raw_fd(), messages.as_mut_ptr(), messages.len() as u32, 0)
+                    libc::sendmmsg(
+                        self.0.as_raw_fd(),
+                        messages.as_mut_ptr(),
+                        messages.len() as u32,
+                        0,
+                    )
                 };
                 // A full queue refuses a frame whole, so it is sent again.
                 assert!(
@@ -169,6 +209,12 @@ impl Port {
     pub fn take(&self) -> Vec<Vec<u8>> {
         self.0.set_nonblocking(true).unwrap();
         let mut buffer = [0; 2048];
-        std::iter::from_fn(|| (&self.0).read(&mut buffer).ok().map(|len| buffer[..len].to_vec())).collect()
+        std::iter::from_fn(|| {
+            (&self.0)
+                .read(&mut buffer)
+                .ok()
+                .map(|len| buffer[..len].to_vec())
+        })
+        .collect()
     }
 }

@@ -38,13 +38,22 @@ impl Names {
     /// Adds the fields of each kind of event.
     pub fn add_events(&mut self, events: &[Value]) {
         for event in events {
-            self.add_json(&format!("event {}", event["event"].as_str().unwrap()), event);
+            self.add_json(
+                &format!("event {}", event["event"].as_str().unwrap()),
+                event,
+            );
         }
     }
 
     #[track_caller]
     pub fn assert_includes(&self, released: &str) {
-        let missing: Vec<_> = released.lines().filter(|&name| !self.0.contains(name)).collect();
-        assert!(released.lines().count() > 0 && missing.is_empty(), "released, and now missing: {missing:#?}");
+        let missing: Vec<_> = released
+            .lines()
+            .filter(|&name| !self.0.contains(name))
+            .collect();
+        assert!(
+            released.lines().count() > 0 && missing.is_empty(),
+            "released, and now missing: {missing:#?}"
+        );
     }
 }

@@ -16,12 +16,22 @@ pub struct Sensor<'a> {
 impl<'a> Sensor<'a> {
     /// Starts `bloomgate ARGUMENTS` with a control socket, and waits until it listens.
     pub fn start(net: &'a Net, name: &'a str, arguments: &str) -> Self {
-        let mut command = net.dir.command(&net.line(&format!("bloomgate {arguments} --json --control {name}.sock")));
-        let [out, err] = ["out", "err"].map(|stream| File::create(net.dir.path(&format!("{name}.{stream}"))).unwrap());
-        let mut sensor = Self { net, name, process: Background(command.stdout(out).stderr(err).spawn().unwrap()) };
+        let mut command = net.dir.command(&net.line(&format!(
+            "bloomgate {arguments} --json --control {name}.sock"
+        )));
+        let [out, err] = ["out", "err"]
+            .map(|stream| File::create(net.dir.path(&format!("{name}.{stream}"))).unwrap());
+        let mut sensor = Self {
+            net,
+            name,
+            process: Background(command.stdout(out).stderr(err).spawn().unwrap()),
+        };
         eventually("it listens", || {
             sensor.process.0.try_wait().unwrap().is_some()
-                || sensor.log().lines().any(|line| line.starts_with("listening on"))
+                || sensor
+                    .log()
+                    .lines()
+                    .any(|line| line.starts_with("listening on"))
         });
         assert!(sensor.log().contains("listening on"), "{}", sensor.log());
         sensor
@@ -32,7 +42,10 @@ impl<'a> Sensor<'a> {
     }
 
     pub fn ctl(&self, arguments: &str) -> Ran {
-        self.net.dir.run(&format!("bloomgate ctl --control {}.sock {arguments}", self.name))
+        self.net.dir.run(&format!(
+            "bloomgate ctl --control {}.sock {arguments}",
+            self.name
+        ))
     }
 
     pub fn status(&self) -> Value {
@@ -40,12 +53,17 @@ impl<'a> Sensor<'a> {
     }
 
     pub fn bans(&self) -> Vec<String> {
-        super::rows(&self.ctl("bans --json").ok().out).iter().map(|ban| ban["entry"].as_str().unwrap().into()).collect()
+        super::rows(&self.ctl("bans --json").ok().out)
+            .iter()
+            .map(|ban| ban["entry"].as_str().unwrap().into())
+            .collect()
     }
 
     #[track_caller]
     pub fn wait_for(&self, packets: usize) -> Value {
-        eventually("the packets are counted", || self.status()["packets"].as_u64().unwrap() >= packets as u64);
+        eventually("the packets are counted", || {
+            self.status()["packets"].as_u64().unwrap() >= packets as u64
+        });
         self.status()
     }
 
@@ -62,8 +80,18 @@ impl<'a> Sensor<'a> {
     }
 
     pub fn resident_mib(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
-        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        status
+            .split("RssAnon:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1024.0
     }
 }
 
@@ -71,15 +99,17 @@ pub const FLEET: &str = "--fleet redis://:hunter2@127.0.0.1";
 
 /// An empty server on the receiving namespace's loopback.
 pub fn redis(net: &Net) -> Background {
-    let mut command =
-        net.dir.command(&net.line("redis-server --bind 127.0.0.1 --requirepass hunter2 --logfile redis.log --save"));
+    let mut command = net.dir.command(
+        &net.line("redis-server --bind 127.0.0.1 --requirepass hunter2 --logfile redis.log --save"),
+    );
     let server = Background(command.arg("").spawn().unwrap());
     eventually("Redis is up", || redis_cli(net, "ping").contains("PONG"));
     server
 }
 
 pub fn redis_cli(net: &Net, command: &str) -> String {
-    net.run(&format!("redis-cli --no-auth-warning -a hunter2 {command}")).out
+    net.run(&format!("redis-cli --no-auth-warning -a hunter2 {command}"))
+        .out
 }
 
 /// A `--state-dir` with this many bans, from 240.0.0.0 up.
@@ -91,16 +121,24 @@ pub fn store_bans(net: &Net, directory: &str, count: u32) {
         )
     };
     std::fs::create_dir(net.dir.path(directory)).unwrap();
-    let lines: Vec<_> =
-        [r#"{"format":"bloomgate-bans","version":1}"#.into()].into_iter().chain((0..count).map(line)).collect();
-    net.dir.write(&format!("{directory}/bans.jsonl"), lines.join("\n") + "\n");
+    let lines: Vec<_> = [r#"{"format":"bloomgate-bans","version":1}"#.into()]
+        .into_iter()
+        .chain((0..count).map(line))
+        .collect();
+    net.dir
+        .write(&format!("{directory}/bans.jsonl"), lines.join("\n") + "\n");
 }
 
 /// A list of hosts in reserved space, which no test sends from or to.
 pub fn filler(entries: u32) -> String {
     (0..entries)
         .map(|number| {
-            format!("{}\n", std::net::Ipv4Addr::from_bits(0xf000_0000 | number.wrapping_mul(0x9e37_79b1) & 0x07ff_ffff))
+            format!(
+                "{}\n",
+                std::net::Ipv4Addr::from_bits(
+                    0xf000_0000 | number.wrapping_mul(0x9e37_79b1) & 0x07ff_ffff
+                )
+            )
         })
         .collect()
 }

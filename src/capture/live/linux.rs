@@ -61,13 +61,28 @@ impl PacketSocket {
 
     /// Lets in the first `len` bytes of each packet.
     pub fn accept(&self, len: u32) -> io::Result<()> {
-        self.0.attach_filter(&[SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, len)])
+        self.0.attach_filter(&[SockFilter::new(
+            (libc::BPF_RET | libc::BPF_K) as u16,
+            0,
+            0,
+            len,
+        )])
     }
 
     fn bind_to(&self, index: u32, protocol: u16) -> io::Result<()> {
-        let address = libc::sockaddr_ll { sll_protocol: protocol.to_be(), sll_ifindex: index as c_int, ..NO_ADDRESS };
+        let address = libc::sockaddr_ll {
+            sll_protocol: protocol.to_be(),
+            sll_ifindex: index as c_int,
+            ..NO_ADDRESS
+        };
         // SAFETY: the pointer and the length are those of `address`.
-        check(unsafe { libc::bind(self.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as u32) })
+        check(unsafe {
+            libc::bind(
+                self.as_raw_fd(),
+                (&raw const address).cast(),
+                size_of_val(&address) as u32,
+            )
+        })
     }
 
     pub fn bind(&self, index: u32) -> io::Result<()> {
@@ -91,7 +106,9 @@ impl PacketSocket {
     fn address(&self) -> io::Result<libc::sockaddr_ll> {
         let (mut address, mut len) = (NO_ADDRESS, size_of::<libc::sockaddr_ll>() as u32);
         // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `sockaddr_ll`.
-        check(unsafe { libc::getsockname(self.as_raw_fd(), (&raw mut address).cast(), &raw mut len) })?;
+        check(unsafe {
+            libc::getsockname(self.as_raw_fd(), (&raw mut address).cast(), &raw mut len)
+        })?;
         Ok(address)
     }
 
@@ -99,7 +116,13 @@ impl PacketSocket {
     pub fn set(&self, level: c_int, option: c_int, words: &[u32]) -> io::Result<()> {
         // SAFETY: the pointer and the length are those of `words`.
         check(unsafe {
-            libc::setsockopt(self.as_raw_fd(), level, option, words.as_ptr().cast(), size_of_val(words) as u32)
+            libc::setsockopt(
+                self.as_raw_fd(),
+                level,
+                option,
+                words.as_ptr().cast(),
+                size_of_val(words) as u32,
+            )
         })
     }
 
@@ -107,19 +130,30 @@ impl PacketSocket {
         let (mut words, mut len) = ([0; N], 4 * N as u32);
         // SAFETY: the kernel writes at most `len` bytes, which is the size of `words`.
         check(unsafe {
-            libc::getsockopt(self.as_raw_fd(), libc::SOL_PACKET, option, words.as_mut_ptr().cast(), &raw mut len)
+            libc::getsockopt(
+                self.as_raw_fd(),
+                libc::SOL_PACKET,
+                option,
+                words.as_mut_ptr().cast(),
+                &raw mut len,
+            )
         })?;
         Ok(words)
     }
 
     /// The packets that the kernel had no room for since the last call.
     pub fn take_drops(&self) -> u64 {
-        self.get(libc::PACKET_STATISTICS).map_or(0, |[_received, dropped]| dropped.into())
+        self.get(libc::PACKET_STATISTICS)
+            .map_or(0, |[_received, dropped]| dropped.into())
     }
 
     /// Waits for a packet, and says whether one came. A signal ends the wait early.
     pub fn wait(&self) -> bool {
-        let mut request = libc::pollfd { fd: self.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut request = libc::pollfd {
+            fd: self.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
         // SAFETY: the pointer is to one `pollfd`.
         unsafe { libc::poll(&raw mut request, 1, super::PATIENCE.as_millis() as c_int) };
         request.revents & libc::POLLIN != 0
@@ -152,7 +186,11 @@ const NO_ADDRESS: libc::sockaddr_ll = libc::sockaddr_ll {
 };
 
 fn check(result: c_int) -> io::Result<()> {
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if result == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// The blocks of a TPACKET_V3 ring, which the kernel and this thread hand back and forth.
@@ -167,7 +205,13 @@ impl Blocks {
     pub const HEAD: usize = 12;
 
     pub fn map(socket: &PacketSocket, block_len: usize, count: usize) -> io::Result<Self> {
-        Ok(Self { map: memmap2::MmapOptions::new().len(block_len * count).map_raw(socket)?, block_len, next: 0 })
+        Ok(Self {
+            map: memmap2::MmapOptions::new()
+                .len(block_len * count)
+                .map_raw(socket)?,
+            block_len,
+            next: 0,
+        })
     }
 
     /// If the next block is ours, gives `read` its bytes from [`Self::HEAD`] on, and returns it.
@@ -182,7 +226,9 @@ impl Blocks {
         }
         // SAFETY: the block lies within the mapping, and the kernel leaves it alone until its
         // status is reset below, when the borrow has ended.
-        read(unsafe { std::slice::from_raw_parts_mut(block.add(Self::HEAD), self.block_len - Self::HEAD) });
+        read(unsafe {
+            std::slice::from_raw_parts_mut(block.add(Self::HEAD), self.block_len - Self::HEAD)
+        });
         status.store(libc::TP_STATUS_KERNEL, Ordering::Release);
         self.next = (self.next + self.block_len) % self.map.len();
         true

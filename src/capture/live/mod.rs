@@ -44,12 +44,22 @@ pub(crate) struct LiveCapture {
 impl LiveCapture {
     /// Refuses what can be known to be wrong without opening anything.
     pub fn check(&self) -> Result<()> {
-        let known: Vec<String> = pnet::datalink::interfaces().into_iter().map(|interface| interface.name).collect();
-        let choices = format!("this host has {}, and `any` is all of them", known.join(", "));
+        let known: Vec<String> = pnet::datalink::interfaces()
+            .into_iter()
+            .map(|interface| interface.name)
+            .collect();
+        let choices = format!(
+            "this host has {}, and `any` is all of them",
+            known.join(", ")
+        );
         if self.interfaces.is_empty() {
             bail!("name an interface with -i: {choices}");
         }
-        if let Some(name) = self.interfaces.iter().find(|name| *name != ANY && !known.contains(name)) {
+        if let Some(name) = self
+            .interfaces
+            .iter()
+            .find(|name| *name != ANY && !known.contains(name))
+        {
             bail!("there is no interface `{name}`: {choices}");
         }
         let has_any = self.interfaces.iter().any(|name| name == ANY);
@@ -74,7 +84,11 @@ impl LiveCapture {
             Backend::Ring => Err(io::Error::other("the ring needs Linux; use --backend pnet")),
             Backend::Pnet => portable::open(name, self.promiscuous),
         };
-        self.interfaces.iter().map(|name| open(name).map_err(|error| explain(name, &error))).flatten_ok().collect()
+        self.interfaces
+            .iter()
+            .map(|name| open(name).map_err(|error| explain(name, &error)))
+            .flatten_ok()
+            .collect()
     }
 }
 

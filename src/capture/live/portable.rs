@@ -38,7 +38,12 @@ struct Portable {
 pub(super) fn open(name: &str, promiscuous: bool) -> io::Result<Vec<Box<dyn Source>>> {
     let open = |interface: NetworkInterface| {
         let receiver = Some(connect(&interface, promiscuous)?);
-        Ok(Box::new(Portable { name: interface.name, promiscuous, receiver, dropped: 0 }) as Box<dyn Source>)
+        Ok(Box::new(Portable {
+            name: interface.name,
+            promiscuous,
+            receiver,
+            dropped: 0,
+        }) as Box<dyn Source>)
     };
     datalink::interfaces()
         .into_iter()
@@ -50,7 +55,11 @@ pub(super) fn open(name: &str, promiscuous: bool) -> io::Result<Vec<Box<dyn Sour
 fn channel(interface: &NetworkInterface, config: Config) -> io::Result<Box<dyn DataLinkReceiver>> {
     match datalink::channel(
         interface,
-        Config { read_buffer_size: LONGEST_FRAME, read_timeout: Some(PATIENCE), ..config },
+        Config {
+            read_buffer_size: LONGEST_FRAME,
+            read_timeout: Some(PATIENCE),
+            ..config
+        },
     )? {
         Channel::Ethernet(_, packets) => Ok(packets),
         _ => Err(io::ErrorKind::Unsupported.into()),
@@ -77,9 +86,21 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
         }
     };
     let socket_fd = Some(std::os::fd::IntoRawFd::into_raw_fd(socket.duplicate()?));
-    let packets = channel(interface, Config { promiscuous, socket_fd, ..Config::default() })?;
+    let packets = channel(
+        interface,
+        Config {
+            promiscuous,
+            socket_fd,
+            ..Config::default()
+        },
+    )?;
     socket.accept(u32::MAX)?;
-    Ok(Receiver { packets, link, skipped: 0, socket })
+    Ok(Receiver {
+        packets,
+        link,
+        skipped: 0,
+        socket,
+    })
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -89,15 +110,26 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
     } else {
         (LinkType::ETHERNET, 0)
     };
-    Ok(Receiver { packets: channel(interface, Config { promiscuous, ..Config::default() })?, link, skipped })
+    Ok(Receiver {
+        packets: channel(
+            interface,
+            Config {
+                promiscuous,
+                ..Config::default()
+            },
+        )?,
+        link,
+        skipped,
+    })
 }
 
 impl Source for Portable {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         let Some(receiver) = &mut self.receiver else {
             std::thread::sleep(PATIENCE);
-            let interface =
-                datalink::interfaces().into_iter().find(|interface| interface.name == self.name && interface.is_up());
+            let interface = datalink::interfaces()
+                .into_iter()
+                .find(|interface| interface.name == self.name && interface.is_up());
             self.receiver = interface
                 .and_then(|interface| connect(&interface, self.promiscuous).ok())
                 .inspect(|_| note(format_args!("{} is up again", self.name)));
@@ -105,17 +137,28 @@ impl Source for Portable {
         };
         match receiver.packets.next() {
             Ok(data) => {
-                let frame =
-                    Frame::new(receiver.link, Timestamp::now(), data.get(receiver.skipped..).unwrap_or_default());
+                let frame = Frame::new(
+                    receiver.link,
+                    Timestamp::now(),
+                    data.get(receiver.skipped..).unwrap_or_default(),
+                );
                 deliver(Batch::new(&[frame], Instant::now()));
                 Ok(Progress::More)
             }
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(Progress::Idle),
-            Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
+                ) =>
+            {
                 Ok(Progress::More)
             }
             Err(_) => {
-                warn(format_args!("{} is down; capture resumes when it is up", self.name));
+                warn(format_args!(
+                    "{} is down; capture resumes when it is up",
+                    self.name
+                ));
                 self.dropped();
                 self.receiver = None;
                 Ok(Progress::Idle)

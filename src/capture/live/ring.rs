@@ -43,8 +43,13 @@ struct Ring {
 }
 
 pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn Source>>> {
-    let (group, index) = (Group::default(), index_of(name).ok_or(io::ErrorKind::NotFound)?);
-    let sockets: Vec<_> = (0..settings.threads).map(|_| connect(index, settings, &group)).collect::<io::Result<_>>()?;
+    let (group, index) = (
+        Group::default(),
+        index_of(name).ok_or(io::ErrorKind::NotFound)?,
+    );
+    let sockets: Vec<_> = (0..settings.threads)
+        .map(|_| connect(index, settings, &group))
+        .collect::<io::Result<_>>()?;
     let start = |(number, (socket, blocks)): (usize, (PacketSocket, Blocks))| {
         // Only now, since a socket that hasn't joined its group gets every packet.
         socket.accept(snap_len(settings))?;
@@ -64,18 +69,41 @@ pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn
 }
 
 fn snap_len(settings: &LiveCapture) -> u32 {
-    if settings.whole_packets { u32::MAX } else { HEADERS_LEN }
+    if settings.whole_packets {
+        u32::MAX
+    } else {
+        HEADERS_LEN
+    }
 }
 
-fn connect(index: u32, settings: &LiveCapture, group: &Group) -> io::Result<(PacketSocket, Blocks)> {
-    let (socket, count) = (PacketSocket::new()?, (BLOCKS / settings.threads).max(FEWEST_BLOCKS));
-    socket.set(SOL_PACKET, libc::PACKET_VERSION, &[libc::tpacket_versions::TPACKET_V3 as u32])?;
+fn connect(
+    index: u32,
+    settings: &LiveCapture,
+    group: &Group,
+) -> io::Result<(PacketSocket, Blocks)> {
+    let (socket, count) = (
+        PacketSocket::new()?,
+        (BLOCKS / settings.threads).max(FEWEST_BLOCKS),
+    );
+    socket.set(
+        SOL_PACKET,
+        libc::PACKET_VERSION,
+        &[libc::tpacket_versions::TPACKET_V3 as u32],
+    )?;
     socket.set(SOL_PACKET, libc::PACKET_RESERVE, &[HEADROOM])?;
     // A `tpacket_req3`. Frames have no fixed size in this version, so each block counts as one.
     socket.set(
         SOL_PACKET,
         libc::PACKET_RX_RING,
-        &[BLOCK_LEN as u32, count as u32, BLOCK_LEN as u32, count as u32, BLOCK_TIMEOUT, 0, 0],
+        &[
+            BLOCK_LEN as u32,
+            count as u32,
+            BLOCK_LEN as u32,
+            count as u32,
+            BLOCK_TIMEOUT,
+            0,
+            0,
+        ],
     )?;
     let blocks = Blocks::map(&socket, BLOCK_LEN, count)?;
     socket.bind(index)?;
@@ -84,14 +112,24 @@ fn connect(index: u32, settings: &LiveCapture, group: &Group) -> io::Result<(Pac
         socket.set(
             SOL_PACKET,
             libc::PACKET_ADD_MEMBERSHIP,
-            &[index, bytemuck::cast([libc::PACKET_MR_PROMISC as u16, 0]), 0, 0],
+            &[
+                index,
+                bytemuck::cast([libc::PACKET_MR_PROMISC as u16, 0]),
+                0,
+                0,
+            ],
         )?;
     }
     if settings.threads > 1 {
         let mut group = lock(group);
         // The hash is symmetric, so a flow's packets stay in order on one thread.
-        let join =
-            |request: u32| socket.set(SOL_PACKET, libc::PACKET_FANOUT, &[request | libc::PACKET_FANOUT_HASH << 16]);
+        let join = |request: u32| {
+            socket.set(
+                SOL_PACKET,
+                libc::PACKET_FANOUT,
+                &[request | libc::PACKET_FANOUT_HASH << 16],
+            )
+        };
         // The group of an interface that is gone turns a socket down.
         if group.is_none_or(|number| join(number).is_err()) {
             join(libc::PACKET_FANOUT_FLAG_UNIQUEID << 16)?;
@@ -113,7 +151,10 @@ impl Source for Ring {
             return Ok(Progress::More);
         }
         if self.socket.went_down() && !std::mem::replace(&mut self.down, true) && self.speaks {
-            warn(format_args!("{} is down; capture resumes when it is up", self.name));
+            warn(format_args!(
+                "{} is down; capture resumes when it is up",
+                self.name
+            ));
         }
         // The kernel resumes by itself, unless the interface was gone meanwhile.
         if self.down
@@ -137,10 +178,17 @@ impl Source for Ring {
 /// Delivers the packets of a block, which starts after its status word.
 fn walk(block: &mut [u8], deliver: &mut dyn FnMut(Batch<'_>)) {
     let (count, first) = (word(block, 0), word(block, 4) as usize);
-    let (mut rest, mut frames, mut arrived) =
-        (&mut block[first - Blocks::HEAD..], Vec::with_capacity(BATCH), Instant::now());
+    let (mut rest, mut frames, mut arrived) = (
+        &mut block[first - Blocks::HEAD..],
+        Vec::with_capacity(BATCH),
+        Instant::now(),
+    );
     for left in (0..count).rev() {
-        let len = if left == 0 { rest.len() } else { word(rest, offset_of!(tpacket3_hdr, tp_next_offset)) as usize };
+        let len = if left == 0 {
+            rest.len()
+        } else {
+            word(rest, offset_of!(tpacket3_hdr, tp_next_offset)) as usize
+        };
         let (packet, after) = rest.split_at_mut(len);
         frames.extend(frame(packet));
         rest = after;
@@ -159,24 +207,33 @@ fn frame(packet: &mut [u8]) -> Option<Frame<'_>> {
     const VLAN: usize = offset_of!(tpacket3_hdr, hv1);
     let head: [u8; ADDRESS + size_of::<sockaddr_ll>()] = *packet.first_chunk()?;
     let half = |at: usize| u16::from_ne_bytes([head[at], head[at + 1]]);
-    let (mut start, status) =
-        (usize::from(half(offset_of!(tpacket3_hdr, tp_mac))), word(&head, offset_of!(tpacket3_hdr, tp_status)));
+    let (mut start, status) = (
+        usize::from(half(offset_of!(tpacket3_hdr, tp_mac))),
+        word(&head, offset_of!(tpacket3_hdr, tp_status)),
+    );
     let end = start + word(&head, offset_of!(tpacket3_hdr, tp_snaplen)) as usize;
-    let uncaptured = word(&head, offset_of!(tpacket3_hdr, tp_len)).saturating_sub((end - start) as u32);
-    let (hardware, direction) =
-        (half(ADDRESS + offset_of!(sockaddr_ll, sll_hatype)), head[ADDRESS + offset_of!(sockaddr_ll, sll_pkttype)]);
+    let uncaptured =
+        word(&head, offset_of!(tpacket3_hdr, tp_len)).saturating_sub((end - start) as u32);
+    let (hardware, direction) = (
+        half(ADDRESS + offset_of!(sockaddr_ll, sll_hatype)),
+        head[ADDRESS + offset_of!(sockaddr_ll, sll_pkttype)],
+    );
     let link = match hardware {
         libc::ARPHRD_LOOPBACK if direction == libc::PACKET_OUTGOING => return None,
         libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => {
             if status & libc::TP_STATUS_VLAN_VALID != 0 && end - start >= 12 {
-                let tag = word(&head, VLAN + offset_of!(libc::tpacket_hdr_variant1, tp_vlan_tci)) as u16;
+                let tag = word(
+                    &head,
+                    VLAN + offset_of!(libc::tpacket_hdr_variant1, tp_vlan_tci),
+                ) as u16;
                 let kind = if status & libc::TP_STATUS_VLAN_TPID_VALID == 0 {
                     0x8100
                 } else {
                     half(VLAN + offset_of!(libc::tpacket_hdr_variant1, tp_vlan_tpid))
                 };
                 packet.copy_within(start..start + 12, start - 4);
-                packet[start + 8..start + 12].copy_from_slice([kind, tag].map(u16::to_be_bytes).as_flattened());
+                packet[start + 8..start + 12]
+                    .copy_from_slice([kind, tag].map(u16::to_be_bytes).as_flattened());
                 start -= 4;
             }
             LinkType::ETHERNET
@@ -192,7 +249,9 @@ fn frame(packet: &mut [u8]) -> Option<Frame<'_>> {
             } else {
                 start -= 16;
                 packet[start..start + 16].copy_from_slice(
-                    [direction.into(), hardware, 0, 0, 0, 0, 0, protocol].map(u16::to_be_bytes).as_flattened(),
+                    [direction.into(), hardware, 0, 0, 0, 0, 0, protocol]
+                        .map(u16::to_be_bytes)
+                        .as_flattened(),
                 );
                 LinkType(113)
             }
@@ -202,7 +261,12 @@ fn frame(packet: &mut [u8]) -> Option<Frame<'_>> {
         word(&head, offset_of!(tpacket3_hdr, tp_sec)).into(),
         word(&head, offset_of!(tpacket3_hdr, tp_nsec)).into(),
     );
-    Some(Frame { data: &packet[start..end], wire_len: (end - start) as u32 + uncaptured, time, link })
+    Some(Frame {
+        data: &packet[start..end],
+        wire_len: (end - start) as u32 + uncaptured,
+        time,
+        link,
+    })
 }
 
 #[inline(always)]

@@ -19,12 +19,18 @@ struct Plans {
 }
 
 /// Plans for `fp_rate` or, without one, for `bits_per_item`.
-pub(super) fn plan(items: u64, fp_rate: Option<f64>, bits_per_item: f64, json: bool) -> Result<Status> {
+pub(super) fn plan(
+    items: u64,
+    fp_rate: Option<f64>,
+    bits_per_item: f64,
+    json: bool,
+) -> Result<Status> {
     let bits = |each: f64| (each * items as f64).ceil() as u64;
     let plans = match fp_rate {
-        Some(rate) => {
-            Plans { classic: Plan::for_rate(items, rate)?, blocked: Plan::blocked_for_rate(items, rate).ok() }
-        }
+        Some(rate) => Plans {
+            classic: Plan::for_rate(items, rate)?,
+            blocked: Plan::blocked_for_rate(items, rate).ok(),
+        },
         None => Plans {
             classic: Plan::for_bits(items, bits(bits_per_item)),
             blocked: Some(Plan::blocked_for_bits(items, bits(bits_per_item))),
@@ -44,15 +50,28 @@ pub(super) fn plan(items: u64, fp_rate: Option<f64>, bits_per_item: f64, json: b
         ]
     };
     let table = |title: &str, rows: Vec<[String; 5]>| {
-        Table::new("<>>>>", [title, "bits a key", "memory", "hashes", "false positives"], rows).text(colour())
+        Table::new(
+            "<>>>>",
+            [title, "bits a key", "memory", "hashes", "false positives"],
+            rows,
+        )
+        .text(colour())
     };
-    let asked =
-        [Some(row("classic", &plans.classic)), plans.blocked.map(|plan| row("blocked (the dataplane's)", &plan))];
-    let sizes =
-        [0.5, 0.75, 1.0, 1.25, 1.5, 2.0].map(|factor| (factor * each(&plans.classic)).ceil()).into_iter().dedup();
+    let asked = [
+        Some(row("classic", &plans.classic)),
+        plans
+            .blocked
+            .map(|plan| row("blocked (the dataplane's)", &plan)),
+    ];
+    let sizes = [0.5, 0.75, 1.0, 1.25, 1.5, 2.0]
+        .map(|factor| (factor * each(&plans.classic)).ceil())
+        .into_iter()
+        .dedup();
     let others = sizes.map(|each| row("classic", &Plan::for_bits(items, bits(each))));
-    let text = table(&format!("For {}", counted(items, "key", "keys")), asked.into_iter().flatten().collect())
-        + &table("At other sizes", others.collect());
+    let text = table(
+        &format!("For {}", counted(items, "key", "keys")),
+        asked.into_iter().flatten().collect(),
+    ) + &table("At other sizes", others.collect());
     print_text(format_args!("{}\n", text.trim_end()))
 }
 
@@ -73,10 +92,18 @@ pub(super) struct Info {
 
 impl Info {
     pub fn of(filter: &ClassicFilter) -> Self {
-        let (bits, hashes, set_bits, (planned_items, planned_fp_rate)) =
-            (filter.bits(), filter.hashes(), filter.set_bits(), filter.planned());
-        let estimated_items = (set_bits < bits).then(|| sizing::items_from_fill(bits, hashes, set_bits).round() as u64);
-        let (fill, fp_rate) = (set_bits as f64 / bits as f64, sizing::fp_rate_from_fill(bits, hashes, set_bits));
+        let (bits, hashes, set_bits, (planned_items, planned_fp_rate)) = (
+            filter.bits(),
+            filter.hashes(),
+            filter.set_bits(),
+            filter.planned(),
+        );
+        let estimated_items = (set_bits < bits)
+            .then(|| sizing::items_from_fill(bits, hashes, set_bits).round() as u64);
+        let (fill, fp_rate) = (
+            set_bits as f64 / bits as f64,
+            sizing::fp_rate_from_fill(bits, hashes, set_bits),
+        );
         Self {
             version: VERSION,
             bits,
@@ -97,7 +124,9 @@ impl Info {
 
     pub fn keys(&self) -> String {
         self.estimated_items
-            .map_or("too many keys to tell".into(), |items| format!("about {}", counted(items, "key", "keys")))
+            .map_or("too many keys to tell".into(), |items| {
+                format!("about {}", counted(items, "key", "keys"))
+            })
     }
 }
 
@@ -117,6 +146,10 @@ pub(super) fn info(filter: &ClassicFilter, json: bool) -> Result<Status> {
         info.keys(),
         percent(info.fp_rate),
         percent(info.fill),
-        if info.is_overfull() { ", which is past the plan" } else { "" },
+        if info.is_overfull() {
+            ", which is past the plan"
+        } else {
+            ""
+        },
     ))
 }

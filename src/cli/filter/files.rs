@@ -23,7 +23,10 @@ pub(super) struct Keys<'a> {
 impl<'a> Keys<'a> {
     pub fn new(path: &'a Path) -> Self {
         let path = (path != Path::new("-")).then_some(path);
-        Self { path, name: path.map_or("standard input".into(), |path| path.display().to_string()) }
+        Self {
+            path,
+            name: path.map_or("standard input".into(), |path| path.display().to_string()),
+        }
     }
 
     pub fn lines(&self) -> Result<Lines<'_>> {
@@ -37,7 +40,11 @@ impl<'a> Keys<'a> {
 pub(super) fn open(path: &Path) -> Result<ClassicFilter> {
     let name = path.display().to_string();
     let file = File::open(path).at(&name)?;
-    let len = file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+    let len = file
+        .metadata()
+        .ok()
+        .filter(|file| file.is_file())
+        .map(|file| file.len());
     ClassicFilter::read_named(&name, file, len)
 }
 
@@ -60,16 +67,27 @@ impl<'a> Target<'a> {
             handle.as_file().lock().at(&place)?;
             // The writer before us has put a new file in its place, which is the one to lock.
             if Handle::from_path(&path).is_ok_and(|current| current == handle) {
-                return Ok(Self { name, path, _lock: Some(handle) });
+                return Ok(Self {
+                    name,
+                    path,
+                    _lock: Some(handle),
+                });
             }
         }
-        Ok(Self { name, path: name.into(), _lock: None })
+        Ok(Self {
+            name,
+            path: name.into(),
+            _lock: None,
+        })
     }
 
     pub fn save(self, filter: &ClassicFilter) -> Result<Status> {
         let place = self.name.display();
         let new = atomic_file::beside(&self.path).at(&place)?;
-        filter.write_to(new.as_file()).and_then(|()| atomic_file::commit(new, &self.path)).at(&place)?;
+        filter
+            .write_to(new.as_file())
+            .and_then(|()| atomic_file::commit(new, &self.path))
+            .at(&place)?;
         let info = Info::of(filter);
         if info.is_overfull() {
             let (planned, rate) = (grouped(info.planned_items), percent(info.planned_fp_rate));

@@ -104,18 +104,34 @@ fn fp_rate(text: &str) -> Result<f64, String> {
     share(text)
         .ok()
         .filter(|rate| (LEAST_FP_RATE..=0.5).contains(rate))
-        .ok_or_else(|| format!("it must be from {LEAST_FP_RATE:e} to 0.5, or a percentage like 0.1%"))
+        .ok_or_else(|| {
+            format!("it must be from {LEAST_FP_RATE:e} to 0.5, or a percentage like 0.1%")
+        })
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     match &args.command {
-        &Command::Plan { items, fp_rate, bits_per_item, json } => {
-            describe::plan(items, fp_rate, bits_per_item.unwrap_or_default(), json)
-        }
-        Command::Build { keys, output, fp_rate, items, seed } => {
+        &Command::Plan {
+            items,
+            fp_rate,
+            bits_per_item,
+            json,
+        } => describe::plan(items, fp_rate, bits_per_item.unwrap_or_default(), json),
+        Command::Build {
+            keys,
+            output,
+            fp_rate,
+            items,
+            seed,
+        } => {
             refuse_overwrites(&[keys], &[output])?;
             let target = Target::lock(output)?;
-            target.save(&build(&Keys::new(keys), *items, *fp_rate, KeyHasher::new(*seed))?)
+            target.save(&build(
+                &Keys::new(keys),
+                *items,
+                *fp_rate,
+                KeyHasher::new(*seed),
+            )?)
         }
         Command::Add { file, keys } => {
             refuse_overwrites(&[keys], &[file])?;
@@ -123,7 +139,11 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             insert(&filter, &Keys::new(keys))?;
             target.save(&filter)
         }
-        Command::Query { file, keys, invert_match } => query(&open(file)?, &Keys::new(keys), *invert_match),
+        Command::Query {
+            file,
+            keys,
+            invert_match,
+        } => query(&open(file)?, &Keys::new(keys), *invert_match),
         Command::Merge { files, output } => {
             Target::lock(output).and_then(|target| target.save(&merge(&files[0], &files[1..])?))
         }
@@ -139,7 +159,12 @@ fn insert(filter: &ClassicFilter, keys: &Keys<'_>) -> Result<()> {
     Ok(())
 }
 
-fn build(keys: &Keys<'_>, items: Option<u64>, fp_rate: f64, hasher: KeyHasher) -> Result<ClassicFilter> {
+fn build(
+    keys: &Keys<'_>,
+    items: Option<u64>,
+    fp_rate: f64,
+    hasher: KeyHasher,
+) -> Result<ClassicFilter> {
     if let Some(items) = items {
         let filter = ClassicFilter::with_hasher(items, fp_rate, hasher)?;
         return insert(&filter, keys).map(|()| filter);
@@ -158,7 +183,10 @@ fn build(keys: &Keys<'_>, items: Option<u64>, fp_rate: f64, hasher: KeyHasher) -
     hashes.sort_unstable();
     hashes.dedup();
     if hashes.is_empty() {
-        warn(format_args!("{}: there are no keys; to make room for later ones, give --items", keys.name));
+        warn(format_args!(
+            "{}: there are no keys; to make room for later ones, give --items",
+            keys.name
+        ));
     }
     let filter = ClassicFilter::with_hasher(hashes.len().max(1) as u64, fp_rate, hasher)?;
     hashes.into_iter().for_each(|hash| filter.insert_hash(hash));
@@ -172,7 +200,11 @@ fn query(filter: &ClassicFilter, keys: &Keys<'_>, invert: bool) -> Result<Status
         if filter.may_contain_bytes(key) != invert {
             matched = true;
             match on_terminal {
-                true => writeln!(out, "{}", crate::base::text::printable(&String::from_utf8_lossy(key))),
+                true => writeln!(
+                    out,
+                    "{}",
+                    crate::base::text::printable(&String::from_utf8_lossy(key))
+                ),
                 false => out.write_all(key).and_then(|()| out.write_all(b"\n")),
             }
             .at(STDOUT)?;

@@ -60,7 +60,11 @@ impl Rule {
     }
 
     pub fn role(self) -> &'static str {
-        if self == Self::Source { "source" } else { "target" }
+        if self == Self::Source {
+            "source"
+        } else {
+            "target"
+        }
     }
 }
 
@@ -139,14 +143,20 @@ impl FloodDetector {
             for record in rest[..room].iter().filter(|record| record.is_timed()) {
                 match batch.detail(record).filter(|_| record.ends[0].is_v6()) {
                     Some(detail) => window.v6.push(detail.v6, record.opens_connection()),
-                    None => window.v4.push(record.ends.map(|end| end.v4()), record.opens_connection()),
+                    None => window
+                        .v4
+                        .push(record.ends.map(|end| end.v4()), record.opens_connection()),
                 }
             }
             window.touched = self.records;
             self.open.push(window);
             rest = &rest[len..];
         }
-        while self.open.first().is_some_and(|window| self.records - window.touched > STALE_AFTER_RECORDS) {
+        while self
+            .open
+            .first()
+            .is_some_and(|window| self.records - window.touched > STALE_AFTER_RECORDS)
+        {
             self.close(0, allowed);
         }
     }
@@ -159,7 +169,10 @@ impl FloodDetector {
             self.close(0, allowed);
         }
         self.split_seconds += u64::from(self.closed.contains(&second));
-        Window { second, ..std::mem::take(&mut self.spare) }
+        Window {
+            second,
+            ..std::mem::take(&mut self.spare)
+        }
     }
 
     /// Closes the windows that are over by `now`, once every earlier packet has been added.
@@ -176,8 +189,9 @@ impl FloodDetector {
     }
 
     fn close_before(&mut self, second: u64, allowed: Allowed<'_>) {
-        while let Some(at) =
-            (0..self.open.len()).filter(|&at| self.open[at].second < second).min_by_key(|&at| self.open[at].second)
+        while let Some(at) = (0..self.open.len())
+            .filter(|&at| self.open[at].second < second)
+            .min_by_key(|&at| self.open[at].second)
         {
             self.close(at, allowed);
         }
@@ -188,9 +202,16 @@ impl FloodDetector {
         if self.closed.len() == CLOSED_SECONDS {
             self.closed.clear();
         }
-        self.closed.extend((window.len() > 0).then_some(window.second));
+        self.closed
+            .extend((window.len() > 0).then_some(window.second));
         self.end_episodes(window.second);
-        self.judge(window.second, &window.v4, allowed, |source| source, |source| IpRange::V4(source, source));
+        self.judge(
+            window.second,
+            &window.v4,
+            allowed,
+            |source| source,
+            |source| IpRange::V4(source, source),
+        );
         const HOST_BITS: u128 = u64::MAX as u128;
         self.judge(
             window.second,
@@ -206,11 +227,19 @@ impl FloodDetector {
     /// Ends the episodes that `second` is far from, unless a window near them is still open: then
     /// `second` is a stray timestamp, or another interface's clock.
     fn end_episodes(&mut self, second: u64) {
-        let is_near = |episode: &Alert, second: u64| episode.seconds.1.abs_diff(second) <= QUIET_SECONDS;
+        let is_near =
+            |episode: &Alert, second: u64| episode.seconds.1.abs_diff(second) <= QUIET_SECONDS;
         let over = self.episodes.extract_if(.., |_, episode| {
-            !is_near(episode, second) && !self.open.iter().any(|window| is_near(episode, window.second))
+            !is_near(episode, second)
+                && !self
+                    .open
+                    .iter()
+                    .any(|window| is_near(episode, window.second))
         });
-        self.alerts.extend(over.map(|(_, episode)| Alert { ended: true, ..episode }));
+        self.alerts.extend(over.map(|(_, episode)| Alert {
+            ended: true,
+            ..episode
+        }));
     }
 
     /// `group` maps a source to the one that it is counted under, and `range` gives that one's extent.
@@ -232,21 +261,37 @@ impl FloodDetector {
             ) {
                 self.flooding.push(range(source));
                 if !self.prolong(Rule::Source, range(source), second, count) {
-                    self.start(Rule::Source, range(source), second, count, threshold, Vec::new());
+                    self.start(
+                        Rule::Source,
+                        range(source),
+                        second,
+                        count,
+                        threshold,
+                        Vec::new(),
+                    );
                 }
             }
         }
-        for (rule, threshold, packets) in
-            [(Rule::Target, self.thresholds.target, &traffic.all), (Rule::Syn, self.thresholds.syn, &traffic.syns)]
-        {
+        for (rule, threshold, packets) in [
+            (Rule::Target, self.thresholds.target, &traffic.all),
+            (Rule::Syn, self.thresholds.syn, &traffic.syns),
+        ] {
             let Some(threshold) = threshold else { continue };
-            let mut new = heavy(packets, threshold, self.hash_key, |packet| packet[1], |_| true);
+            let mut new = heavy(
+                packets,
+                threshold,
+                self.hash_key,
+                |packet| packet[1],
+                |_| true,
+            );
             new.retain(|&(target, count)| !self.prolong(rule, target.ip().into(), second, count));
             if new.is_empty() {
                 continue;
             }
-            let mut sources: HashMap<A, Vec<A>> =
-                new.iter().map(|&(target, count)| (target, Vec::with_capacity(count as usize))).collect();
+            let mut sources: HashMap<A, Vec<A>> = new
+                .iter()
+                .map(|&(target, count)| (target, Vec::with_capacity(count as usize)))
+                .collect();
             for [source, target] in packets {
                 if let Some(sources) = sources.get_mut(target) {
                     sources.push(group(*source));
@@ -261,7 +306,11 @@ impl FloodDetector {
                     |_| true,
                 );
                 top.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-                let top = top.into_iter().take(MOST_NAMED).map(|(source, count)| (range(source), count)).collect();
+                let top = top
+                    .into_iter()
+                    .take(MOST_NAMED)
+                    .map(|(source, count)| (range(source), count))
+                    .collect();
                 self.start(rule, target.ip().into(), second, count, threshold, top);
             }
         }
@@ -269,7 +318,9 @@ impl FloodDetector {
 
     /// Adds a second to an episode, if there is one.
     fn prolong(&mut self, rule: Rule, address: IpRange, second: u64, count: u64) -> bool {
-        let Some(episode) = self.episodes.get_mut(&(rule, address)) else { return false };
+        let Some(episode) = self.episodes.get_mut(&(rule, address)) else {
+            return false;
+        };
         episode.seconds.1 = episode.seconds.1.max(second);
         episode.packets_per_second = episode.packets_per_second.max(count);
         true

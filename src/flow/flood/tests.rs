@@ -4,7 +4,13 @@ use crate::flow::tests::{Packet, batches};
 const SECOND: u64 = NANOS_PER_SECOND;
 
 /// `rate` packets a second, evenly spaced, over the seconds `during`.
-fn stream(source: &str, target: &str, tcp_flags: u16, rate: u64, during: std::ops::Range<u64>) -> Vec<Packet> {
+fn stream(
+    source: &str,
+    target: &str,
+    tcp_flags: u16,
+    rate: u64,
+    during: std::ops::Range<u64>,
+) -> Vec<Packet> {
     let addresses = [source.parse().unwrap(), target.parse().unwrap()];
     (during.start * rate..during.end * rate)
         .map(|i| Packet {
@@ -23,11 +29,16 @@ fn spoofed(target: &str, rate: u64, during: std::ops::Range<u64>) -> Vec<Packet>
         addresses: [(0x0b00_0000 + i as u32).ip(), packet.addresses[1]],
         ..packet
     };
-    stream("0.0.0.0", target, 0x02, rate, during).into_iter().enumerate().map(source).collect()
+    stream("0.0.0.0", target, 0x02, rate, during)
+        .into_iter()
+        .enumerate()
+        .map(source)
+        .collect()
 }
 
 fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
-    let allowed = |address: IpAddr| ["192.0.2.99", "2001:db8:2::99"].contains(&&*address.to_string());
+    let allowed =
+        |address: IpAddr| ["192.0.2.99", "2001:db8:2::99"].contains(&&*address.to_string());
     batches(packets, 700).for_each(|batch| detector.add(&batch, &allowed));
     detector.finish(&allowed);
     let line = |alert: &Alert| {
@@ -52,7 +63,17 @@ fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
 fn alerts([source, target, syn]: [Option<u64>; 3], streams: &[Vec<Packet>]) -> Vec<String> {
     let mut packets = streams.concat();
     packets.sort_by_key(|packet| packet.time);
-    detect(FloodDetector::new(Thresholds { source, target, syn }, 1), &packets)
+    detect(
+        FloodDetector::new(
+            Thresholds {
+                source,
+                target,
+                syn,
+            },
+            1,
+        ),
+        &packets,
+    )
 }
 
 #[test]
@@ -65,17 +86,28 @@ fn a_source_is_flagged_at_its_threshold_and_not_below_amid_spoofed_sources() {
     ];
     assert_eq!(
         alerts([Some(100), None, None], &streams),
-        ["start source_pps 192.0.2.2 100 (1, 1)", "end source_pps 192.0.2.2 100 (1, 2)"]
+        [
+            "start source_pps 192.0.2.2 100 (1, 1)",
+            "end source_pps 192.0.2.2 100 (1, 2)"
+        ]
     );
 }
 
 #[test]
 fn ipv6_sources_count_by_64_without_their_allowed_hosts() {
-    let streams = ["2001:db8:1::1", "2001:db8:1::2", "2001:db8:2::1", "2001:db8:2::99"]
-        .map(|source| stream(source, "2001:db8::1", 0, 60, 0..1));
+    let streams = [
+        "2001:db8:1::1",
+        "2001:db8:1::2",
+        "2001:db8:2::1",
+        "2001:db8:2::99",
+    ]
+    .map(|source| stream(source, "2001:db8::1", 0, 60, 0..1));
     assert_eq!(
         alerts([Some(100), None, None], &streams),
-        ["start source_pps 2001:db8:1::/64 120 (0, 0)", "end source_pps 2001:db8:1::/64 120 (0, 0)"]
+        [
+            "start source_pps 2001:db8:1::/64 120 (0, 0)",
+            "end source_pps 2001:db8:1::/64 120 (0, 0)"
+        ]
     );
 }
 
@@ -101,8 +133,10 @@ fn a_download_is_no_syn_flood_and_a_target_names_its_sources() {
 fn a_short_lull_keeps_an_episode_and_a_long_one_ends_it() {
     let streams = [(10, 0..2), (30, 4..5), (20, 8..9), (10, 1000..1001)]
         .map(|(rate, during)| stream("192.0.2.1", "198.18.0.1", 0, rate, during));
-    let ends: Vec<_> =
-        alerts([Some(10), None, None], &streams).into_iter().filter(|line| line.starts_with("end")).collect();
+    let ends: Vec<_> = alerts([Some(10), None, None], &streams)
+        .into_iter()
+        .filter(|line| line.starts_with("end"))
+        .collect();
     assert_eq!(
         ends,
         [
@@ -121,15 +155,37 @@ fn stray_timestamps_neither_hide_nor_split_an_episode() {
         .step_by(20)
         .enumerate()
         .for_each(|(i, packet)| packet.time = (i as u64 % 7) * 1_000_000 * SECOND);
-    let found = detect(FloodDetector::new(Thresholds { source: Some(100), ..Default::default() }, 1), &packets);
-    assert_eq!(found, ["start source_pps 192.0.2.1 104 (100, 100)", "end source_pps 192.0.2.1 105 (100, 109)"]);
+    let found = detect(
+        FloodDetector::new(
+            Thresholds {
+                source: Some(100),
+                ..Default::default()
+            },
+            1,
+        ),
+        &packets,
+    );
+    assert_eq!(
+        found,
+        [
+            "start source_pps 192.0.2.1 104 (100, 100)",
+            "end source_pps 192.0.2.1 105 (100, 109)"
+        ]
+    );
 }
 
 #[test]
 fn packets_beyond_the_limit_are_counted_as_uncounted() {
-    let mut detector = FloodDetector::new(Thresholds { source: Some(10), ..Default::default() }, 1);
+    let mut detector = FloodDetector::new(
+        Thresholds {
+            source: Some(10),
+            ..Default::default()
+        },
+        1,
+    );
     detector.window_limit = 1000;
-    batches(&stream("192.0.2.1", "198.18.0.1", 0, 1500, 0..2), 700).for_each(|batch| detector.add(&batch, &|_| false));
+    batches(&stream("192.0.2.1", "198.18.0.1", 0, 1500, 0..2), 700)
+        .for_each(|batch| detector.add(&batch, &|_| false));
     assert_eq!(detector.uncounted, 1000);
 }
 
@@ -137,8 +193,17 @@ fn packets_beyond_the_limit_are_counted_as_uncounted() {
 fn more_clocks_than_windows_are_noticed() {
     for (clocks, noticed) in [(OPEN_WINDOWS, false), (OPEN_WINDOWS + 1, true)] {
         let mut packets = stream("192.0.2.1", "198.18.0.1", 0, 1000, 0..3);
-        packets.iter_mut().enumerate().for_each(|(i, packet)| packet.time += (i % clocks) as u64 * 1000 * SECOND);
-        let mut detector = FloodDetector::new(Thresholds { source: Some(100), ..Default::default() }, 1);
+        packets
+            .iter_mut()
+            .enumerate()
+            .for_each(|(i, packet)| packet.time += (i % clocks) as u64 * 1000 * SECOND);
+        let mut detector = FloodDetector::new(
+            Thresholds {
+                source: Some(100),
+                ..Default::default()
+            },
+            1,
+        );
         batches(&packets, 700).for_each(|batch| detector.add(&batch, &|_| false));
         assert_eq!(detector.split_seconds > 0, noticed);
     }
@@ -148,11 +213,18 @@ fn more_clocks_than_windows_are_noticed() {
 fn heavy_keys_agree_with_a_plain_count() {
     let mut rng = fastrand::Rng::with_seed(12);
     for _ in 0..100 {
-        let items: Vec<u32> = (0..rng.usize(..5000)).map(|_| rng.u32(..) >> rng.u32(..32)).collect();
+        let items: Vec<u32> = (0..rng.usize(..5000))
+            .map(|_| rng.u32(..) >> rng.u32(..32))
+            .collect();
         let threshold = rng.u64(1..100);
         let mut counts = BTreeMap::<u32, u64>::new();
-        items.iter().for_each(|&item| *counts.entry(item).or_default() += 1);
+        items
+            .iter()
+            .for_each(|&item| *counts.entry(item).or_default() += 1);
         counts.retain(|_, count| *count >= threshold);
-        assert_eq!(heavy(&items, threshold, rng.u64(..), |&item| item, |_| true), Vec::from_iter(counts));
+        assert_eq!(
+            heavy(&items, threshold, rng.u64(..), |&item| item, |_| true),
+            Vec::from_iter(counts)
+        );
     }
 }

@@ -67,17 +67,23 @@ pub(super) fn heavy<T, A: Address>(
         return Vec::new();
     }
     // The average counter stays at an eighth of the threshold.
-    let mut counters = vec![0u32; (8 * items.len() / threshold as usize).clamp(4096.min(items.len()), 1 << 22)];
+    let mut counters =
+        vec![0u32; (8 * items.len() / threshold as usize).clamp(4096.min(items.len()), 1 << 22)];
     let len = counters.len();
     let place = |key: A| reduce(key.mixed(hash_key) as u32, len);
-    items.iter().for_each(|item| counters[place(key(item))] += 1);
+    items
+        .iter()
+        .for_each(|item| counters[place(key(item))] += 1);
     if counters.iter().all(|&count| u64::from(count) < threshold) {
         return Vec::new();
     }
     let mut counts = HashMap::<A, u64>::default();
     // A flood repeats one key, so runs are added up before the map is touched.
     let mut run = (A::default(), 0);
-    for item in items.iter().filter(|item| u64::from(counters[place(key(item))]) >= threshold && counted(item)) {
+    for item in items
+        .iter()
+        .filter(|item| u64::from(counters[place(key(item))]) >= threshold && counted(item))
+    {
         if key(item) != run.0 {
             *counts.entry(run.0).or_default() += run.1;
             run = (key(item), 0);
@@ -85,7 +91,10 @@ pub(super) fn heavy<T, A: Address>(
         run.1 += 1;
     }
     *counts.entry(run.0).or_default() += run.1;
-    let mut heavy: Vec<_> = counts.into_iter().filter(|&(_, count)| count >= threshold).collect();
+    let mut heavy: Vec<_> = counts
+        .into_iter()
+        .filter(|&(_, count)| count >= threshold)
+        .collect();
     heavy.sort_unstable();
     heavy
 }

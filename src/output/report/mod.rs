@@ -28,14 +28,30 @@ pub(crate) struct ReportSink {
 
 impl ReportSink {
     pub fn open(destination: Destination, subject: String) -> Result<Self> {
-        let destination = Destination { append: false, ..destination };
-        Ok(Self { writer: destination.open()?.0, destination, subject, timeline: Timeline::new() })
+        let destination = Destination {
+            append: false,
+            ..destination
+        };
+        Ok(Self {
+            writer: destination.open()?.0,
+            destination,
+            subject,
+            timeline: Timeline::new(),
+        })
     }
 
     fn page(&self, view: View<'_>) -> Markup {
         let summary = view.summary;
-        let blocklists = || summary.lists.iter().filter(|list| list.action == Action::Block);
-        let most_hits = blocklists().map(|list| list.blocked_packets).max().unwrap_or(0);
+        let blocklists = || {
+            summary
+                .lists
+                .iter()
+                .filter(|list| list.action == Action::Block)
+        };
+        let most_hits = blocklists()
+            .map(|list| list.blocked_packets)
+            .max()
+            .unwrap_or(0);
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -97,13 +113,17 @@ fn tables<const N: usize>(tables: [Table; N]) -> Markup {
 
 impl Sink for ReportSink {
     fn wants(&self) -> Wants {
-        Wants { packets: true, ..Wants::default() }
+        Wants {
+            packets: true,
+            ..Wants::default()
+        }
     }
 
     fn packets(&mut self, batch: &PacketBatch, _: &Policy) -> Result<()> {
         for packet in &batch.packets {
             if let Some(time) = packet.time.nanos() {
-                self.timeline.add(time, packet.verdict == Verdict::Blocked, 1);
+                self.timeline
+                    .add(time, packet.verdict == Verdict::Blocked, 1);
             }
         }
         Ok(())
@@ -114,7 +134,14 @@ impl Sink for ReportSink {
     }
 
     fn finish(&mut self, state: &State, summary: &Summary) -> Result<()> {
-        let page = self.page(View { summary, policy: &state.policy(), options: &state.options });
-        self.writer.write_all(page.0.as_bytes()).and_then(|()| self.writer.flush()).at(&self.destination)
+        let page = self.page(View {
+            summary,
+            policy: &state.policy(),
+            options: &state.options,
+        });
+        self.writer
+            .write_all(page.0.as_bytes())
+            .and_then(|()| self.writer.flush())
+            .at(&self.destination)
     }
 }

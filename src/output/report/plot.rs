@@ -15,14 +15,28 @@ const WIDTH: f64 = 880.0;
 const HEIGHT: f64 = 220.0;
 
 /// Stacked bars in packets a second, with a band behind them for each flood.
-pub(super) fn traffic<'a>(bars: &Bars, floods: impl Iterator<Item = &'a Flood>, blocked: &str) -> Markup {
+pub(super) fn traffic<'a>(
+    bars: &Bars,
+    floods: impl Iterator<Item = &'a Flood>,
+    blocked: &str,
+) -> Markup {
     let span = bars.width.saturating_mul(bars.counts.len() as u64);
     let rate = |packets: u64| packets as f64 * NANOS_PER_SECOND as f64 / bars.width as f64;
-    let highest = rate(bars.counts.iter().map(|counts| counts[0] + counts[1]).max().unwrap_or(1));
+    let highest = rate(
+        bars.counts
+            .iter()
+            .map(|counts| counts[0] + counts[1])
+            .max()
+            .unwrap_or(1),
+    );
     let power = 10f64.powf((highest / 4.0).log10().floor());
-    let rate_step =
-        [1.0, 2.0, 5.0].into_iter().map(|step| step * power).find(|step| 4.0 * step >= highest).unwrap_or(10.0 * power);
-    let x = |time: u64| LEFT + WIDTH * (time.saturating_sub(bars.start) as f64 / span as f64).min(1.0);
+    let rate_step = [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|step| step * power)
+        .find(|step| 4.0 * step >= highest)
+        .unwrap_or(10.0 * power);
+    let x =
+        |time: u64| LEFT + WIDTH * (time.saturating_sub(bars.start) as f64 / span as f64).min(1.0);
     let height = |rate: f64| HEIGHT * rate / (4.0 * rate_step);
     let time_step = steps().find(|&step| span / step < 8).unwrap_or(span);
     let label = |time: u64, step: u64| {
@@ -32,10 +46,18 @@ pub(super) fn traffic<'a>(bars: &Bars, floods: impl Iterator<Item = &'a Flood>, 
             3600..86_400 => "%m-%d %H:%M",
             _ => "%Y-%m-%d",
         };
-        Timestamp::from_nanos(time).civil().map(|time| time.strftime(pattern).to_string()).unwrap_or_default()
+        Timestamp::from_nanos(time)
+            .civil()
+            .map(|time| time.strftime(pattern).to_string())
+            .unwrap_or_default()
     };
     let ticks = (0..=8)
-        .filter_map(|tick| bars.start.div_ceil(time_step).checked_add(tick)?.checked_mul(time_step))
+        .filter_map(|tick| {
+            bars.start
+                .div_ceil(time_step)
+                .checked_add(tick)?
+                .checked_mul(time_step)
+        })
         .filter(|time| time - bars.start <= span);
     let (bar_width, floor) = (WIDTH / bars.counts.len() as f64, TOP + HEIGHT);
     let px = |value: f64| format!("{value:.1}");

@@ -24,13 +24,20 @@ pub(super) struct Bars {
 
 /// Round lengths of time from a millisecond up, each a multiple of the one before.
 pub(super) fn steps() -> impl Iterator<Item = u64> {
-    let factors = [1, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2].into_iter().chain(std::iter::repeat(2));
-    factors.scan(1_000_000u64, |width, factor| width.checked_mul(factor).inspect(|&next| *width = next))
+    let factors = [1, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2]
+        .into_iter()
+        .chain(std::iter::repeat(2));
+    factors.scan(1_000_000u64, |width, factor| {
+        width.checked_mul(factor).inspect(|&next| *width = next)
+    })
 }
 
 impl Timeline {
     pub fn new() -> Self {
-        Self { width: 1_000_000, buckets: BTreeMap::new() }
+        Self {
+            width: 1_000_000,
+            buckets: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, time: u64, blocked: bool, packets: u64) {
@@ -38,12 +45,18 @@ impl Timeline {
             Some(mut last) if time.wrapping_sub(*last.key()) < self.width => {
                 last.get_mut()[usize::from(blocked)] += packets
             }
-            _ => self.buckets.entry(time - time % self.width).or_default()[usize::from(blocked)] += packets,
+            _ => {
+                self.buckets.entry(time - time % self.width).or_default()[usize::from(blocked)] +=
+                    packets
+            }
         }
         while self.buckets.len() > MOST_BUCKETS {
             self.width = steps().find(|&step| step > self.width).unwrap_or(u64::MAX);
             for (time, counts) in std::mem::take(&mut self.buckets) {
-                add(self.buckets.entry(time - time % self.width).or_default(), counts);
+                add(
+                    self.buckets.entry(time - time % self.width).or_default(),
+                    counts,
+                );
             }
         }
     }
@@ -55,15 +68,30 @@ impl Timeline {
             *seen > total / 100
         };
         let (mut before, mut after) = (0, 0);
-        let core_start = *self.buckets.iter().find(|(_, counts)| past_a_hundredth(&mut before, counts))?.0;
-        let core_end = *self.buckets.iter().rfind(|(_, counts)| past_a_hundredth(&mut after, counts))?.0;
+        let core_start = *self
+            .buckets
+            .iter()
+            .find(|(_, counts)| past_a_hundredth(&mut before, counts))?
+            .0;
+        let core_end = *self
+            .buckets
+            .iter()
+            .rfind(|(_, counts)| past_a_hundredth(&mut after, counts))?
+            .0;
         // Anything within an hour, or ten times the length of the bulk, belongs to it.
-        let reach = (core_end - core_start).saturating_mul(10).max(3_600_000_000_000);
-        let kept = self.buckets.range(core_start.saturating_sub(reach)..=core_end.saturating_add(reach));
+        let reach = (core_end - core_start)
+            .saturating_mul(10)
+            .max(3_600_000_000_000);
+        let kept = self
+            .buckets
+            .range(core_start.saturating_sub(reach)..=core_end.saturating_add(reach));
         let (first, last) = (*kept.clone().next()?.0, *kept.clone().next_back()?.0);
-        let width = steps().find(|&step| step >= self.width && last / step - first / step < MOST_BARS)?;
+        let width =
+            steps().find(|&step| step >= self.width && last / step - first / step < MOST_BARS)?;
         let mut counts = vec![[0; 2]; (last / width - first / width + 1) as usize];
-        kept.for_each(|(time, &bucket)| add(&mut counts[(time / width - first / width) as usize], bucket));
+        kept.for_each(|(time, &bucket)| {
+            add(&mut counts[(time / width - first / width) as usize], bucket)
+        });
         Some(Bars {
             start: first - first % width,
             width,
@@ -86,7 +114,8 @@ mod tests {
         const START: u64 = 1_700_000_000_000_000_000;
         let mut timeline = Timeline::new();
         timeline.add(0, false, 1);
-        (0..100_000).for_each(|millis| timeline.add(START + millis * 1_000_000, millis % 10 == 0, 1));
+        (0..100_000)
+            .for_each(|millis| timeline.add(START + millis * 1_000_000, millis % 10 == 0, 1));
         let bars = timeline.bars().unwrap();
         assert_eq!(
             (bars.start, bars.width, bars.strays, bars.counts),

@@ -47,7 +47,11 @@ impl Bans {
     pub fn open(state_dir: Option<&Path>, shared: bool, policy: &Policy) -> Result<Self> {
         let mut stored = BTreeMap::new();
         let journal = state_dir
-            .map(|directory| Journal::open(directory, |held| drop(stored.insert(held.record.entry, held))))
+            .map(|directory| {
+                Journal::open(directory, |held| {
+                    drop(stored.insert(held.record.entry, held))
+                })
+            })
             .transpose()?;
         let origin = gethostname::gethostname().to_string_lossy().into_owned();
         let filter_room = Self::SPARE_KEYS as isize;
@@ -64,7 +68,11 @@ impl Bans {
             filter_room,
             unenforced: false,
         };
-        let protected = if stored.is_empty() { Protected::default() } else { Protected::find() };
+        let protected = if stored.is_empty() {
+            Protected::default()
+        } else {
+            Protected::find()
+        };
         for mut held in stored.into_values() {
             held.in_force = bans.admits(&held, &protected, policy);
             bans.insert(held);
@@ -79,7 +87,9 @@ impl Bans {
         if held.record.expires_at() <= now_seconds() {
             return false;
         }
-        let Some((address, role)) = endangered(held.record.entry, protected, policy).filter(|_| !held.forced) else {
+        let Some((address, role)) =
+            endangered(held.record.entry, protected, policy).filter(|_| !held.forced)
+        else {
             return true;
         };
         self.held_back.0.insert(held.record.entry);
@@ -94,9 +104,19 @@ impl Bans {
     pub(super) fn release(&mut self, protected: &Protected, policy: &Policy) -> Vec<What> {
         let mut events = Vec::new();
         for entry in std::mem::take(&mut self.held_back.0) {
-            match self.held.get(&entry).filter(|held| !held.in_force && held.record.expires_at() > now_seconds()) {
-                Some(held) if self.in_force < MOST_BANS && endangered(entry, protected, policy).is_none() => {
-                    events.extend(self.insert(Held { in_force: true, ..held.clone() }))
+            match self
+                .held
+                .get(&entry)
+                .filter(|held| !held.in_force && held.record.expires_at() > now_seconds())
+            {
+                Some(held)
+                    if self.in_force < MOST_BANS
+                        && endangered(entry, protected, policy).is_none() =>
+                {
+                    events.extend(self.insert(Held {
+                        in_force: true,
+                        ..held.clone()
+                    }))
                 }
                 Some(_) => drop(self.held_back.0.insert(entry)),
                 None => {}
@@ -114,27 +134,48 @@ impl Bans {
     }
 
     pub(super) fn store(&mut self, changes: &[Held]) -> Result<()> {
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.store(self.held.values(), changes))
+        self.journal
+            .as_mut()
+            .map_or(Ok(()), |journal| journal.store(self.held.values(), changes))
     }
 
     /// Takes a record in place of its entry's last, and returns the event for that, if any.
     pub(super) fn insert(&mut self, held: Held) -> Option<What> {
-        let Record { entry, origin, reason, .. } = held.record.clone();
+        let Record {
+            entry,
+            origin,
+            reason,
+            ..
+        } = held.record.clone();
         let (expires, in_force) = (held.record.expiry(), held.in_force);
         self.next_change = self.next_change.min(held.record.expires_at());
         self.count(&held, 1);
-        let old = self.held.insert(entry, held).inspect(|old| self.count(old, -1));
+        let old = self
+            .held
+            .insert(entry, held)
+            .inspect(|old| self.count(old, -1));
         if in_force {
             self.filter_room -= 1;
-            return Some(What::Ban { entry, expires, origin, reason });
+            return Some(What::Ban {
+                entry,
+                expires,
+                origin,
+                reason,
+            });
         }
-        old.filter(|old| old.in_force).map(|_| What::Unban { entry, origin, reason: "unblocked" })
+        old.filter(|old| old.in_force).map(|_| What::Unban {
+            entry,
+            origin,
+            reason: "unblocked",
+        })
     }
 
     fn count(&mut self, held: &Held, step: isize) {
         if held.in_force {
             self.in_force = self.in_force.wrapping_add_signed(step);
-            self.automatic = self.automatic.wrapping_add_signed(step * isize::from(held.automatic));
+            self.automatic = self
+                .automatic
+                .wrapping_add_signed(step * isize::from(held.automatic));
         }
     }
 
@@ -145,10 +186,21 @@ impl Bans {
         self.held.retain(|&entry, held| {
             let record = &held.record;
             if record.expires_at() <= now && std::mem::take(&mut held.in_force) {
-                (self.in_force, self.automatic) = (self.in_force - 1, self.automatic - usize::from(held.automatic));
-                events.push(What::Unban { entry, origin: record.origin.clone(), reason: "expired" });
+                (self.in_force, self.automatic) = (
+                    self.in_force - 1,
+                    self.automatic - usize::from(held.automatic),
+                );
+                events.push(What::Unban {
+                    entry,
+                    origin: record.origin.clone(),
+                    reason: "expired",
+                });
             }
-            let next = if record.expires_at() > now || !self.shared { record.expires_at() } else { record.keep };
+            let next = if record.expires_at() > now || !self.shared {
+                record.expires_at()
+            } else {
+                record.keep
+            };
             if next > now {
                 self.next_change = self.next_change.min(next);
             }
@@ -158,7 +210,10 @@ impl Bans {
     }
 
     pub(in crate::service) fn records_in_force(&self) -> impl Iterator<Item = &Record> {
-        self.held.values().filter(|held| held.in_force).map(|held| &held.record)
+        self.held
+            .values()
+            .filter(|held| held.in_force)
+            .map(|held| &held.record)
     }
 
     pub(in crate::service) fn covering(&self, address: IpAddr) -> impl Iterator<Item = IpRange> {
@@ -180,7 +235,12 @@ impl Bans {
         policy.with_bans(
             &self
                 .records_in_force()
-                .map(|record| (record.entry, record.expires_at().try_into().unwrap_or(u32::MAX)))
+                .map(|record| {
+                    (
+                        record.entry,
+                        record.expires_at().try_into().unwrap_or(u32::MAX),
+                    )
+                })
                 .collect::<Vec<_>>(),
         )
     }
@@ -199,6 +259,12 @@ impl Bans {
 }
 
 /// A protected address that a ban of `entry` would block.
-pub(super) fn endangered(entry: IpRange, protected: &Protected, policy: &Policy) -> Option<(IpAddr, &'static str)> {
-    protected.within(entry).find(|&(address, _)| !policy.allows(address))
+pub(super) fn endangered(
+    entry: IpRange,
+    protected: &Protected,
+    policy: &Policy,
+) -> Option<(IpAddr, &'static str)> {
+    protected
+        .within(entry)
+        .find(|&(address, _)| !policy.allows(address))
 }

@@ -47,17 +47,32 @@ impl Journal {
         if path.exists() && !read(&path, each)? {
             let copy = path.with_extension(format!("damaged-{}", super::record::now_seconds()));
             std::fs::copy(&path, &copy).at(copy.display())?;
-            warn(format_args!("the other bans are in force, and the damaged file is kept as {}", copy.display()));
+            warn(format_args!(
+                "the other bans are in force, and the damaged file is kept as {}",
+                copy.display()
+            ));
         }
-        Ok(Self { path, file: None, lines: 0, _lock: lock })
+        Ok(Self {
+            path,
+            file: None,
+            lines: 0,
+            _lock: lock,
+        })
     }
 
     /// Returns once `changes`, which come after `all`, are on disk.
-    pub fn store<'a>(&mut self, all: impl ExactSizeIterator<Item = &'a Held>, changes: &'a [Held]) -> Result<()> {
-        let stored = match self.file.take().filter(|_| self.lines < 2 * all.len() + 1000) {
-            Some(file) => {
-                write(&file, changes.iter()).and_then(|lines| file.sync_data().map(|()| (file, self.lines + lines)))
-            }
+    pub fn store<'a>(
+        &mut self,
+        all: impl ExactSizeIterator<Item = &'a Held>,
+        changes: &'a [Held],
+    ) -> Result<()> {
+        let stored = match self
+            .file
+            .take()
+            .filter(|_| self.lines < 2 * all.len() + 1000)
+        {
+            Some(file) => write(&file, changes.iter())
+                .and_then(|lines| file.sync_data().map(|()| (file, self.lines + lines))),
             None => self.rewrite(all.chain(changes)),
         };
         let (file, lines) = stored.at(self.path.display())?;
@@ -67,7 +82,13 @@ impl Journal {
 
     fn rewrite<'a>(&self, all: impl Iterator<Item = &'a Held>) -> io::Result<(File, usize)> {
         let mut new = atomic_file::beside(&self.path)?;
-        json_line(&mut new, &Header { format: FORMAT.into(), version: VERSION })?;
+        json_line(
+            &mut new,
+            &Header {
+                format: FORMAT.into(),
+                version: VERSION,
+            },
+        )?;
         let lines = write(new.as_file(), all)?;
         atomic_file::commit(new, &self.path)?;
         Ok((File::options().append(true).open(&self.path)?, lines))
@@ -76,26 +97,45 @@ impl Journal {
 
 fn write<'a>(file: &File, mut records: impl Iterator<Item = &'a Held>) -> io::Result<usize> {
     let mut out = BufWriter::new(file);
-    let lines = records.try_fold(0, |lines, held| json_line(&mut out, held).map(|()| lines + 1))?;
+    let lines = records.try_fold(0, |lines, held| {
+        json_line(&mut out, held).map(|()| lines + 1)
+    })?;
     out.flush().map(|()| lines)
 }
 
 /// Returns whether every line was sound. A torn last line is: it was never acknowledged.
 fn read(path: &Path, mut each: impl FnMut(Held)) -> Result<bool> {
     let name = path.display();
-    let (mut file, mut line, mut sound) = (BufReader::new(File::open(path).at(&name)?), Vec::new(), true);
+    let (mut file, mut line, mut sound) = (
+        BufReader::new(File::open(path).at(&name)?),
+        Vec::new(),
+        true,
+    );
     for number in 1u64.. {
         line.clear();
-        if file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).at(&name)? == 0 {
+        if file
+            .by_ref()
+            .take(LONGEST_LINE)
+            .read_until(b'\n', &mut line)
+            .at(&name)?
+            == 0
+        {
             break;
         }
         if number == 1 {
-            match serde_json::from_slice::<Header>(&line).ok().filter(|header| header.format == FORMAT) {
-                Some(Header { version: VERSION, .. }) => continue,
+            match serde_json::from_slice::<Header>(&line)
+                .ok()
+                .filter(|header| header.format == FORMAT)
+            {
+                Some(Header {
+                    version: VERSION, ..
+                }) => continue,
                 Some(Header { version, .. }) => bail!(
                     "{name}: its format is version {version}, and this bloomgate reads version {VERSION}; upgrade bloomgate"
                 ),
-                None => bail!("{name}:1: this is not a file of bans; move it away to start without any"),
+                None => {
+                    bail!("{name}:1: this is not a file of bans; move it away to start without any")
+                }
             }
         }
         match serde_json::from_slice(&line) {
@@ -129,7 +169,14 @@ mod tests {
         let (all, _) = opened(FIXTURE).unwrap();
         let seen: Vec<_> = all
             .iter()
-            .map(|held| (held.record.entry.to_string(), held.record.expires, held.forced, held.automatic))
+            .map(|held| {
+                (
+                    held.record.entry.to_string(),
+                    held.record.expires,
+                    held.forced,
+                    held.automatic,
+                )
+            })
             .collect();
         assert_eq!(
             seen,
@@ -143,11 +190,18 @@ mod tests {
 
     #[test]
     fn damage_costs_only_its_line_and_a_newer_file_is_refused() {
-        let counts = |text: &str| opened(text).map(|(all, copies)| (all.len(), copies)).unwrap();
+        let counts = |text: &str| {
+            opened(text)
+                .map(|(all, copies)| (all.len(), copies))
+                .unwrap()
+        };
         assert_eq!(counts(&FIXTURE[..FIXTURE.len() - 9]), (2, 0));
         assert_eq!(counts(&FIXTURE.replace("2001:db8", "\0\0")), (2, 1));
         assert!(
-            opened(&FIXTURE.replace("\"version\":1", "\"version\":2")).unwrap_err().to_string().contains("version 2")
+            opened(&FIXTURE.replace("\"version\":1", "\"version\":2"))
+                .unwrap_err()
+                .to_string()
+                .contains("version 2")
         );
     }
 }

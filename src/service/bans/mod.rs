@@ -27,19 +27,43 @@ fn expiry_after(length: Duration) -> u64 {
 }
 
 impl Service {
-    pub(super) fn block(&self, entry: IpRange, length: Option<Duration>, reason: &str, force: bool) -> Result<Record> {
+    pub(super) fn block(
+        &self,
+        entry: IpRange,
+        length: Option<Duration>,
+        reason: &str,
+        force: bool,
+    ) -> Result<Record> {
         let protected = Protected::find_for([entry].into_iter());
-        if let Some((address, role)) = endangered(entry, &protected, &self.state.policy()).filter(|_| !force) {
-            bail!("{entry} covers {address}, {role}, which is protected; add --force to ban it all the same");
+        if let Some((address, role)) =
+            endangered(entry, &protected, &self.state.policy()).filter(|_| !force)
+        {
+            bail!(
+                "{entry} covers {address}, {role}, which is protected; add --force to ban it all the same"
+            );
         }
         let mut bans = lock(&self.bans);
         if bans.in_force >= MOST_BANS && !bans.held.get(&entry).is_some_and(|held| held.in_force) {
-            bail!("there are {} bans, which is the limit; put lasting ones on a list", grouped(MOST_BANS));
+            bail!(
+                "there are {} bans, which is the limit; put lasting ones on a list",
+                grouped(MOST_BANS)
+            );
         }
-        let record = Record::new(entry, length.map(expiry_after), &bans.origin, reason, bans.record(entry));
+        let record = Record::new(
+            entry,
+            length.map(expiry_after),
+            &bans.origin,
+            reason,
+            bans.record(entry),
+        );
         self.commit(
             &mut bans,
-            vec![Held { record: record.clone(), forced: force, automatic: false, in_force: true }],
+            vec![Held {
+                record: record.clone(),
+                forced: force,
+                automatic: false,
+                in_force: true,
+            }],
             Origin::Operator,
         )?;
         Ok(record)
@@ -47,11 +71,18 @@ impl Service {
 
     pub(super) fn unblock(&self, entry: IpRange) -> Result<()> {
         let mut bans = lock(&self.bans);
-        let Some(ban) = bans.record(entry).filter(|record| record.expires_at() > now_seconds()) else {
+        let Some(ban) = bans
+            .record(entry)
+            .filter(|record| record.expires_at() > now_seconds())
+        else {
             match bans.covering(entry.first()).next() {
-                Some(wider) => bail!("{entry} has no ban of its own, but {wider} has; unblock that"),
+                Some(wider) => {
+                    bail!("{entry} has no ban of its own, but {wider} has; unblock that")
+                }
                 None if self.state.policy().blocks(entry.first()) => {
-                    bail!("{entry} is not banned: a list blocks it; edit the list, or put it on an allowlist")
+                    bail!(
+                        "{entry} is not banned: a list blocks it; edit the list, or put it on an allowlist"
+                    )
                 }
                 None => bail!("{entry} is not banned"),
             }
@@ -64,30 +95,55 @@ impl Service {
     pub(super) fn ban_flooding(&self, mut sources: Vec<IpRange>, length: Duration) {
         sources.sort_unstable();
         sources.dedup();
-        let (protected, policy) = (Protected::find_for(sources.iter().copied()), self.state.policy_for_long());
+        let (protected, policy) = (
+            Protected::find_for(sources.iter().copied()),
+            self.state.policy_for_long(),
+        );
         let (mut bans, mut changes) = (lock(&self.bans), Vec::new());
         for source in sources {
             if bans.held.get(&source).is_some_and(|held| held.in_force)
-                || source.host().is_some_and(|host| policy.allows(host) || policy.bans.get(host) != 0)
+                || source
+                    .host()
+                    .is_some_and(|host| policy.allows(host) || policy.bans.get(host) != 0)
             {
                 continue;
             }
             if let Some((address, role)) = protected.within(source).next() {
-                bans.refuse(format_args!("{source} floods, and is not banned because {address} is {role}"));
-            } else if bans.automatic + changes.len() >= MOST_AUTOMATIC || bans.in_force + changes.len() >= MOST_BANS {
-                bans.refuse(format_args!("{source} floods, and is not banned because the limit on bans is reached"));
+                bans.refuse(format_args!(
+                    "{source} floods, and is not banned because {address} is {role}"
+                ));
+            } else if bans.automatic + changes.len() >= MOST_AUTOMATIC
+                || bans.in_force + changes.len() >= MOST_BANS
+            {
+                bans.refuse(format_args!(
+                    "{source} floods, and is not banned because the limit on bans is reached"
+                ));
             } else {
-                let record = Record::automatic(source, expiry_after(length), &bans.origin, bans.record(source));
-                changes.push(Held { record, forced: false, automatic: true, in_force: true });
+                let record = Record::automatic(
+                    source,
+                    expiry_after(length),
+                    &bans.origin,
+                    bans.record(source),
+                );
+                changes.push(Held {
+                    record,
+                    forced: false,
+                    automatic: true,
+                    in_force: true,
+                });
             }
         }
-        self.commit(&mut bans, changes, Origin::Sensor).unwrap_or_else(warn);
+        self.commit(&mut bans, changes, Origin::Sensor)
+            .unwrap_or_else(warn);
     }
 
     /// Takes those records from the fleet that are newer than ours.
     pub(super) fn merge_bans(&self, mut records: Vec<Record>) {
         let is_newer = |bans: &Bans, record: &Record| {
-            bans.record(record.entry).map_or(record.forgotten_at() > now_seconds(), |ours| ours.stamp < record.stamp)
+            bans.record(record.entry)
+                .map_or(record.forgotten_at() > now_seconds(), |ours| {
+                    ours.stamp < record.stamp
+                })
         };
         let bans = lock(&self.bans);
         records.retain(|record| is_newer(&bans, record));
@@ -101,9 +157,19 @@ impl Service {
         let (mut bans, mut changes, mut added) = (lock(&self.bans), Vec::new(), 0);
         let mut restored = Vec::new();
         for mut held in records.into_iter().map(Held::from) {
-            if let Some(ours) = bans.held.get(&held.record.entry).filter(|ours| held.record.cuts_short(&ours.record)) {
+            if let Some(ours) = bans
+                .held
+                .get(&held.record.entry)
+                .filter(|ours| held.record.cuts_short(&ours.record))
+            {
                 let stamp = ours.record.stamp.max(held.record.stamp) + 1;
-                restored.push(Held { record: Record { stamp, ..ours.record.clone() }, ..ours.clone() });
+                restored.push(Held {
+                    record: Record {
+                        stamp,
+                        ..ours.record.clone()
+                    },
+                    ..ours.clone()
+                });
                 continue;
             }
             let known = bans.held.get(&held.record.entry).map(|ours| ours.in_force);
@@ -121,8 +187,10 @@ impl Service {
                 changes.push(held);
             }
         }
-        self.commit(&mut bans, restored, Origin::Sensor).unwrap_or_else(warn);
-        self.commit(&mut bans, changes, Origin::Fleet).unwrap_or_else(warn);
+        self.commit(&mut bans, restored, Origin::Sensor)
+            .unwrap_or_else(warn);
+        self.commit(&mut bans, changes, Origin::Fleet)
+            .unwrap_or_else(warn);
     }
 
     fn commit(&self, bans: &mut Bans, changes: Vec<Held>, origin: Origin) -> Result<()> {
@@ -135,19 +203,27 @@ impl Service {
             stored => stored.unwrap_or_else(warn),
         }
         let entries: Vec<_> = changes.iter().map(|held| held.record.entry).collect();
-        let events: Vec<_> = changes.into_iter().filter_map(|held| bans.insert(held)).collect();
+        let events: Vec<_> = changes
+            .into_iter()
+            .filter_map(|held| bans.insert(held))
+            .collect();
         if let Some(fleet) = self.fleet.as_ref().filter(|_| origin != Origin::Fleet) {
             fleet.share(entries);
         }
         let installed = self.install(bans, &self.state.policy_for_long());
-        events.into_iter().for_each(|event| self.state.emit(Timestamp::now(), event));
+        events
+            .into_iter()
+            .for_each(|event| self.state.emit(Timestamp::now(), event));
         installed
     }
 
     /// Puts the lists of `policy` in force with the bans, which takes no rebuild of its filter.
     pub(super) fn install(&self, bans: &mut Bans, policy: &Policy) -> Result<()> {
         let policy = bans.applied_to(policy);
-        let enforced = self.enforcer.as_ref().map_or(Ok(()), |enforcer| enforcer.set_bans(&policy));
+        let enforced = self
+            .enforcer
+            .as_ref()
+            .map_or(Ok(()), |enforcer| enforcer.set_bans(&policy));
         bans.unenforced = enforced.is_err();
         self.state.set_policy(policy);
         enforced
@@ -166,17 +242,25 @@ impl Service {
         if !events.is_empty() {
             self.install(&mut bans, &policy).unwrap_or_else(warn);
         }
-        events.into_iter().for_each(|event| self.state.emit(Timestamp::now(), event));
+        events
+            .into_iter()
+            .for_each(|event| self.state.emit(Timestamp::now(), event));
     }
 
     pub(super) fn expire_bans(&self) {
         let mut bans = lock(&self.bans);
-        let events = if bans.next_change <= now_seconds() { bans.expire() } else { Vec::new() };
+        let events = if bans.next_change <= now_seconds() {
+            bans.expire()
+        } else {
+            Vec::new()
+        };
         if !events.is_empty() || bans.unenforced {
             // A failure was reported when it first happened, and is tried again at the next tick.
             let _ = self.install(&mut bans, &self.state.policy_for_long());
         }
-        events.into_iter().for_each(|event| self.state.emit(Timestamp::now(), event));
+        events
+            .into_iter()
+            .for_each(|event| self.state.emit(Timestamp::now(), event));
         if bans.filter_is_full() {
             drop(bans);
             self.rebuild_filter().unwrap_or_else(warn);

@@ -39,12 +39,20 @@ pub(super) fn now_seconds() -> u64 {
 
 impl Record {
     /// A record made here and now, which overrules `previous` even if that came from a fast clock.
-    pub fn new(entry: IpRange, expires: Option<u64>, origin: &str, reason: &str, previous: Option<&Self>) -> Self {
+    pub fn new(
+        entry: IpRange,
+        expires: Option<u64>,
+        origin: &str,
+        reason: &str,
+        previous: Option<&Self>,
+    ) -> Self {
         Self {
             entry,
             stamp: now_micros().max(previous.map_or(0, |it| it.stamp + fastrand::u64(1..1000))),
             expires,
-            keep: previous.map_or(0, Self::forgotten_at).min(now_seconds() + LONGEST_MEMORY),
+            keep: previous
+                .map_or(0, Self::forgotten_at)
+                .min(now_seconds() + LONGEST_MEMORY),
             origin: origin.chars().take(LONGEST_TEXT).collect(),
             reason: reason.chars().take(LONGEST_TEXT).collect(),
             automatic_after: None,
@@ -53,12 +61,16 @@ impl Record {
 
     pub fn automatic(entry: IpRange, expires: u64, origin: &str, previous: Option<&Self>) -> Self {
         let automatic_after = Some(previous.map_or(0, |it| it.automatic_after.unwrap_or(it.stamp)));
-        Self { automatic_after, ..Self::new(entry, Some(expires), origin, "flood", previous) }
+        Self {
+            automatic_after,
+            ..Self::new(entry, Some(expires), origin, "flood", previous)
+        }
     }
 
     /// Whether this is an automatic ban that would end an operator's sooner, made without knowing of it.
     pub fn cuts_short(&self, other: &Self) -> bool {
-        self.automatic_after.is_some_and(|known| known < other.stamp)
+        self.automatic_after
+            .is_some_and(|known| known < other.stamp)
             && other.automatic_after.is_none()
             && other.expires_at() > self.expires_at().max(now_seconds())
     }
@@ -72,7 +84,9 @@ impl Record {
     }
 
     pub fn expiry(&self) -> Timestamp {
-        self.expires.map_or(Timestamp::UNKNOWN, |seconds| Timestamp::new(seconds as i64, 0))
+        self.expires.map_or(Timestamp::UNKNOWN, |seconds| {
+            Timestamp::new(seconds as i64, 0)
+        })
     }
 
     /// Whether a sensor with a clock less than a day ahead of ours could have made it.
@@ -81,7 +95,9 @@ impl Record {
         self.stamp / 1_000_000 <= tomorrow
             && self.keep <= tomorrow + LONGEST_MEMORY
             && self.expires.is_none_or(|expires| expires <= LAST_SECOND)
-            && [&self.origin, &self.reason].iter().all(|text| text.chars().count() <= LONGEST_TEXT)
+            && [&self.origin, &self.reason]
+                .iter()
+                .all(|text| text.chars().count() <= LONGEST_TEXT)
     }
 }
 
@@ -100,6 +116,11 @@ pub(super) struct Held {
 
 impl From<Record> for Held {
     fn from(record: Record) -> Self {
-        Self { record, forced: false, automatic: false, in_force: false }
+        Self {
+            record,
+            forced: false,
+            automatic: false,
+            in_force: false,
+        }
     }
 }

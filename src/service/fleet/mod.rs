@@ -49,9 +49,14 @@ impl Fleet {
     /// Checks the URL, and connects to nothing yet.
     pub fn new(url: &str) -> Result<Self> {
         let Ok(client) = Client::open(url) else {
-            bail!("--fleet takes a URL like redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS")
+            bail!(
+                "--fleet takes a URL like redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS"
+            )
         };
-        let status = FleetStatus { server: client.get_connection_info().addr().to_string(), ..FleetStatus::default() };
+        let status = FleetStatus {
+            server: client.get_connection_info().addr().to_string(),
+            ..FleetStatus::default()
+        };
         Ok(Self {
             client,
             outbox: Mutex::default(),
@@ -80,10 +85,13 @@ impl Fleet {
     fn set_connection(&self, error: Option<String>) {
         let mut status = lock(&self.status);
         match &error {
-            Some(error) if status.error.is_none() => {
-                warn(format_args!("cut off from the fleet at {}: {error}; filtering goes on", status.server))
+            Some(error) if status.error.is_none() => warn(format_args!(
+                "cut off from the fleet at {}: {error}; filtering goes on",
+                status.server
+            )),
+            None if !status.connected => {
+                note(format_args!("joined the fleet at {}", status.server))
             }
-            None if !status.connected => note(format_args!("joined the fleet at {}", status.server)),
             _ => {}
         }
         (status.connected, status.error) = (error.is_none(), error);
@@ -91,7 +99,11 @@ impl Fleet {
 }
 
 fn explain(error: redis::RedisError) -> String {
-    if error.is_timeout() { "the server didn't answer in time".into() } else { error.to_string() }
+    if error.is_timeout() {
+        "the server didn't answer in time".into()
+    } else {
+        error.to_string()
+    }
 }
 
 impl Service {
@@ -100,7 +112,11 @@ impl Service {
             return Ok(());
         }
         self.spawn("fleet reader", |service| {
-            while let Some(fleet) = service.fleet.as_ref().filter(|_| !service.state.is_stopping()) {
+            while let Some(fleet) = service
+                .fleet
+                .as_ref()
+                .filter(|_| !service.state.is_stopping())
+            {
                 fleet.set_connection(service.follow(fleet).err().map(explain));
                 service.pause(RETRY);
             }
@@ -108,10 +124,17 @@ impl Service {
         })?;
         self.spawn("fleet writer", |service| {
             let mut store = None;
-            while let Some(fleet) = service.fleet.as_ref().filter(|_| !service.state.is_stopping()) {
+            while let Some(fleet) = service
+                .fleet
+                .as_ref()
+                .filter(|_| !service.state.is_stopping())
+            {
                 let _ = fleet.waker.1.recv_timeout(RETRY);
                 // A connection that has lain idle may be dead, so a failure gets one try at once.
-                let error = service.send(fleet, &mut store).or_else(|_| service.send(fleet, &mut store)).err();
+                let error = service
+                    .send(fleet, &mut store)
+                    .or_else(|_| service.send(fleet, &mut store))
+                    .err();
                 *lock(&fleet.send_error) = error.map(explain);
             }
             Ok(())
@@ -122,12 +145,20 @@ impl Service {
         let mut store = Store::connect(&fleet.client)?;
         while !self.state.is_stopping() {
             let (mut position, all) = store.snapshot()?;
-            let theirs: HashMap<_, _> = all.records.iter().map(|record| (record.entry, record.stamp)).collect();
+            let theirs: HashMap<_, _> = all
+                .records
+                .iter()
+                .map(|record| (record.entry, record.stamp))
+                .collect();
             self.receive(fleet, all);
             fleet.share(
                 lock(&self.bans)
                     .records()
-                    .filter(|ours| theirs.get(&ours.entry).is_none_or(|&stamp| stamp < ours.stamp))
+                    .filter(|ours| {
+                        theirs
+                            .get(&ours.entry)
+                            .is_none_or(|&stamp| stamp < ours.stamp)
+                    })
                     .map(|ours| ours.entry),
             );
             drop(theirs);
@@ -154,20 +185,26 @@ impl Service {
                 outbox.retain(|&entry| bans.record(entry).is_some());
             }
             let entries: Vec<_> = outbox.iter().copied().take(RECORDS_PER_CALL).collect();
-            let records: Vec<_> = entries.iter().filter_map(|&entry| bans.record(entry).cloned()).collect();
+            let records: Vec<_> = entries
+                .iter()
+                .filter_map(|&entry| bans.record(entry).cloned())
+                .collect();
             drop((outbox, bans));
             if entries.is_empty() {
                 return Ok(());
             }
-            let mut connected = store.take().map_or_else(|| Store::connect(&fleet.client), Ok)?;
+            let mut connected = store
+                .take()
+                .map_or_else(|| Store::connect(&fleet.client), Ok)?;
             connected.publish(&records)?;
             *store = Some(connected);
             // An entry that changed meanwhile is still to be sent.
             let bans = lock(&self.bans);
             let mut outbox = lock(&fleet.outbox);
-            for entry in
-                entries.into_iter().filter(|&entry| bans.record(entry).is_none_or(|record| records.contains(record)))
-            {
+            for entry in entries.into_iter().filter(|&entry| {
+                bans.record(entry)
+                    .is_none_or(|record| records.contains(record))
+            }) {
                 outbox.remove(&entry);
             }
         }

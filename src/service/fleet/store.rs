@@ -34,7 +34,10 @@ pub(super) struct Received {
 
 impl Received {
     fn add(&mut self, json: &[u8]) {
-        match serde_json::from_slice(json).ok().filter(Record::is_plausible) {
+        match serde_json::from_slice(json)
+            .ok()
+            .filter(Record::is_plausible)
+        {
             Some(record) => self.records.push(record),
             None => self.invalid += 1,
         }
@@ -54,9 +57,12 @@ impl Store {
     pub fn publish(&mut self, records: &[Record]) -> RedisResult<()> {
         let script = Script::new(include_str!("publish.lua"));
         let mut call = script.key([META, BANS, FORGET, CHANGES].as_slice());
-        call.arg(format!("{:x}", fastrand::u64(..))).arg(Timestamp::now().seconds());
+        call.arg(format!("{:x}", fastrand::u64(..)))
+            .arg(Timestamp::now().seconds());
         for record in records {
-            let forget_at = record.expires.map_or(String::new(), |_| record.forgotten_at().to_string());
+            let forget_at = record
+                .expires
+                .map_or(String::new(), |_| record.forgotten_at().to_string());
             call.arg(record.entry.to_string())
                 .arg(record.stamp)
                 .arg(forget_at)
@@ -66,9 +72,15 @@ impl Store {
     }
 
     fn position(&mut self) -> RedisResult<Position> {
-        let (epoch, serial): (Option<String>, Option<u64>) =
-            cmd("HMGET").arg(META).arg("epoch").arg("serial").query(&mut self.0)?;
-        Ok(Position { epoch, serial: serial.unwrap_or(0) })
+        let (epoch, serial): (Option<String>, Option<u64>) = cmd("HMGET")
+            .arg(META)
+            .arg("epoch")
+            .arg("serial")
+            .query(&mut self.0)?;
+        Ok(Position {
+            epoch,
+            serial: serial.unwrap_or(0),
+        })
     }
 
     /// Every record, and a position from which the stream has whatever the scan missed.
@@ -76,9 +88,17 @@ impl Store {
         self.publish(&[])?;
         let (position, mut received, mut cursor) = (self.position()?, Received::default(), 0u64);
         loop {
-            let (next, fields): (u64, Vec<Vec<u8>>) =
-                cmd("HSCAN").arg(BANS).arg(cursor).arg("COUNT").arg(BATCH).query(&mut self.0)?;
-            fields.iter().skip(1).step_by(2).for_each(|json| received.add(json));
+            let (next, fields): (u64, Vec<Vec<u8>>) = cmd("HSCAN")
+                .arg(BANS)
+                .arg(cursor)
+                .arg("COUNT")
+                .arg(BATCH)
+                .query(&mut self.0)?;
+            fields
+                .iter()
+                .skip(1)
+                .step_by(2)
+                .for_each(|json| received.add(json));
             cursor = next;
             if cursor == 0 || received.records.len() + received.invalid as usize >= MOST_RECORDS {
                 return Ok((position, received));
@@ -100,11 +120,16 @@ impl Store {
         if before.epoch != position.epoch || before.serial < position.serial {
             return Ok(None);
         }
-        let (reply, mut received): (Option<StreamReadReply>, _) = (read.query(&mut self.0)?, Received::default());
+        let (reply, mut received): (Option<StreamReadReply>, _) =
+            (read.query(&mut self.0)?, Received::default());
         if reply.is_none() && before.serial > position.serial {
             return Ok(None);
         }
-        for change in reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids) {
+        for change in reply
+            .into_iter()
+            .flat_map(|reply| reply.keys)
+            .flat_map(|stream| stream.ids)
+        {
             position.serial += 1;
             if change.id != format!("{}-0", position.serial) {
                 return Ok(None);
