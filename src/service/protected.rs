@@ -34,7 +34,7 @@ impl Protected {
 
     fn with_peers(is_wanted: impl Fn(IpAddr) -> bool) -> Self {
         let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-        let own = pnet::datalink::interfaces()
+        let own = pnet_datalink::interfaces()
             .into_iter()
             .flat_map(|interface| interface.ips)
             .map(|network| network.ip())

@@ -44,7 +44,7 @@ pub(crate) struct LiveCapture {
 impl LiveCapture {
     /// Refuses what can be known to be wrong without opening anything.
     pub fn check(&self) -> Result<()> {
-        let known: Vec<String> = pnet::datalink::interfaces()
+        let known: Vec<String> = pnet_datalink::interfaces()
             .into_iter()
             .map(|interface| interface.name)
             .collect();

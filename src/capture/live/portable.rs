@@ -4,7 +4,7 @@
 use std::io;
 use std::time::Instant;
 
-use pnet::datalink::{self, Channel, Config, DataLinkReceiver, NetworkInterface};
+use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, NetworkInterface};
 
 #[cfg(target_os = "linux")]
 use super::linux::{Framing, PacketSocket, Tether};
