@@ -2,12 +2,13 @@
 
 pub(crate) mod address;
 pub(crate) mod atomic_file;
-pub(crate) mod console;
+
 pub(crate) mod cpu;
 pub(crate) mod decompress;
 pub(crate) mod error;
 pub(crate) mod keys;
 pub(crate) mod lines;
+pub(crate) mod log;
 pub(crate) mod pages;
 pub(crate) mod ranking;
 pub(crate) mod sync;

@@ -24,8 +24,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::base::console::note;
 use crate::base::error::Context;
+use crate::output::console::{self as stderr, print_line};
 use crate::{Error, Result};
 
 const STDOUT: &str = "standard output";
@@ -81,7 +81,7 @@ impl Status {
         let printed = errors
             .into_iter()
             .filter(|error| !error.is_closed_pipe())
-            .inspect(|error| note(format_args!("error: {error}")));
+            .inspect(|error| print_line(format_args!("error: {error}")));
         if printed.count() > 0 {
             Self::Failed
         } else {
@@ -92,7 +92,10 @@ impl Status {
 
 /// Runs the program. This is for the `bloomgate` binary, and no part of the library's interface.
 pub fn main() -> ExitCode {
-    ExitCode::from(run().unwrap_or_else(|error| Status::of([error])) as u8)
+    stderr::show_log();
+    let status = run().unwrap_or_else(|error| Status::of([error]));
+    stderr::flush();
+    ExitCode::from(status as u8)
 }
 
 fn run() -> Result<Status> {

@@ -10,9 +10,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Status;
 use super::live_args::LiveArgs;
 use super::output_args::Run;
-use crate::base::console::{self, note, warn};
 use crate::base::error::{Context, bail};
+use crate::base::log::{note, warn};
 use crate::base::text::counted;
+use crate::output::console;
 use crate::output::dashboard::{Dashboard, Input, Rates};
 use crate::output::summary::View;
 use crate::pipeline::{Options, Outcome, Pipeline};
@@ -84,6 +85,7 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
         return super::print_text(format_args!("the settings are valid: {loaded}\n"));
     }
 
+    console::never_wait()?;
     // Outputs are opened last, so that a start that fails leaves their files as they were.
     let bans = Bans::open(args.state_dir.as_deref(), fleet.is_some(), &policy)?;
     let policy = bans.applied_to(&policy);

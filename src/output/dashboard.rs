@@ -16,8 +16,8 @@ use ratatui::{DefaultTerminal, Frame};
 
 use super::summary::{View, age};
 use super::table::Table;
-use crate::base::console::Hold;
 use crate::base::text::{counted, grouped, nanoseconds, printable, scaled};
+use crate::output::console::Hold;
 use crate::pipeline::Summary;
 
 const HISTORY_SECONDS: usize = 120;

@@ -6,8 +6,8 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
-use crate::base::console::warn;
 use crate::base::error::{Context, bail};
+use crate::base::log::warn;
 use crate::flow::{EndReason, Flow};
 use crate::pipeline::{Sink, State, Summary, Wants};
 use crate::policy::Policy;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::{Event, State, Summary};
-use crate::base::console::warn;
+use crate::base::log::warn;
 use crate::capture::Frame;
 use crate::flow::Flow;
 use crate::list::ListSet;

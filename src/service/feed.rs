@@ -19,8 +19,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
 
 use crate::base::atomic_file;
-use crate::base::console::warn;
 use crate::base::error::{Context, bail};
+use crate::base::log::warn;
 use crate::list::{Action, List};
 use crate::output::summary::age;
 use crate::{Error, Result};

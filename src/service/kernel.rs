@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Enforcement, Enforcer};
-use crate::base::console::{note, warn};
+use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::live::index_of;
 use crate::pipeline::{HitReporter, State, Tally};

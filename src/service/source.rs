@@ -9,8 +9,8 @@ use itertools::Itertools;
 
 use super::feed::{Download, Feed};
 use crate::Result;
-use crate::base::console::warn;
 use crate::base::error::{Context, bail};
+use crate::base::log::warn;
 use crate::base::text::{counted, grouped};
 use crate::list::{Action, List, Rejection};
 use crate::output::summary::age;

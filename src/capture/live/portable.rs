@@ -9,7 +9,7 @@ use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, Network
 #[cfg(target_os = "linux")]
 use super::linux::{Framing, PacketSocket, Tether};
 use super::{ANY, PATIENCE};
-use crate::base::console::{note, warn};
+use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
 use crate::packet::LinkType;
 use crate::{Result, Timestamp};

@@ -9,7 +9,7 @@ use libc::{SOL_PACKET, sockaddr_ll, tpacket3_hdr};
 
 use super::LiveCapture;
 use super::linux::{Blocks, PacketSocket, index_of};
-use crate::base::console::{note, warn};
+use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::{BATCH, Batch, Frame, Progress, Source};
 use crate::packet::LinkType;

@@ -8,7 +8,7 @@ use super::journal::Journal;
 use super::record::{Held, Record, now_seconds};
 use crate::Result;
 use crate::base::address::IpRange;
-use crate::base::console::warn;
+use crate::base::log::warn;
 use crate::pipeline::What;
 use crate::policy::Policy;
 use crate::service::protected::Protected;

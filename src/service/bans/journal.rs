@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::record::Held;
 use crate::Result;
 use crate::base::atomic_file;
-use crate::base::console::warn;
 use crate::base::error::{Context, bail};
+use crate::base::log::warn;
 use crate::output::json_line;
 
 const FORMAT: &str = "bloomgate-bans";

@@ -17,8 +17,8 @@ use store::{Received, Store};
 use super::Service;
 use crate::Result;
 use crate::base::address::IpRange;
-use crate::base::console::{note, warn};
 use crate::base::error::bail;
+use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 
 const RETRY: Duration = Duration::from_millis(500);
