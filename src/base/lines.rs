@@ -58,6 +58,7 @@ impl<'a> Lines<'a> {
             self.input.consume(len + usize::from(end.is_some()));
             if self.line.len() > LONGEST_LINE {
                 bail!(
+                    Limit,
                     "{}:{}: the line is longer than {} MiB",
                     self.name,
                     self.number,

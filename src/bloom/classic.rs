@@ -163,6 +163,7 @@ impl ClassicFilter {
         ];
         if differences.iter().any(Option::is_some) {
             bail!(
+                InvalidInput,
                 "the filters differ in {}",
                 itertools::join(differences.iter().flatten(), ", ")
             );

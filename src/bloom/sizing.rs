@@ -95,11 +95,15 @@ impl Plan {
 fn fewest_bits(items: u64, fp_rate: f64, holds: impl Fn(u64) -> bool) -> Result<u64> {
     if items == 0 || !(LEAST_FP_RATE..=0.5).contains(&fp_rate) {
         bail!(
+            InvalidInput,
             "a filter is planned for one item or more, at a false-positive rate from {LEAST_FP_RATE:e} to 0.5"
         );
     }
     if !holds(MOST_BITS) {
-        bail!("{items} items at a rate of {fp_rate:e} would take more than 2^62 bits");
+        bail!(
+            Limit,
+            "{items} items at a rate of {fp_rate:e} would take more than 2^62 bits"
+        );
     }
     let (mut too_few, mut enough) = (0, MOST_BITS);
     while enough - too_few > 1 {

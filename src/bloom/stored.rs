@@ -69,6 +69,7 @@ impl ClassicFilter {
         if let Some(len) = len.filter(|&len| len != needed) {
             let fault = if len < needed { "cut short" } else { "damaged" };
             bail!(
+                InvalidData,
                 "{name}: the filter is {fault}: it has {} bytes, and its header calls for {}",
                 grouped(len),
                 grouped(needed)
@@ -81,7 +82,7 @@ impl ClassicFilter {
         );
         let mut read = |buffer: &mut [u8]| match input.read_exact(buffer) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                bail!("{name}: the filter is cut short")
+                bail!(InvalidData, "{name}: the filter is cut short")
             }
             outcome => outcome.at(name),
         };
@@ -100,6 +101,7 @@ impl ClassicFilter {
             filter.array.words()[words - 1].load(Relaxed) >> ((shape.bits - 1) % 64) >> 1;
         if u32::from_le_bytes(stored) != checksum.finalize() || spare_bits != 0 {
             bail!(
+                InvalidData,
                 "{name}: the filter is damaged: its bits don't match their checksum; build it again"
             );
         }
@@ -114,10 +116,16 @@ fn read_header(name: &str, input: &mut impl Read) -> Result<Shape> {
         .read_to_end(&mut header)
         .at(name)?;
     if !header.starts_with(&MAGIC) {
-        bail!("{name}: this is no filter file; `bloomgate filter build` makes one");
+        bail!(
+            InvalidData,
+            "{name}: this is no filter file; `bloomgate filter build` makes one"
+        );
     }
     let Ok(words) = <[[u8; 8]; 8]>::try_from(header.as_chunks().0) else {
-        bail!("{name}: the filter is cut short, within its header")
+        bail!(
+            InvalidData,
+            "{name}: the filter is cut short, within its header"
+        )
     };
     let [
         _,
@@ -132,6 +140,7 @@ fn read_header(name: &str, input: &mut impl Read) -> Result<Shape> {
     let (version, hashes) = (version_and_hashes as u32, (version_and_hashes >> 32) as u32);
     if version > VERSION {
         bail!(
+            InvalidData,
             "{name}: its format is version {version}, which is newer than version {VERSION}, the last that this bloomgate reads; upgrade bloomgate"
         );
     }
@@ -139,6 +148,7 @@ fn read_header(name: &str, input: &mut impl Read) -> Result<Shape> {
         version > 0 && (1..=MOST_BITS).contains(&bits) && (1..=MOST_HASHES).contains(&hashes);
     if checksum != u64::from(crc32fast::hash(&header[..HEADER_LEN - 8])) || !in_range {
         bail!(
+            InvalidData,
             "{name}: the filter is damaged: its header doesn't match its checksum, or makes no sense; build it again"
         );
     }

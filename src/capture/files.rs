@@ -66,7 +66,10 @@ impl CaptureFiles {
             path.as_ref().to_owned(),
         );
         if path.metadata().at(&name)?.is_dir() {
-            bail!("{name}: this is a directory; name the capture files in it");
+            bail!(
+                InvalidInput,
+                "{name}: this is a directory; name the capture files in it"
+            );
         }
         self.may_stall |= !path.is_file();
         self.add(name, move || File::open(path));
@@ -211,9 +214,10 @@ impl CaptureFiles {
         let progress = match outcome {
             Ok(progress) => progress,
             Err(cause) if matches!(file.format, Format::Unknown) && file.input.offset == 0 => {
-                bail!("{}: {cause}{}", file.name, unread())
+                bail!(InvalidData, "{}: {cause}{}", file.name, unread())
             }
             Err(cause) => bail!(
+                InvalidData,
                 "{}: byte {}: {cause}; read {} before it{}",
                 file.name,
                 file.input.offset,

@@ -80,7 +80,7 @@ impl Status {
     fn of(errors: impl IntoIterator<Item = Error>) -> Self {
         let printed = errors
             .into_iter()
-            .filter(|error| !error.is_closed_pipe())
+            .filter(|error| error.kind() != crate::ErrorKind::Closed)
             .inspect(|error| print_line(format_args!("error: {error}")));
         if printed.count() > 0 {
             Self::Failed

@@ -179,7 +179,10 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
         state.stop();
         shown.and(service.finish())
     });
-    if !errors.iter().any(Error::is_closed_pipe) {
+    if !errors
+        .iter()
+        .any(|error| error.kind() == crate::ErrorKind::Closed)
+    {
         let status = service.status(summary);
         errors.extend(
             args.outputs

@@ -44,6 +44,7 @@ pub(super) fn read(reader: &mut Reader<'_>, input: impl BufRead) -> Result<()> {
             match walk.refusal {
                 Some(refusal) => return Err(refusal),
                 None => bail!(
+                    InvalidData,
                     "{}:{}: broken JSON, so nothing of the list was loaded: {error}",
                     walk.reader.origin,
                     place.line.get()

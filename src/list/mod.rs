@@ -77,6 +77,7 @@ impl List {
     ) -> Result<Self> {
         if !is_name(name) {
             bail!(
+                InvalidInput,
                 "`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`"
             );
         }
@@ -192,7 +193,7 @@ pub(crate) fn parse_entry(text: &str) -> Result<IpRange> {
 pub(crate) fn parse_address(text: &str) -> Result<IpAddr> {
     match parse_entry(text)?.host() {
         Some(address) => Ok(address),
-        None => bail!("`{text}` is a range; give a single address"),
+        None => bail!(InvalidInput, "`{text}` is a range; give a single address"),
     }
 }
 

@@ -62,6 +62,7 @@ impl<'a> Reader<'a> {
         };
         if input.limit() == 0 {
             bail!(
+                Limit,
                 "{origin}: more than {} GiB of text, which is the limit for a list",
                 MOST_BYTES >> 30
             );
@@ -73,13 +74,20 @@ impl<'a> Reader<'a> {
             &self.first_other,
         ) {
             (0, Some(Rejection { line, text, reason }), _) => {
-                bail!("{origin}:{line}: {reason}: `{text}`; no other line holds an entry either")
+                bail!(
+                    InvalidData,
+                    "{origin}:{line}: {reason}: `{text}`; no other line holds an entry either"
+                )
             }
             (0, _, Some(_)) if is_json => {
-                bail!("{origin}: no address, prefix or range is a string value of this JSON")
+                bail!(
+                    InvalidData,
+                    "{origin}: no address, prefix or range is a string value of this JSON"
+                )
             }
             (0, _, Some((line, text))) => {
                 bail!(
+                    InvalidData,
                     "{origin}: no address, prefix or range in the whole file; line {line} is `{text}`"
                 )
             }
@@ -145,12 +153,14 @@ impl<'a> Reader<'a> {
     fn line(&mut self, number: u32, text: &[u8]) -> Result<()> {
         if text.contains(&0) {
             bail!(
+                InvalidData,
                 "{}:{number}: a NUL byte, so this is a binary file or mixes encodings; a list is text (UTF-8, or UTF-16 with its byte-order mark), plain or in gzip or zstd",
                 self.origin
             );
         }
         if is_html(text) {
             bail!(
+                InvalidData,
                 "{}:{number}: this is an HTML page, not a list; a download may have saved an error page, or a web view instead of the raw file",
                 self.origin
             );
@@ -185,18 +195,21 @@ impl<'a> Reader<'a> {
         let origin = self.origin;
         if line_len > LONGEST_LINE {
             bail!(
+                Limit,
                 "{origin}:{line}: the line is longer than {} MiB; a list has one entry on each line",
                 LONGEST_LINE >> 20
             );
         }
         if self.v4.len() + self.v6.len() > self.most_entries {
             bail!(
+                Limit,
                 "{origin}: more than {} entries, which is the limit for one list; split it",
                 grouped(self.most_entries)
             );
         }
         if line > MOST_LINES {
             bail!(
+                Limit,
                 "{origin}: more than {} lines, which is the limit for one list",
                 grouped(MOST_LINES)
             );

@@ -68,11 +68,12 @@ impl Options {
             || !(1..=MOST_FLOWS).contains(&self.flow_capacity)
         {
             bail!(
+                InvalidInput,
                 "a run takes 1 to {MOST_WORKERS} workers, and a flow capacity of 1 to {MOST_FLOWS}"
             );
         }
         if self.idle_timeout.is_zero() || self.active_timeout.is_zero() {
-            bail!("a flow timeout must be above zero");
+            bail!(InvalidInput, "a flow timeout must be above zero");
         }
         Ok(())
     }

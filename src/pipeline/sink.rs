@@ -277,7 +277,7 @@ impl Drain {
     }
 
     fn fail(&mut self, state: &State, error: Error) {
-        if error.is_closed_pipe() {
+        if error.kind() == crate::ErrorKind::Closed {
             state.stop();
         } else if state.options.live {
             warn(format_args!("{error}; this output is off until SIGHUP"));

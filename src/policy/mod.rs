@@ -169,7 +169,10 @@ impl Policy {
         if lists.len() > MOST_LISTS
             || lists.iter().map(|list| list.entries()).sum::<u64>() > MOST_ENTRIES
         {
-            bail!("a policy holds at most {MOST_LISTS} lists, and a billion entries in all");
+            bail!(
+                Limit,
+                "a policy holds at most {MOST_LISTS} lists, and a billion entries in all"
+            );
         }
         let compiled = Compiled::new(lists, sets, spare_keys, seed);
         Ok(Self {

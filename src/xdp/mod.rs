@@ -15,7 +15,7 @@ use aya::{Ebpf, EbpfLoader};
 pub(crate) use counts::Counters;
 use image::Image;
 
-use crate::base::error::bail;
+use crate::base::error::{bail, causes};
 use crate::capture::live::{Framing, Tether};
 use crate::policy::{Match, Policy, Screen};
 use crate::{Error, Result};
@@ -140,18 +140,12 @@ fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(
     map.try_into().map_err(failed(name))
 }
 
-fn causes<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
 fn os_error(error: &(dyn StdError + 'static)) -> Option<i32> {
     causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
 }
 
 /// Words a failed BPF call by its likely cause.
-fn failed<E: StdError + 'static>(doing: &str) -> impl FnOnce(E) -> Error {
+fn failed<E: StdError + Send + Sync + 'static>(doing: &str) -> impl FnOnce(E) -> Error {
     move |error| {
         let advice = match os_error(&error) {
             Some(libc::EPERM | libc::EACCES) => {
@@ -177,7 +171,7 @@ fn failed<E: StdError + 'static>(doing: &str) -> impl FnOnce(E) -> Error {
             .nth(1)
             .map(|line| format!(" ({line})"))
             .unwrap_or_default();
-        Error::new(format!("{doing}: {cause}{verifier}; {advice}"))
+        Error::new(format!("{doing}: {cause}{verifier}; {advice}")).with_cause(error)
     }
 }
 
