@@ -10,11 +10,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Status;
 use super::live_args::LiveArgs;
 use super::output_args::Run;
+use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
 use crate::output::console;
-use crate::output::dashboard::{Dashboard, Input, Rates};
+use crate::output::dashboard::{Dashboard, Input};
+use crate::output::rates::Rates;
 use crate::output::summary::View;
 use crate::pipeline::{Options, Outcome, Pipeline};
 use crate::policy::{Match, Policy};
@@ -22,7 +24,6 @@ use crate::policy::{Match, Policy};
 use crate::service::control::ControlSocket;
 use crate::service::metrics::MetricsSocket;
 use crate::service::{self, Bans, Enforcer, Fleet, Service, Settings, signals};
-use crate::{Error, Result};
 
 /// Judge live traffic, and drop nothing
 #[derive(clap::Args)]

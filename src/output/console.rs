@@ -84,13 +84,14 @@ pub(crate) fn never_wait() -> Result<()> {
     Ok(())
 }
 
-/// Waits, for a second at most, until the lines so far are written.
+/// Waits until the lines so far are written, unless standard error is stuck.
 pub(crate) fn flush() {
     let (done, written) = bounded(1);
-    if QUEUE
-        .get()
-        .is_some_and(|queue| queue.try_send(Queued::Flush(done)).is_ok())
-    {
+    if QUEUE.get().is_some_and(|queue| {
+        queue
+            .send_timeout(Queued::Flush(done), FLUSH_TIMEOUT)
+            .is_ok()
+    }) {
         let _ = written.recv_timeout(FLUSH_TIMEOUT);
     }
 }

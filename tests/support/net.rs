@@ -91,12 +91,10 @@ impl Net {
         request[..4].copy_from_slice(b"tun0");
         request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
         // SAFETY: the request has the size and layout of an `ifreq`.
-        assert_eq!(
-            self.inside(|| unsafe {
-                libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr())
-            }),
-            0
-        );
+        let result = self.inside(|| unsafe {
+            libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, request.as_mut_ptr())
+        });
+        assert_eq!(result, 0);
         self.run("ip link set tun0 up").ok();
         tun
     }
@@ -123,10 +121,8 @@ fn within<T: Send>(namespace: &str, work: impl FnOnce() -> T + Send) -> T {
     let namespace = File::open(format!("/run/netns/{namespace}")).unwrap();
     let enter = || {
         // SAFETY: the descriptor is open, and only this new thread changes its namespace.
-        assert_eq!(
-            unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) },
-            0
-        );
+        let result = unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) };
+        assert_eq!(result, 0);
         work()
     };
     std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
