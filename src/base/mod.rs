@@ -1,6 +1,7 @@
 //! Small things that every other module may use.
 
 pub(crate) mod address;
+#[cfg(feature = "program")]
 pub(crate) mod atomic_file;
 
 pub(crate) mod cpu;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use crate::base::cpu::cores;
-use crate::base::decompress::decompressed;
+use crate::base::decompress::{decompressed, is_compressed};
 
 /// A chunk and the frames in it fit one core's L2 cache.
 const CHUNK: usize = 256 << 10;
@@ -76,9 +76,9 @@ impl Input {
     /// A file, which never stalls. With `alone`, no other thread takes turns at it, so a thread
     /// reads ahead if there is a core for it or something to unpack.
     pub fn file(open: Opener, alone: bool) -> io::Result<Self> {
-        let reader = decompressed(open()?)?;
-        if alone && (reader.is_right() || cores() > 2) {
-            return Self::ahead(move || Ok(reader));
+        let mut reader = io::BufReader::with_capacity(4, open()?);
+        if is_compressed(io::BufRead::fill_buf(&mut reader)?) || alone && cores() > 2 {
+            return Self::ahead(move || decompressed(reader));
         }
         Ok(Self {
             supply: Supply::Direct(Box::new(reader)),

@@ -50,14 +50,14 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     )
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "xdp", target_os = "linux"))]
 fn attach(interfaces: &[String], judged: Match, policy: &Policy) -> Result<Box<dyn Enforcer>> {
     Ok(Box::new(crate::service::kernel::Kernel::attach(
         interfaces, judged, policy,
     )?))
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(all(feature = "xdp", target_os = "linux")))]
 fn attach(_: &[String], _: Match, _: &Policy) -> Result<Box<dyn Enforcer>> {
-    bail!("enforce needs Linux; monitor works here")
+    bail!("enforce needs Linux, and a build with the `xdp` feature; monitor works here")
 }

@@ -14,8 +14,8 @@ use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
-use crate::output::console;
-use crate::output::dashboard::{Dashboard, Input};
+use crate::output::console::{self, Input};
+use crate::output::dashboard::Dashboard;
 use crate::output::rates::Rates;
 use crate::output::summary::View;
 use crate::pipeline::{Options, Outcome, Pipeline};
@@ -207,6 +207,9 @@ fn check(args: &LiveArgs, options: &Options) -> Result<()> {
         && (!std::io::stdout().is_terminal() || args.outputs.uses_stdout())
     {
         bail!("--dashboard needs standard output to be a terminal, and to itself");
+    }
+    if args.dashboard && !cfg!(feature = "dashboard") {
+        bail!("--dashboard: this bloomgate was built without the `dashboard` feature");
     }
     if args.control.is_some() && !cfg!(unix) {
         bail!("--control needs Unix sockets");

@@ -217,6 +217,7 @@ fn line_ends_encodings_compression_and_short_reads_change_nothing() {
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         marked.into_bytes(),
         gzip.finish().unwrap(),
+        #[cfg(feature = "zstd")]
         zstd::encode_all(clean.as_bytes(), 1).unwrap(),
     ] {
         assert_eq!(entries(&read(&saved).unwrap()), want);

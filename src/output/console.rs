@@ -142,3 +142,11 @@ impl Drop for Hold {
         held.into_iter().flatten().for_each(print_line);
     }
 }
+
+/// What the user did at the terminal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Input {
+    Nothing,
+    Resized,
+    Quit,
+}

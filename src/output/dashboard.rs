@@ -17,22 +17,13 @@ use super::rates::{HISTORY_SECONDS, Rates};
 use super::summary::{View, age};
 use super::table::Table;
 use crate::base::text::{counted, grouped, nanoseconds, printable, scaled};
-use crate::output::console::Hold;
-use crate::pipeline::Summary;
+use crate::output::console::{Hold, Input};
 
 /// Has the terminal until it is dropped.
 pub(crate) struct Dashboard {
     terminal: DefaultTerminal,
     title: String,
     messages: Hold,
-}
-
-/// What the user did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Input {
-    Nothing,
-    Resized,
-    Quit,
 }
 
 impl Dashboard {

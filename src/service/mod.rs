@@ -3,9 +3,11 @@
 mod bans;
 #[cfg(unix)]
 pub(crate) mod control;
+#[cfg_attr(not(feature = "feeds"), path = "without/feed.rs")]
 mod feed;
+#[cfg_attr(not(feature = "fleet"), path = "without/fleet.rs")]
 mod fleet;
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "xdp", target_os = "linux"))]
 pub(crate) mod kernel;
 pub(crate) mod metrics;
 mod protected;

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::fleet::FleetStatus;
 use super::{Enforcement, Service};
 use crate::base::sync::lock;
 use crate::base::text::{grouped, printable, scaled};
@@ -27,6 +26,17 @@ pub(super) struct BanCounts {
     pub in_force: usize,
     pub automatic: usize,
     pub refused: u64,
+}
+
+#[derive(Debug, Clone, Default, serde::Serialize)]
+pub(crate) struct FleetStatus {
+    /// Host and port, without any password.
+    pub server: String,
+    pub connected: bool,
+    /// Changes that the server hasn't had yet.
+    pub unsent: usize,
+    pub invalid_records: u64,
+    pub error: Option<String>,
 }
 
 impl Service {

@@ -15,6 +15,7 @@ use redis::{Client, RedisResult};
 use store::{Received, Store};
 
 use super::Service;
+use super::status::FleetStatus;
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
@@ -23,17 +24,6 @@ use crate::base::sync::lock;
 
 const RETRY: Duration = Duration::from_millis(500);
 const RECORDS_PER_CALL: usize = 500;
-
-#[derive(Debug, Clone, Default, serde::Serialize)]
-pub(crate) struct FleetStatus {
-    /// Host and port, without any password.
-    pub server: String,
-    pub connected: bool,
-    /// Changes that the server hasn't had yet.
-    pub unsent: usize,
-    pub invalid_records: u64,
-    pub error: Option<String>,
-}
 
 pub(crate) struct Fleet {
     client: Client,
