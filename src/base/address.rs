@@ -22,6 +22,8 @@ pub(crate) trait Address:
     /// The address before this one, wrapping round.
     fn previous(self) -> Self;
     fn ip(self) -> IpAddr;
+    /// The addresses from this one to `last`.
+    fn through(self, last: Self) -> IpRange;
     fn mixed(self, key: u64) -> u64;
 
     /// The top `bits` bits, for 1 to 32.
@@ -48,6 +50,9 @@ impl Address for u32 {
     fn ip(self) -> IpAddr {
         Ipv4Addr::from_bits(self).into()
     }
+    fn through(self, last: Self) -> IpRange {
+        IpRange::V4(self, last)
+    }
     #[inline(always)]
     fn mixed(self, key: u64) -> u64 {
         mix(self.into(), key)
@@ -70,6 +75,9 @@ impl Address for u128 {
     }
     fn ip(self) -> IpAddr {
         Ipv6Addr::from_bits(self).into()
+    }
+    fn through(self, last: Self) -> IpRange {
+        IpRange::V6(self, last)
     }
     #[inline(always)]
     fn mixed(self, key: u64) -> u64 {

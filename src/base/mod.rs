@@ -12,6 +12,7 @@ pub(crate) mod lines;
 pub(crate) mod log;
 pub(crate) mod pages;
 pub(crate) mod ranking;
+pub(crate) mod spans;
 pub(crate) mod sync;
 pub(crate) mod text;
 pub(crate) mod time;

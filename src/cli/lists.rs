@@ -6,7 +6,7 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::output::export::{Format, export};
 use crate::output::{coverage, json_line};
-use crate::policy::Policy;
+use crate::policy::MAX_LISTS;
 
 /// Describe, validate or export the lists
 #[derive(clap::Args)]
@@ -30,21 +30,17 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     if args.lists.block.is_empty() && args.lists.allow.is_empty() {
         bail!("name a list with -b or -a");
     }
+    if args.lists.block.len() + args.lists.allow.len() > MAX_LISTS {
+        bail!("a run takes at most {MAX_LISTS} lists");
+    }
     let mut sources = args.lists.sources()?;
     sources.most_warnings = usize::MAX;
     let lists = sources.load()?;
-    let policy = || Policy::compile(lists.clone(), 0, 0);
     match args.export {
-        Some(format) => policy().and_then(|policy| print(|out| export(&policy, format, out))),
-        None if args.json => print(|out| {
-            coverage::measure(&lists)
-                .iter()
-                .try_for_each(|list| json_line(out, list))
-        }),
-        None => print_text(coverage::text(
-            &coverage::measure(&lists),
-            &policy()?,
-            colour(),
-        )),
+        Some(format) => print(|out| export(&lists, format, out)),
+        None if args.json => {
+            print(|out| coverage::measure(&lists).try_for_each(|list| json_line(out, &list)))
+        }
+        None => print_text(coverage::text(&lists, colour())),
     }
 }

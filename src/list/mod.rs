@@ -3,9 +3,12 @@
 //! One rule reads plain lists, firewall dumps, spreadsheets and JSON; `docs/lists.md` states it.
 
 mod entries;
+mod hosts;
 mod json;
 mod line;
 mod plain;
+mod private;
+mod ranges;
 mod reader;
 mod sets;
 #[cfg(test)]
@@ -21,8 +24,9 @@ pub(crate) use line::{Reading, read_line};
 pub(crate) use sets::{ListSet, ListSets};
 
 use crate::Result;
-use crate::base::address::IpRange;
+use crate::base::address::{Address, IpRange};
 use crate::base::error::{Context, bail};
+use crate::base::spans::Span;
 
 /// What a list does to its addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -106,7 +110,7 @@ impl List {
 
     /// The number of entries, repeats included.
     pub fn entries(&self) -> u64 {
-        (self.v4.all().len() + self.v6.all().len()) as u64
+        (self.v4.len() + self.v6.len()) as u64
     }
 
     /// The number of rejected lines.
@@ -119,43 +123,18 @@ impl List {
         &self.rejections
     }
 
-    /// Calls `found` with the line and the addresses of each entry that overlaps `range`.
-    pub(crate) fn overlapping(&self, range: IpRange, mut found: impl FnMut(u32, IpRange)) {
-        match range {
-            IpRange::V4(first, last) => self.v4.overlapping(first, last, &mut |entry| {
-                found(entry.line, IpRange::V4(entry.first, entry.last))
-            }),
-            IpRange::V6(first, last) => self.v6.overlapping(first, last, &mut |entry| {
-                found(entry.line, IpRange::V6(entry.first, entry.last))
-            }),
+    /// The first `limit` entries that hold `address`, each after its line's number.
+    pub(crate) fn holding(&self, address: IpAddr, limit: usize) -> Vec<(u32, IpRange)> {
+        fn numbered<A: Address>(entries: Vec<Span<A>>) -> Vec<(u32, IpRange)> {
+            entries
+                .iter()
+                .map(|entry| (entry.value, entry.first.through(entry.last)))
+                .collect()
         }
-    }
-
-    /// The lines, in order, that cover private, loopback, link-local or multicast space.
-    pub(crate) fn private_lines(&self) -> Vec<u32> {
-        const PRIVATE: [&str; 11] = [
-            "10.0.0.0/8",
-            "100.64.0.0/10",
-            "127.0.0.0/8",
-            "169.254.0.0/16",
-            "172.16.0.0/12",
-            "192.168.0.0/16",
-            "224.0.0.0/4",
-            "::1/128",
-            "fc00::/7",
-            "fe80::/10",
-            "ff00::/8",
-        ];
-        let mut lines = Vec::new();
-        for space in PRIVATE
-            .iter()
-            .flat_map(|space| space.parse::<ipnet::IpNet>())
-        {
-            self.overlapping(space.into(), |line, _| lines.push(line));
+        match address {
+            IpAddr::V4(address) => numbered(self.v4.holding(address.into(), limit)),
+            IpAddr::V6(address) => numbered(self.v6.holding(address.into(), limit)),
         }
-        lines.sort_unstable();
-        lines.dedup();
-        lines
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Cursor, Read};
 
-use super::entries::Entry;
+use super::entries::Collected;
 use super::line::{Reading, read_line};
 use super::{Action, Rejection, json, plain};
 use crate::Result;
@@ -22,8 +22,8 @@ pub(super) struct Reader<'a> {
     pub origin: &'a str,
     action: Action,
     pub most_entries: usize,
-    pub v4: Vec<Entry<u32>>,
-    pub v6: Vec<Entry<u128>>,
+    pub v4: Collected<u32>,
+    pub v6: Collected<u128>,
     pub rejections: Vec<Rejection>,
     pub rejected: u64,
     /// The first line that is neither blank nor an entry, to show when there is no entry at all.
@@ -36,8 +36,8 @@ impl<'a> Reader<'a> {
             origin,
             action,
             most_entries: MOST_ENTRIES,
-            v4: Vec::new(),
-            v6: Vec::new(),
+            v4: Collected::default(),
+            v6: Collected::default(),
             rejections: Vec::new(),
             rejected: 0,
             first_other: None,
@@ -115,11 +115,7 @@ impl<'a> Reader<'a> {
                 while partial.is_empty()
                     && let Some((address, len)) = rest.first_chunk().and_then(plain::host)
                 {
-                    self.v4.push(Entry {
-                        first: address,
-                        last: address,
-                        line: number,
-                    });
+                    self.v4.push(address, address, number);
                     (rest, number) = (&rest[len..], number + 1);
                 }
                 let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else {
@@ -170,8 +166,8 @@ impl<'a> Reader<'a> {
 
     pub fn record(&mut self, line: u32, text: &[u8], reading: Reading) -> Result<()> {
         match reading {
-            Reading::Entry(IpRange::V4(first, last)) => self.v4.push(Entry { first, last, line }),
-            Reading::Entry(IpRange::V6(first, last)) => self.v6.push(Entry { first, last, line }),
+            Reading::Entry(IpRange::V4(first, last)) => self.v4.push(first, last, line),
+            Reading::Entry(IpRange::V6(first, last)) => self.v6.push(first, last, line),
             Reading::Rejected(reason) => {
                 self.rejected += 1;
                 if self.rejections.len() < KEPT_REJECTIONS {

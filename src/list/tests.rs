@@ -9,9 +9,10 @@ fn read(text: impl AsRef<[u8]>) -> Result<List> {
 /// Each entry as `line entry`, in order of lines.
 fn entries(list: &List) -> Vec<String> {
     let mut found = Vec::new();
-    for all in [IpRange::V4(0, u32::MAX), IpRange::V6(0, u128::MAX)] {
-        list.overlapping(all, |line, entry| found.push((line, entry)));
-    }
+    list.v4
+        .for_each(|entry| found.push((entry.value, IpRange::V4(entry.first, entry.last))));
+    list.v6
+        .for_each(|entry| found.push((entry.value, IpRange::V6(entry.first, entry.last))));
     found.sort();
     found
         .iter()
@@ -342,10 +343,8 @@ fn no_bytes_panic_and_no_entry_is_reversed() {
             };
         }
         if let Ok(list) = read(&text) {
-            assert!(
-                list.v4.all().iter().all(|entry| entry.first <= entry.last)
-                    && list.v6.all().iter().all(|entry| entry.first <= entry.last)
-            );
+            list.v4.for_each(|entry| assert!(entry.first <= entry.last));
+            list.v6.for_each(|entry| assert!(entry.first <= entry.last));
         }
     }
 }

@@ -1,17 +1,16 @@
 //! How many addresses lists cover and share, for `bloomgate lists`.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::table::Table;
-use crate::base::address::IpRange;
+use crate::base::address::Address;
+use crate::base::spans::{Step, sweep};
 use crate::base::text::grouped;
-use crate::list::{Action, List, ListSet};
-use crate::policy::{Policy, membership};
+use crate::list::{Action, List};
+use crate::policy::{Family, blocked_spans, merged};
 
 /// A number of IPv6 addresses. All of them is one more than 128 bits hold.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,12 +20,10 @@ struct Wide {
 }
 
 impl Wide {
-    fn add(&mut self, other: Self) {
-        let (low, carry) = self.low.overflowing_add(other.low);
-        *self = Self {
-            low,
-            all: self.all | other.all | carry,
-        };
+    fn add(&mut self, count: u128) {
+        let (low, carry) = self.low.overflowing_add(count);
+        self.low = low;
+        self.all |= carry;
     }
 
     fn short(self) -> String {
@@ -61,25 +58,64 @@ struct Addresses {
 }
 
 impl Addresses {
-    fn of(range: IpRange) -> Self {
-        match range {
-            IpRange::V4(first, last) => Self {
-                ipv4_addresses: u64::from(last - first) + 1,
-                ..Self::default()
-            },
-            IpRange::V6(first, last) => {
-                let (low, all) = (last - first).overflowing_add(1);
-                Self {
-                    ipv6_addresses: Wide { low, all },
-                    ..Self::default()
-                }
-            }
+    /// Adds the addresses from `first` to `last`.
+    #[inline]
+    fn add<A: Address>(&mut self, first: A, last: A) {
+        let others: u128 = last.into() - first.into();
+        if A::BITS == 32 {
+            self.ipv4_addresses += others as u64 + 1;
+        } else {
+            self.ipv6_addresses.add(others);
+            self.ipv6_addresses.add(1);
         }
     }
 
-    fn add(&mut self, other: Self) {
-        self.ipv4_addresses += other.ipv4_addresses;
-        self.ipv6_addresses.add(other.ipv6_addresses);
+    fn is_empty(&self) -> bool {
+        self.ipv4_addresses == 0 && self.ipv6_addresses.low == 0 && !self.ipv6_addresses.all
+    }
+}
+
+/// What each pair of lists shares. What a list shares with itself is what it covers.
+struct Shared {
+    /// A row is made when its list is first counted. A pair's count is the sum of its two cells.
+    rows: Vec<Vec<Addresses>>,
+}
+
+impl Shared {
+    /// Two ranges that overlap are counted when the first of them ends. So the cost is by the
+    /// number of such pairs, and not by the combinations of lists.
+    fn count<A: Family>(&mut self, lists: &[Arc<List>]) {
+        let mut spans = Vec::new();
+        for (list, position) in lists.iter().zip(0..) {
+            spans.extend(merged::<A>([list], position));
+        }
+        spans.sort_unstable();
+        let mut open = Vec::new();
+        sweep(&spans, |step| match step {
+            Step::Open(span) => open.push(span),
+            Step::Stretch { .. } => {}
+            Step::Close(ended) => {
+                let row = &mut self.rows[ended.value as usize];
+                row.resize(lists.len(), Addresses::default());
+                for other in &open {
+                    row[other.value as usize].add(ended.first.max(other.first), ended.last);
+                }
+                open.retain(|span| span.value != ended.value);
+            }
+        });
+    }
+
+    fn cell(&self, list: usize, other: usize) -> Addresses {
+        self.rows[list].get(other).copied().unwrap_or_default()
+    }
+
+    fn between(&self, list: usize, other: usize) -> Addresses {
+        let mut sum = self.cell(list, other);
+        let rest = self.cell(other, list);
+        sum.ipv4_addresses += rest.ipv4_addresses;
+        sum.ipv6_addresses.add(rest.ipv6_addresses.low);
+        sum.ipv6_addresses.all |= rest.ipv6_addresses.all;
+        sum
     }
 }
 
@@ -103,44 +139,42 @@ struct Overlap<'a> {
     shared: Addresses,
 }
 
-pub(crate) fn measure(lists: &[Arc<List>]) -> Vec<Coverage<'_>> {
-    let (tables, sets) = membership(lists);
-    let mut by_set = BTreeMap::<u32, Addresses>::new();
-    tables
-        .ranges()
-        .for_each(|(range, set)| by_set.entry(set).or_default().add(Addresses::of(range)));
-    // What a list shares with itself is what it covers.
-    let mut shared = vec![BTreeMap::<usize, Addresses>::new(); lists.len()];
-    for (set, addresses) in by_set {
-        let members = sets.members(ListSet(set)).iter().map(|&list| list as usize);
-        members
-            .clone()
-            .cartesian_product(members)
-            .for_each(|(list, other)| shared[list].entry(other).or_default().add(addresses));
-    }
-    let described = lists
-        .iter()
-        .zip(shared)
-        .enumerate()
-        .map(|(at, (list, mut shared))| Coverage {
+/// Each list's coverage, worked out as it is asked for.
+pub(crate) fn measure(lists: &[Arc<List>]) -> impl Iterator<Item = Coverage<'_>> {
+    let mut shared = Shared {
+        rows: vec![Vec::new(); lists.len()],
+    };
+    shared.count::<u32>(lists);
+    shared.count::<u128>(lists);
+    lists.iter().enumerate().map(move |(position, list)| {
+        let others = (0..lists.len()).filter(|&other| other != position);
+        let overlaps = others.map(|other| Overlap {
+            list: lists[other].name(),
+            shared: shared.between(position, other),
+        });
+        Coverage {
             name: list.name(),
             action: list.action(),
             entries: list.entries(),
             rejected: list.rejected(),
-            covered: shared.remove(&at).unwrap_or_default(),
+            covered: shared.cell(position, position),
             private_entries: list.private_lines().len(),
-            overlaps: shared
-                .into_iter()
-                .map(|(other, shared)| Overlap {
-                    list: lists[other].name(),
-                    shared,
-                })
+            overlaps: overlaps
+                .filter(|overlap| !overlap.shared.is_empty())
                 .collect(),
-        });
-    described.collect()
+        }
+    })
 }
 
-pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> String {
+pub(crate) fn text(lists: &[Arc<List>], colour: bool) -> String {
+    let mut blocked = Addresses::default();
+    for span in blocked_spans::<u32>(lists) {
+        blocked.add(span.first, span.last);
+    }
+    for span in blocked_spans::<u128>(lists) {
+        blocked.add(span.first, span.last);
+    }
+    let lists: Vec<_> = measure(lists).collect();
     let rows = lists.iter().map(|list| {
         let name = if list.action == Action::Allow {
             format!("{} (allows)", list.name)
@@ -169,12 +203,7 @@ pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> Str
             other.shared.ipv6_addresses.short(),
         ]
     });
-    let mut blocked = Addresses::default();
-    policy
-        .compiled
-        .blocked
-        .ranges()
-        .for_each(|(range, _)| blocked.add(Addresses::of(range)));
+
     format!(
         "{}{}Blocked in all: {} IPv4 and {} IPv6 addresses\n",
         Table::new(
@@ -199,4 +228,46 @@ pub(crate) fn text(lists: &[Coverage<'_>], policy: &Policy, colour: bool) -> Str
         grouped(blocked.ipv4_addresses),
         blocked.ipv6_addresses.short()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlaps_agree_with_a_count_of_single_addresses() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..100 {
+            // Each list is a part of 64 addresses, and so also a word with a bit for each.
+            let mut words = [0u64; 5];
+            let lists = words.each_mut().map(|word| {
+                let mut text = String::new();
+                for _ in 0..rng.usize(..6) {
+                    let first = rng.u32(..50);
+                    let last = first + (rng.u32(..14) >> rng.u32(..4));
+                    text += &format!("1.0.0.{first}-1.0.0.{last}\n1::{first:x}-1::{last:x}\n");
+                    *word |= (2 << last) - (1 << first);
+                }
+                Arc::new(List::read("x", Action::Block, text.as_bytes()).unwrap())
+            });
+            for (position, coverage) in measure(&lists).enumerate() {
+                let others = (0..5).filter(|&other| other != position);
+                let shared = others
+                    .map(|other| words[position] & words[other])
+                    .filter(|&word| word != 0);
+                let expected = [words[position]]
+                    .into_iter()
+                    .chain(shared)
+                    .map(|word| [word.count_ones().into(); 2]);
+                let found = [coverage.covered]
+                    .into_iter()
+                    .chain(coverage.overlaps.iter().map(|it| it.shared));
+                assert!(
+                    found
+                        .map(|it| [it.ipv4_addresses.into(), it.ipv6_addresses.low])
+                        .eq(expected)
+                );
+            }
+        }
+    }
 }

@@ -14,6 +14,8 @@ use crate::policy::{BAN, Match, Policy};
 
 /// Rows of each ranking on a terminal.
 const SHOWN: usize = 5;
+/// Three lines are shown for a listed address, and the others are counted up to this.
+const MAX_COUNTED_LINES: usize = 1003;
 
 /// A summary with what it takes to word it.
 #[derive(Clone, Copy)]
@@ -174,12 +176,17 @@ impl View<'_> {
         };
         let rows = self.summary.top.blocked.iter().take(most).map(|host| {
             let [address, packets, bytes] = host_row(host);
-            let reasons = self.policy.explain(host.key);
+            let reasons = self.policy.explain_first(host.key, MAX_COUNTED_LINES);
             let lines = reasons
                 .iter()
                 .take(3)
                 .map(|reason| format!("{}:{}", reason.list, reason.line));
-            let more = (reasons.len() > 3).then(|| format!("and {} more", reasons.len() - 3));
+            let mark = if reasons.len() == MAX_COUNTED_LINES {
+                "+"
+            } else {
+                ""
+            };
+            let more = (reasons.len() > 3).then(|| format!("and {}{mark} more", reasons.len() - 3));
             [
                 address,
                 packets,

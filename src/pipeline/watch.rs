@@ -204,7 +204,7 @@ impl HitReporter {
                 Sighting::First => {
                     let mut lists = Vec::new();
                     policy.names([set, ListSet::NONE], |name| lists.push(name.to_string()));
-                    let reasons = policy.explain(address).into_iter().take(LINES_PER_HIT);
+                    let reasons = policy.explain_first(address, LINES_PER_HIT).into_iter();
                     let matches = reasons
                         .map(|reason| Line {
                             list: reason.list.into(),

@@ -21,6 +21,7 @@
 
 mod compile;
 mod family;
+mod merged;
 mod screen;
 mod sweep;
 mod table;
@@ -32,8 +33,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use compile::Compiled;
-pub(crate) use compile::membership;
+
 pub(crate) use family::Family;
+pub(crate) use merged::{blocked_spans, merged};
 pub(crate) use screen::Screen;
 pub(crate) use table::Tables;
 
@@ -44,7 +46,7 @@ use crate::base::keys;
 use crate::list::{Action, List, ListSet, ListSets};
 use crate::packet::{self, LinkType, Skip};
 
-const MOST_LISTS: usize = 4096;
+pub(crate) const MAX_LISTS: usize = 4096;
 /// Keeps the table's positions within 32 bits.
 const MOST_ENTRIES: u64 = 1_000_000_000;
 /// The most addresses that [`Policy::lookup_batch`] takes.
@@ -166,12 +168,12 @@ impl Policy {
         spare_keys: usize,
         seed: u64,
     ) -> Result<Self> {
-        if lists.len() > MOST_LISTS
+        if lists.len() > MAX_LISTS
             || lists.iter().map(|list| list.entries()).sum::<u64>() > MOST_ENTRIES
         {
             bail!(
                 Limit,
-                "a policy holds at most {MOST_LISTS} lists, and a billion entries in all"
+                "a policy holds at most {MAX_LISTS} lists, and a billion entries in all"
             );
         }
         let compiled = Compiled::new(lists, sets, spare_keys, seed);
@@ -223,21 +225,24 @@ impl Policy {
 
     /// Every line that covers an address, in order of lists and then of lines.
     pub fn explain(&self, address: IpAddr) -> Vec<Reason<'_>> {
+        self.explain_first(address, usize::MAX)
+    }
+
+    /// The first `limit` lines of [`Self::explain`], at the cost of just those.
+    pub(crate) fn explain_first(&self, address: IpAddr, limit: usize) -> Vec<Reason<'_>> {
         let mut reasons = Vec::new();
         if self.compiled.blocked.get(address) == 0 && !self.allows(address) {
             return reasons;
         }
         for list in self.lists() {
-            let start = reasons.len();
-            list.overlapping(address.into(), |line, entry| {
+            for (line, entry) in list.holding(address, limit - reasons.len()) {
                 reasons.push(Reason {
                     list: list.name(),
                     action: list.action(),
                     line,
                     entry: entry.to_string(),
-                })
-            });
-            reasons[start..].sort_by_key(|reason| reason.line);
+                });
+            }
         }
         reasons
     }

@@ -317,15 +317,11 @@ pub(crate) fn refuse_lockout(lists: &[Arc<List>], judged: Match) -> Result<()> {
 /// `banned` are those of the protected addresses that only an allowlist keeps from a ban.
 fn check_lockout(lists: &[Arc<List>], protected: &Protected, banned: &[IpAddr]) -> Result<()> {
     let line = |address: IpAddr, action: Action| {
-        let mut found = None;
-        for list in lists.iter().filter(|list| list.action() == action) {
-            list.overlapping(address.into(), |line, entry| {
-                found = found
-                    .take()
-                    .or_else(|| Some(format!("{}:{line} ({entry})", list.name())))
-            });
-        }
-        found
+        let mut with_action = lists.iter().filter(|list| list.action() == action);
+        with_action.find_map(|list| {
+            let (line, entry) = list.holding(address, 1).pop()?;
+            Some(format!("{}:{line} ({entry})", list.name()))
+        })
     };
     let cause = |address| {
         line(address, Action::Block).or_else(|| banned.contains(&address).then(|| "a ban".into()))
