@@ -98,7 +98,8 @@ impl<'a> Reader<'a> {
     fn read_lines(&mut self, mut input: impl BufRead) -> Result<()> {
         // The start of a line that the last buffer didn't finish.
         let mut partial = Vec::new();
-        let (mut number, mut after_cr) = (1, false);
+        let mut number = 1;
+        let mut after_cr = false;
         loop {
             let buffer = input
                 .fill_buf()
@@ -112,11 +113,8 @@ impl<'a> Reader<'a> {
                 buffer
             };
             loop {
-                while partial.is_empty()
-                    && let Some((address, len)) = rest.first_chunk().and_then(plain::host)
-                {
-                    self.v4.push(address, address, number);
-                    (rest, number) = (&rest[len..], number + 1);
+                if partial.is_empty() {
+                    rest = self.read_plain_lines(rest, &mut number);
                 }
                 let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else {
                     break;
@@ -128,21 +126,38 @@ impl<'a> Reader<'a> {
                     self.line(number, &partial)?;
                     partial.clear();
                 }
-                (rest, number) = (
-                    &rest[len
-                        + if rest[len..].starts_with(b"\r\n") {
-                            2
-                        } else {
-                            1
-                        }..],
-                    number + 1,
-                );
+                let end_len = if rest[len..].starts_with(b"\r\n") {
+                    2
+                } else {
+                    1
+                };
+                rest = &rest[len + end_len..];
+                number += 1;
             }
             partial.extend_from_slice(rest);
             self.check_limits(number, partial.len())?;
             after_cr = buffer.ends_with(b"\r");
             let len = buffer.len();
             input.consume(len);
+        }
+    }
+
+    /// Takes the plain lines that `text` starts with, and returns what follows them.
+    #[inline(never)]
+    fn read_plain_lines<'t>(&mut self, mut text: &'t [u8], number: &mut u32) -> &'t [u8] {
+        while let Some((entry, len)) = plain::line(text) {
+            self.push(entry, *number);
+            text = &text[len..];
+            *number += 1;
+        }
+        text
+    }
+
+    #[inline(always)]
+    fn push(&mut self, entry: IpRange, line: u32) {
+        match entry {
+            IpRange::V4(first, last) => self.v4.push(first, last, line),
+            IpRange::V6(first, last) => self.v6.push(first, last, line),
         }
     }
 
@@ -166,8 +181,7 @@ impl<'a> Reader<'a> {
 
     pub fn record(&mut self, line: u32, text: &[u8], reading: Reading) -> Result<()> {
         match reading {
-            Reading::Entry(IpRange::V4(first, last)) => self.v4.push(first, last, line),
-            Reading::Entry(IpRange::V6(first, last)) => self.v6.push(first, last, line),
+            Reading::Entry(entry) => self.push(entry, line),
             Reading::Rejected(reason) => {
                 self.rejected += 1;
                 if self.rejections.len() < KEPT_REJECTIONS {
