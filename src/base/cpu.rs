@@ -25,7 +25,7 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("bmi1") && has!("bmi2") {
+            if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
                 found.push(Self(Level::Avx2));
                 if has!("avx512f") && has!("avx512vl") && has!("avx512dq") && has!("avx512bw") {
                     found.push(Self(Level::Avx512));
@@ -55,13 +55,13 @@ impl Isa {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi1,bmi2")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
 fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi1,bmi2,avx512f,avx512vl,avx512dq,avx512bw")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512vl,avx512dq,avx512bw")]
 fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
@@ -92,7 +92,62 @@ pub(crate) fn prefetch_to_write<T>(items: &[T], index: usize) {
     let _ = address;
 }
 
+/// A bit for each of up to 32 words whose bits under `mask` are `value`. Their count is a multiple
+/// of four.
+#[inline(always)]
+pub(crate) fn equal_words(words: &[u32], mask: u32, value: u32) -> u32 {
+    #[cfg(not(target_arch = "x86_64"))]
+    return equal_words_one_by_one(words, mask, value);
+    // Spelled out, since the compiler doesn't turn the plain loop into vector compares.
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64 as sse;
+        let mut found = 0;
+        for (group, &four) in words.as_chunks::<4>().0.iter().enumerate() {
+            // SAFETY: SSE2 is part of x86-64, and these calls touch no memory.
+            let bits = unsafe {
+                let kept =
+                    sse::_mm_and_si128(bytemuck::cast(four), sse::_mm_set1_epi32(mask as i32));
+                let equal = sse::_mm_cmpeq_epi32(kept, sse::_mm_set1_epi32(value as i32));
+                sse::_mm_movemask_ps(sse::_mm_castsi128_ps(equal))
+            };
+            found |= (bits as u32) << (4 * group);
+        }
+        found
+    }
+}
+
+#[cfg(any(test, not(target_arch = "x86_64")))]
+fn equal_words_one_by_one(words: &[u32], mask: u32, value: u32) -> u32 {
+    let mut found = 0;
+    for (position, word) in words.iter().enumerate() {
+        found |= u32::from(word & mask == value) << position;
+    }
+    found
+}
+
 /// The cores that this process may use.
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_compares_agree_with_single_ones() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for len in [4, 8, 16].repeat(300) {
+            let words: Vec<_> = (0..len)
+                .map(|_| rng.u32(..4) << 30 | rng.u32(..2))
+                .collect();
+            let mask = [u32::MAX, u32::MAX << 8][rng.usize(..2)];
+            let value = words[0] & mask;
+            assert_eq!(
+                equal_words(&words, mask, value),
+                equal_words_one_by_one(&words, mask, value)
+            );
+        }
+    }
 }

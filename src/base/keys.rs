@@ -25,6 +25,22 @@ pub(crate) fn mix(value: u64, key: u64) -> u64 {
         .rotate_left(32)
 }
 
+/// MurmurHash3's finalizer: a bijection in which every input bit moves every output bit.
+#[inline(always)]
+pub(crate) fn scramble(mut value: u32) -> u32 {
+    value = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
+    value = (value ^ (value >> 13)).wrapping_mul(0xc2b2_ae35);
+    value ^ (value >> 16)
+}
+
+/// As [`scramble`], for 64 bits. Unlike [`mix`] it needs no 128-bit product, so BPF has it too.
+#[inline(always)]
+pub(crate) fn scramble_wide(mut value: u64) -> u64 {
+    value = (value ^ (value >> 33)).wrapping_mul(0xff51_afd7_ed55_8ccd);
+    value = (value ^ (value >> 33)).wrapping_mul(0xc4ce_b9fe_1a85_ec53);
+    value ^ (value >> 33)
+}
+
 /// Maps a hash evenly onto `0..len`, for `len` up to 2^32.
 #[inline(always)]
 pub(crate) fn reduce(hash: u32, len: usize) -> usize {
