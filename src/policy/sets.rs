@@ -1,0 +1,166 @@
+//! Combinations of lists, numbered so that a table can hold one in four bytes.
+//!
+//! A set is one list, or the union of two earlier sets. So each takes eight bytes, however many
+//! lists it has. The numbers mean something only within their own policy.
+
+use foldhash::HashMap;
+
+/// The lists that block an address, and whether a ban does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, bytemuck::Zeroable)]
+pub(crate) struct ListSet(pub u32);
+
+impl ListSet {
+    pub const NONE: Self = Self(0);
+    /// An allowlist has the address, so no other list matters.
+    pub const ALLOWED: Self = Self(1 << 30);
+    const BANNED: u32 = 1 << 31;
+
+    /// The set of one blocklist, given by its position.
+    pub fn only(list: usize) -> Self {
+        Self(list as u32 + 1)
+    }
+
+    #[inline(always)]
+    pub fn blocks(self) -> bool {
+        (self != Self::NONE) & (self != Self::ALLOWED)
+    }
+
+    /// This set for an address that is banned too.
+    pub fn with_ban(self) -> Self {
+        if self == Self::ALLOWED {
+            self
+        } else {
+            Self(self.0 | Self::BANNED)
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_banned(self) -> bool {
+        self.0 & Self::BANNED != 0
+    }
+
+    #[inline(always)]
+    fn number(self) -> usize {
+        (self.0 & (Self::ALLOWED.0 - 1)) as usize
+    }
+}
+
+/// What each [`ListSet`] of a policy stands for.
+pub(crate) struct ListSets {
+    lists: usize,
+    /// The parts of the sets that come after those of single lists.
+    unions: Vec<[ListSet; 2]>,
+}
+
+impl ListSets {
+    /// One more than the highest number.
+    pub fn len(&self) -> usize {
+        1 + self.lists + self.unions.len()
+    }
+
+    #[inline(always)]
+    fn parts(&self, set: ListSet) -> Option<[ListSet; 2]> {
+        self.unions
+            .get(set.number().wrapping_sub(1 + self.lists))
+            .copied()
+    }
+
+    /// Calls `each` with the position of every list in a set, in no order and perhaps twice.
+    pub fn for_each(&self, mut set: ListSet, each: &mut impl FnMut(usize)) {
+        // Only first parts nest deeply, as lists are added one by one, so those take no recursion.
+        while let Some([first, second]) = self.parts(set) {
+            self.for_each(second, each);
+            set = first;
+        }
+        if (1..=self.lists).contains(&set.number()) {
+            each(set.number() - 1);
+        }
+    }
+
+    /// The positions of the lists in any of these sets, in order.
+    pub fn members(&self, sets: &[ListSet]) -> Vec<usize> {
+        let mut members = Vec::new();
+        for &set in sets {
+            self.for_each(set, &mut |list| members.push(list));
+        }
+        members.sort_unstable();
+        members.dedup();
+        members
+    }
+}
+
+/// Makes the sets of a policy, and gives a union that it has made before the same number.
+pub(super) struct SetBuilder {
+    sets: ListSets,
+    known: HashMap<[ListSet; 2], ListSet>,
+}
+
+impl SetBuilder {
+    pub fn new(lists: usize) -> Self {
+        Self {
+            sets: ListSets {
+                lists,
+                unions: Vec::new(),
+            },
+            known: HashMap::default(),
+        }
+    }
+
+    #[inline]
+    pub fn union(&mut self, first: ListSet, second: ListSet) -> ListSet {
+        if first == ListSet::NONE || second == ListSet::ALLOWED {
+            return second;
+        }
+        if second == ListSet::NONE || first == ListSet::ALLOWED || first == second {
+            return first;
+        }
+        // A list may name a host any number of times.
+        if self
+            .sets
+            .parts(first)
+            .is_some_and(|[_, latest]| latest == second)
+        {
+            return first;
+        }
+        *self.known.entry([first, second]).or_insert_with(|| {
+            self.sets.unions.push([first, second]);
+            ListSet(self.sets.len() as u32 - 1)
+        })
+    }
+
+    /// `None` if there were more sets than can be numbered.
+    pub fn finish(mut self) -> Option<ListSets> {
+        self.sets.unions.shrink_to_fit();
+        (self.sets.len() <= ListSet::ALLOWED.0 as usize).then_some(self.sets)
+    }
+}
+
+/// The union of the lists whose ranges are open during a sweep.
+///
+/// It is a binary tree with a leaf for each list, so a change makes only the unions above one leaf.
+pub(super) struct OpenLists {
+    /// The root is at 1, and the children of `n` are at `2n` and `2n + 1`.
+    tree: Vec<ListSet>,
+}
+
+impl OpenLists {
+    pub fn new(lists: usize) -> Self {
+        Self {
+            tree: vec![ListSet::NONE; 2 * lists.next_power_of_two()],
+        }
+    }
+
+    /// Makes `set` the part that a list has in the union.
+    pub fn put(&mut self, list: usize, set: ListSet, builder: &mut SetBuilder) {
+        let mut node = self.tree.len() / 2 + list;
+        self.tree[node] = set;
+        while node > 1 {
+            node /= 2;
+            self.tree[node] = builder.union(self.tree[2 * node], self.tree[2 * node + 1]);
+        }
+    }
+
+    pub fn union(&self) -> ListSet {
+        self.tree[1]
+    }
+}
