@@ -1,0 +1,135 @@
+//! Why a packet was blocked, in a form that only its policy can read.
+
+use std::fmt;
+
+use super::sets::ListSet;
+use super::{BAN, Policy};
+
+/// Why a packet was blocked. It is small enough to keep for each packet, and
+/// [`Policy::lists_of`] turns it into names.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Cause {
+    policy_id: u32,
+    /// What blocks the source, and what blocks the destination.
+    sets: [ListSet; 2],
+}
+
+impl Cause {
+    /// Whether the packet's source (0) or its destination (1) is blocked.
+    #[inline(always)]
+    pub(crate) fn blocks_side(self, side: usize) -> bool {
+        self.sets[side] != ListSet::NONE
+    }
+
+    #[inline(always)]
+    pub(crate) fn blocks(self) -> bool {
+        self.sets != [ListSet::NONE; 2]
+    }
+
+    /// The part of the cause that is about the source (0) or the destination (1).
+    pub(crate) fn of_side(mut self, side: usize) -> Self {
+        self.sets[1 - side] = ListSet::NONE;
+        self
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_ban(self) -> bool {
+        self.sets[0].is_banned() | self.sets[1].is_banned()
+    }
+
+    /// Adds what a lookup in `policy` found for the source (0) or the destination (1).
+    #[inline(always)]
+    pub(crate) fn add(&mut self, policy: &Policy, side: usize, set: ListSet) {
+        self.policy_id = policy.compiled.id;
+        self.sets[side] = set;
+    }
+}
+
+impl fmt::Debug for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cause").finish_non_exhaustive()
+    }
+}
+
+impl Policy {
+    /// The cause of a packet whose source and destination this policy gave these sets.
+    pub(crate) fn cause(&self, sets: [ListSet; 2]) -> Cause {
+        Cause {
+            policy_id: self.compiled.id,
+            sets,
+        }
+    }
+
+    /// The names of the lists behind a cause, in the policy's order. A ban comes last, as `(ban)`.
+    /// There are none for a packet that wasn't blocked, or that another policy judged.
+    pub fn lists_of(&self, cause: Cause) -> Vec<&str> {
+        if cause.policy_id != self.compiled.id {
+            return Vec::new();
+        }
+        let members = self.compiled.sets.members(&cause.sets);
+        let names = members.into_iter().map(|list| self.lists()[list].name());
+        names.chain(cause.is_ban().then_some(BAN)).collect()
+    }
+}
+
+/// Blocked packets by list. A packet counts once for each list that blocks it.
+#[derive(Clone, Default)]
+pub(crate) struct ListCounts {
+    policy_id: u32,
+    lists: Vec<ListCount>,
+    /// How often [`Self::add`] has been called.
+    additions: u64,
+}
+
+#[derive(Clone)]
+struct ListCount {
+    name: String,
+    packets: u64,
+    /// The addition that last counted for this list, which a cause may have more than once.
+    counted_at: u64,
+}
+
+impl ListCounts {
+    /// Makes the counts those of `policy`'s lists. A list keeps the count of its name.
+    pub fn follow(&mut self, policy: &Policy) {
+        if self.policy_id == policy.compiled.id {
+            return;
+        }
+        let carried_over =
+            |(position, list): (usize, &std::sync::Arc<crate::list::List>)| ListCount {
+                name: list.name().into(),
+                packets: self.get(position, list.name()),
+                counted_at: 0,
+            };
+        self.lists = policy
+            .lists()
+            .iter()
+            .enumerate()
+            .map(carried_over)
+            .collect();
+        self.policy_id = policy.compiled.id;
+    }
+
+    /// Counts packets that were blocked by the policy that this follows.
+    #[inline]
+    pub fn add(&mut self, policy: &Policy, cause: Cause, packets: u64) {
+        self.additions += 1;
+        for set in cause.sets {
+            policy.compiled.sets.for_each(set, &mut |position| {
+                let list = &mut self.lists[position];
+                if list.counted_at != self.additions {
+                    list.counted_at = self.additions;
+                    list.packets += packets;
+                }
+            });
+        }
+    }
+
+    /// The count of a list, which is looked for at `position` first, since names may repeat.
+    pub fn get(&self, position: usize, name: &str) -> u64 {
+        let mut lists = self.lists.get(position).into_iter().chain(&self.lists);
+        lists
+            .find(|list| list.name == name)
+            .map_or(0, |list| list.packets)
+    }
+}
