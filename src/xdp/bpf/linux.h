@@ -1,0 +1,29 @@
+// What the program needs of linux/bpf.h. It includes no header of the system, so that the object
+// depends on nothing but these files and the compiler.
+
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+// A map is declared by the types of its members, which reach the loader as BTF.
+#define NUMBER(name, value) int (*name)[value]
+#define TYPE(name, type) typeof(type) *name
+
+enum xdp_action { XDP_DROP = 1, XDP_PASS = 2 };
+enum map_type { ARRAY = 2, PERCPU_ARRAY = 6, ARRAY_OF_MAPS = 12, RINGBUF = 27 };
+enum map_flags { MMAPABLE = 1 << 10, INNER_MAP = 1 << 12 };
+enum ring_flags { NO_WAKEUP = 1 };
+
+struct xdp_md {
+	u32 data;
+	u32 data_end;
+};
+
+static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
+static u64 (*const boot_nanos)(void) = (void *)125;
+static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;

@@ -1,0 +1,40 @@
+// From a frame to the addresses of its IP header.
+
+#pragma once
+
+#include "layout.h"
+
+#define MAX_VLAN_TAGS 8
+
+enum ether_type { UNREADABLE = 0, IPV4 = 0x0800, ARP = 0x0806, IPV6 = 0x86dd };
+enum { IPV4_HEADER_LEN = 20, IPV4_SOURCE_AT = 12, IPV6_HEADER_LEN = 40, IPV6_SOURCE_AT = 8 };
+
+INLINE int is_vlan_tag(u16 type)
+{
+	return type == 0x8100 || type == 0x88a8 || type == 0x9100 || type == 0x9200 || type == 0x9300;
+}
+
+// Moves `at` past an Ethernet header and its tags, and returns the type of what follows.
+INLINE u16 skip_ethernet(const u8 **at, const u8 *end)
+{
+	// The header ends as each tag does: with two bytes, and then a type.
+	const u8 *tag = *at + 10;
+#pragma nounroll
+	for (int tags = 0; tags <= MAX_VLAN_TAGS && tag + 4 <= end; tags++) {
+		u16 type = __builtin_bswap16(*(const u16 *)(tag + 2));
+		tag += 4;
+		if (type == IPV4 || !is_vlan_tag(type)) {
+			*at = tag;
+			return type;
+		}
+	}
+	return UNREADABLE;
+}
+
+INLINE struct address address_at(const u8 *bytes, const int is_v6)
+{
+	if (!is_v6)
+		return (struct address){ 0, __builtin_bswap32(*(const u32 *)bytes) };
+	const u64 *halves = (const u64 *)bytes;
+	return (struct address){ __builtin_bswap64(halves[0]), __builtin_bswap64(halves[1]) };
+}
