@@ -1,0 +1,189 @@
+//! Lays a policy's tables out in cells, as the kernel program reads them.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytemuck::Pod;
+
+use super::layout::{self, Address, BanHeader, Cell, Node, Settings, V4Span, V6Span};
+use crate::Result;
+use crate::base::error::bail;
+use crate::bloom::BitArray;
+use crate::policy::{Family, Match, Policy, Prefilter, RangeTable};
+
+/// As in `bpf/hosts.h`. With random hash keys, the chance of a longer search is below one in 10^8.
+const MAX_BUCKETS_SEARCHED: usize = 64;
+
+/// Tables in the order in which they will lie in an array, each from the start of a cell.
+#[derive(Default)]
+pub(super) struct Tables<'a> {
+    parts: Vec<Part<'a>>,
+    pub cells: usize,
+}
+
+struct Part<'a> {
+    first_cell: usize,
+    content: Content<'a>,
+}
+
+enum Content<'a> {
+    Bits(&'a BitArray),
+    Bytes(Cow<'a, [u8]>),
+}
+
+impl<'a> Tables<'a> {
+    /// The part of [`Self::of_lists`] that a ban changes. It comes first there too.
+    pub fn of_prefilter(prefilter: &'a Prefilter) -> (Self, [u32; 2]) {
+        let mut tables = Self::default();
+        tables.add(Content::Bits(prefilter.filter.parts().0));
+        let covers_at = [&prefilter.v4_cover, &prefilter.v6_cover]
+            .map(|cover| tables.add(Content::Bits(&cover.marks)));
+        (tables, covers_at)
+    }
+
+    pub fn of_lists(policy: &'a Policy, judged: Match) -> Result<(Self, Settings)> {
+        let prefilter = &policy.compiled.prefilter;
+        let (mut tables, covers_at) = Self::of_prefilter(prefilter);
+        let (filter, filter_keys) = prefilter.filter.parts();
+        let settings = Settings {
+            fingerprint_key: prefilter.fingerprint_key,
+            filter_keys,
+            filter_words: filter.words().len() as u32,
+            network_len: prefilter.network_len,
+            judges: [0, 1].map(|side| judged.sides().contains(&side).into()),
+            families: [
+                tables.add_family::<u32>(policy, covers_at[0], prefilter.v4_cover.top_bits)?,
+                tables.add_family::<u128>(policy, covers_at[1], prefilter.v6_cover.top_bits)?,
+            ],
+        };
+        Ok((tables, settings))
+    }
+
+    pub fn of_bans(policy: &'a Policy) -> Self {
+        // The first cell is for the header, which says where the rest is.
+        let mut tables = Self {
+            parts: Vec::new(),
+            cells: 1,
+        };
+        let header = BanHeader {
+            boot_time: super::sys::boot_time(),
+            families: [
+                tables.add_ranges(&policy.bans.v4),
+                tables.add_ranges(&policy.bans.v6),
+            ],
+        };
+        tables.parts.push(Part {
+            first_cell: 0,
+            content: copied([header]),
+        });
+        tables
+    }
+
+    fn add_family<A: Family>(
+        &mut self,
+        policy: &'a Policy,
+        cover_at: u32,
+        cover_bits: u32,
+    ) -> Result<layout::Family> {
+        let tables = A::tables(policy);
+        if tables.hosts.longest_search() > MAX_BUCKETS_SEARCHED {
+            bail!(
+                Limit,
+                "the hosts of the lists collide under these hash keys; use another --seed, or none"
+            );
+        }
+        Ok(layout::Family {
+            hosts_key: tables.hosts.hash_key,
+            hosts_at: self.add(borrowed(&tables.hosts.buckets)),
+            bucket_count: tables.hosts.buckets.len() as u32,
+            cover_at,
+            cover_bits,
+            ranges: self.add_ranges(&tables.ranges),
+        })
+    }
+
+    fn add_ranges<A: Family>(&mut self, table: &'a RangeTable<A>) -> layout::RangeTable {
+        let nodes = table.nodes.iter().map(|node| Node {
+            base: Address::new(node.base),
+            shift: node.shift,
+            first_slot: node.first_slot,
+            last_slot: node.last_slot,
+            unused: 0,
+        });
+        let spans = table.padded_spans.iter();
+        let spans = match A::BITS {
+            32 => copied(spans.map(|span| V4Span {
+                first: span.first.head(),
+                last: span.last.head(),
+                value: span.value,
+                unused: 0,
+            })),
+            _ => copied(spans.map(|span| V6Span {
+                first: Address::new(span.first),
+                last: Address::new(span.last),
+                value: span.value,
+                unused: [0; 7],
+            })),
+        };
+        layout::RangeTable {
+            nodes_at: self.add(copied(nodes)),
+            slots_at: self.add(borrowed(&table.slots)),
+            spans_at: self.add(spans),
+            span_count: table.spans().len() as u32,
+        }
+    }
+
+    /// Returns the position of the table's first cell.
+    fn add(&mut self, content: Content<'a>) -> u32 {
+        let first_cell = self.cells;
+        let len_bytes = match &content {
+            Content::Bits(bits) => size_of_val(bits.words()),
+            Content::Bytes(bytes) => bytes.len(),
+        };
+        self.cells += len_bytes.div_ceil(size_of::<Cell>());
+        self.parts.push(Part {
+            first_cell,
+            content,
+        });
+        first_cell as u32
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        self.cells * size_of::<Cell>()
+    }
+
+    /// Relaxed, since a system call follows before anything relies on the words.
+    pub fn write_to(&self, array: &[AtomicU64]) {
+        for part in &self.parts {
+            let places = &array[part.first_cell * size_of::<Cell>() / 8..];
+            match &part.content {
+                Content::Bits(bits) => {
+                    for (place, word) in places.iter().zip(bits.words()) {
+                        place.store(word.load(Relaxed), Relaxed);
+                    }
+                }
+                Content::Bytes(bytes) => {
+                    let (words, rest) = bytes.as_chunks::<8>();
+                    let mut last = [0; 8];
+                    last[..rest.len()].copy_from_slice(rest);
+                    let padded = words.iter().chain((!rest.is_empty()).then_some(&last));
+                    for (place, &word) in places.iter().zip(padded) {
+                        place.store(u64::from_ne_bytes(word), Relaxed);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn borrowed<T: Pod>(items: &[T]) -> Content<'_> {
+    Content::Bytes(bytemuck::cast_slice(items).into())
+}
+
+fn copied<T: Pod>(items: impl IntoIterator<Item = T>) -> Content<'static> {
+    let mut bytes = Vec::new();
+    for item in items {
+        bytes.extend_from_slice(bytemuck::bytes_of(&item));
+    }
+    Content::Bytes(bytes.into())
+}
