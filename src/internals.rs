@@ -7,8 +7,9 @@ use std::net::Ipv4Addr;
 
 use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
 use crate::flow::{Detail, FlowCache, Limits, Record, RecordBatch};
+use crate::packet::BATCH;
 use crate::packet::{self, Ip, LinkType, Usual};
-use crate::policy::{BATCH, Policy};
+use crate::policy::{Lookup, Policy, ProbeCounts};
 
 /// `bloomgate generate`'s default traffic, or a spoofed flood.
 pub fn frames(packets: u64, spoofed: bool) -> Vec<Vec<u8>> {
@@ -30,19 +31,13 @@ pub fn frames(packets: u64, spoofed: bool) -> Vec<Vec<u8>> {
     std::iter::from_fn(|| generator.next().map(|(frame, _)| frame.data.to_vec())).collect()
 }
 
-/// Counts the blocked addresses, with the Bloom stage or by the exact table alone.
+/// Counts the blocked addresses, with the Bloom stage or by the exact tables alone.
 pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
-    let (table, mut count) = (&policy.compiled.blocked.v4, 0);
+    let mut lookup = Lookup::new();
+    let mut count = 0;
     for batch in addresses.chunks(BATCH) {
-        if bloom {
-            policy.lookup_batch(batch, |_, _| count += 1);
-        } else {
-            table.prefetch(batch.iter().copied());
-            count += batch
-                .iter()
-                .filter(|&&address| table.get(address) != 0)
-                .count();
-        }
+        lookup.skips_prefilter = !bloom;
+        count += lookup.run(policy, batch, &mut ProbeCounts::default()).len();
     }
     count
 }
@@ -157,14 +152,7 @@ impl Xdp {
         self.0.entry(name)
     }
 
-    pub fn dropped(&self) -> crate::Result<u64> {
-        Ok(self
-            .0
-            .counters
-            .read()?
-            .drops
-            .iter()
-            .map(|(_, [packets, _])| packets)
-            .sum())
+    pub fn dropped(&mut self) -> crate::Result<u64> {
+        Ok(self.0.counters.take()?.totals.dropped.packets)
     }
 }

@@ -6,11 +6,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Subnets, Ipv6Subnets};
 
-use super::keys::mix;
+use super::keys::{mix, scramble_wide};
 
 /// An address of one family: `u32` for IPv4, `u128` for IPv6.
 pub(crate) trait Address:
-    Copy + Ord + Hash + Default + fmt::Debug + Into<u128> + bytemuck::Zeroable + Send + Sync + 'static
+    Copy + Ord + Hash + Default + fmt::Debug + Into<u128> + bytemuck::Pod + Send + Sync + 'static
 {
     const BITS: u32;
     const MAX: Self;
@@ -25,6 +25,10 @@ pub(crate) trait Address:
     /// The addresses from this one to `last`.
     fn through(self, last: Self) -> IpRange;
     fn mixed(self, key: u64) -> u64;
+    /// 32 bits that stand for the address: itself for IPv4, and a keyed hash for IPv6.
+    fn fingerprint(self, key: u64) -> u32;
+    /// How many whole steps of two to the power `shift` it lies above `base`, up to `max`.
+    fn steps_above(self, base: Self, shift: u32, max: u32) -> u32;
 
     /// The top `bits` bits, for 1 to 32.
     #[inline(always)]
@@ -57,6 +61,14 @@ impl Address for u32 {
     fn mixed(self, key: u64) -> u64 {
         mix(self.into(), key)
     }
+    #[inline(always)]
+    fn fingerprint(self, _: u64) -> u32 {
+        self
+    }
+    #[inline(always)]
+    fn steps_above(self, base: Self, shift: u32, max: u32) -> u32 {
+        (self.saturating_sub(base) >> shift).min(max)
+    }
 }
 
 impl Address for u128 {
@@ -82,6 +94,15 @@ impl Address for u128 {
     #[inline(always)]
     fn mixed(self, key: u64) -> u64 {
         mix(self as u64, mix((self >> 64) as u64, key))
+    }
+    #[inline(always)]
+    fn fingerprint(self, key: u64) -> u32 {
+        let high = scramble_wide((self >> 64) as u64 ^ key);
+        (scramble_wide(high ^ self as u64) >> 32) as u32
+    }
+    #[inline(always)]
+    fn steps_above(self, base: Self, shift: u32, max: u32) -> u32 {
+        (self.saturating_sub(base) >> shift).min(max.into()) as u32
     }
 }
 

@@ -9,8 +9,9 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::capture::Source;
 use crate::packet;
+use crate::packet::BATCH;
 use crate::pipeline::{Options, Outcome, Pipeline, Tally};
-use crate::policy::{BATCH, Family, Policy};
+use crate::policy::{Family, Lookup, Policy, ProbeCounts};
 
 pub(crate) struct Settings {
     pub duration: Duration,
@@ -83,7 +84,7 @@ fn lookups(
         packets: 0,
         blocked: 0,
         seconds: 0.0,
-        latency: Tally::new(policy, 0).latency,
+        latency: Tally::new(0).latency,
     };
     let started = Instant::now();
     let run = |number: usize| {
@@ -127,12 +128,13 @@ fn lookups(
 
 /// One pass over all the addresses. Threads begin at different places, so that none warms another's cache.
 fn look_up<A: Family>(policy: &Policy, addresses: &[A], start: usize, measured: &mut Measured) {
+    let mut lookup = Lookup::new();
     let mut before = Instant::now();
     for batch in addresses[start..]
         .chunks(BATCH)
         .chain(addresses[..start].chunks(BATCH))
     {
-        policy.lookup_batch(batch, |_, _| measured.blocked += 1);
+        measured.blocked += lookup.run(policy, batch, &mut ProbeCounts::default()).len() as u64;
         let after = Instant::now();
         measured
             .latency

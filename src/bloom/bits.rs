@@ -15,10 +15,11 @@ pub(crate) struct BitArray {
 }
 
 impl BitArray {
-    pub fn new(words: usize) -> Self {
-        Self {
-            words: Pages::zeroed(words),
-        }
+    /// An array that will all be used, or the system's refusal.
+    pub fn populated(words: usize) -> io::Result<Self> {
+        Ok(Self {
+            words: Pages::populated(words)?,
+        })
     }
 
     /// An array whose memory is taken only as it is touched, or the system's refusal.

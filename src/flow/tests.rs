@@ -133,7 +133,7 @@ fn plain(packets: &[Packet], limits: Limits) -> Vec<Flow> {
         flow.packets[direction] += 1;
         flow.bytes[direction] += u64::from(wire_len);
         flow.tcp_flags |= tcp_flags;
-        if !lists[0].is_empty() {
+        if lists[0].blocks() {
             flow.blocked_packets += 1;
             flow.lists[direction] = lists[0];
         }

@@ -10,7 +10,7 @@ mod plain;
 mod private;
 mod ranges;
 mod reader;
-mod sets;
+
 #[cfg(test)]
 mod tests;
 mod token;
@@ -21,7 +21,6 @@ use std::net::IpAddr;
 
 pub(crate) use entries::Entries;
 pub(crate) use line::{Reading, read_line};
-pub(crate) use sets::{ListSet, ListSets};
 
 use crate::Result;
 use crate::base::address::{Address, IpRange};
@@ -121,6 +120,14 @@ impl List {
     /// The first 1,000 rejected lines.
     pub fn rejections(&self) -> &[Rejection] {
         &self.rejections
+    }
+
+    /// Whether any entry has an address of `range`.
+    pub(crate) fn overlaps(&self, range: IpRange) -> bool {
+        match range {
+            IpRange::V4(first, last) => self.v4.overlaps(first, last),
+            IpRange::V6(first, last) => self.v6.overlaps(first, last),
+        }
     }
 
     /// The first `limit` entries that hold `address`, each after its line's number.

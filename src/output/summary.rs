@@ -193,7 +193,7 @@ impl View<'_> {
                 bytes,
                 lines
                     .chain(more)
-                    .chain((self.policy.bans.get(host.key) != 0).then(|| BAN.into()))
+                    .chain(self.policy.bans(host.key).then(|| BAN.into()))
                     .join(" "),
             ]
         });

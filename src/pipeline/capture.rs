@@ -7,8 +7,8 @@ use super::judge::Judge;
 use super::lane::Lanes;
 use super::{PacketBatch, State, Tally};
 use crate::base::sync::lock;
+use crate::capture::BATCH;
 use crate::capture::{Batch, Frame, Progress, Source};
-use crate::policy::BATCH;
 use crate::{Result, Timestamp};
 
 /// How long records and counts may wait before the other threads see them.
@@ -36,7 +36,7 @@ pub(super) fn run(
     lanes: Lanes,
 ) -> Result<()> {
     let options = &state.options;
-    let tally = Tally::new(&state.policy(), options.seed);
+    let tally = Tally::new(options.seed);
     let mut capture = Capture {
         state,
         number,

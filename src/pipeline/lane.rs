@@ -5,8 +5,8 @@ use crossbeam_channel::{Receiver, Sender, TrySendError, bounded};
 use super::judge::Judge;
 use super::{Options, Tally};
 use crate::base::keys;
+use crate::capture::BATCH;
 use crate::flow::RecordBatch;
-use crate::policy::BATCH;
 
 /// Batches that may wait for one worker. Live, that is up to two million packets.
 const QUEUE: [usize; 2] = [24, 256];

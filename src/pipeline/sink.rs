@@ -10,8 +10,8 @@ use super::{Event, State, Summary};
 use crate::base::log::warn;
 use crate::capture::Frame;
 use crate::flow::Flow;
-use crate::list::ListSet;
 use crate::packet::LinkType;
+use crate::policy::ListSet;
 use crate::policy::{Policy, Verdict};
 use crate::{Error, Result, Timestamp};
 

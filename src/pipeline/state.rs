@@ -84,7 +84,7 @@ impl State {
         ended: Receiver<()>,
     ) -> Self {
         let published = |_| Published {
-            tally: Mutex::new(Tally::new(&policy, options.seed)),
+            tally: Mutex::new(Tally::new(options.seed)),
             clock: AtomicU64::new(0),
         };
         let shard = |_| {

@@ -207,7 +207,7 @@ impl State {
         );
         let undecoded = undecoded_reasons.values().sum();
         let false_positives = sum(&|it| it.false_positives);
-        let mut latency = Tally::new(&policy, 0).latency;
+        let mut latency = Tally::new(0).latency;
         tallies.iter().for_each(|tally| latency += &tally.latency);
         let lists = policy
             .lists()
@@ -218,7 +218,7 @@ impl State {
                 action: list.action(),
                 entries: list.entries(),
                 rejected: list.rejected(),
-                blocked_packets: sum(&|it| it.by_list[at]),
+                blocked_packets: sum(&|it| it.by_list.get(at, list.name())),
                 age_seconds: None,
                 reload_error: None,
             });
@@ -243,7 +243,7 @@ impl State {
             banned_packets: sum(&|it| it.banned),
             dropped_packets,
             filter: FilterSummary {
-                bytes: policy.compiled.screen.size_bytes() as u64,
+                bytes: policy.filter_bytes() as u64,
                 false_positives,
                 false_positive_rate: false_positives as f64 / sum(&|it| it.unlisted).max(1) as f64,
             },

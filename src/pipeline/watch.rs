@@ -18,8 +18,8 @@ use crate::base::sync::lock;
 use crate::base::text::grouped;
 use crate::base::time::NANOS_PER_SECOND;
 use crate::flow::{Alert, FloodDetector, Hits, MOST_PACKETS_PER_SECOND, Rule, Sighting};
-use crate::list::ListSet;
-use crate::policy::Policy;
+
+use crate::policy::{Cause, Policy};
 use crate::{Result, Timestamp};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -50,7 +50,7 @@ pub(super) fn run(state: &State, inbox: &Receiver<Delivery>) -> Result<()> {
                 let batch = &delivery.batch;
                 if state.outlets.wants.events {
                     batch.blocked().for_each(|(time, addresses, lists)| {
-                        hits.see(state, &policy, time, addresses, lists)
+                        hits.see(state, &policy, time, addresses, policy.cause(lists))
                     });
                 }
                 if options.floods.any() {
@@ -120,7 +120,7 @@ fn report(state: &State, policy: &Policy, alert: Alert, input_ended: Option<u64>
     let reason = match input_ended {
         _ if state.options.enforcing
             && alert.rule == Rule::Source
-            && policy.bans.get(alert.address.first()) != 0 =>
+            && policy.bans(alert.address.first()) =>
         {
             "banned"
         }
@@ -190,20 +190,20 @@ impl HitReporter {
         policy: &Policy,
         time: u64,
         addresses: [IpAddr; 2],
-        sets: [ListSet; 2],
+        cause: Cause,
     ) {
         self.advance(state, time);
-        for (address, set) in addresses
-            .into_iter()
-            .zip(sets)
-            .filter(|(_, set)| !set.is_empty())
-        {
+        for side in (0..2).filter(|&side| cause.blocks_side(side)) {
+            let address = addresses[side];
             match self.hits.see(address, time) {
                 Sighting::Known => {}
                 Sighting::LeftOut => self.leave_out(state, time, 1),
                 Sighting::First => {
-                    let mut lists = Vec::new();
-                    policy.names([set, ListSet::NONE], |name| lists.push(name.to_string()));
+                    let lists = policy
+                        .lists_of(cause.of_side(side))
+                        .into_iter()
+                        .map(String::from)
+                        .collect();
                     let reasons = policy.explain_first(address, LINES_PER_HIT).into_iter();
                     let matches = reasons
                         .map(|reason| Line {

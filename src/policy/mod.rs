@@ -19,12 +19,16 @@
 //! # Ok::<(), bloomgate::Error>(())
 //! ```
 
+mod cause;
 mod compile;
 mod family;
+mod handle;
+mod hosts;
+mod lookup;
 mod merged;
-mod screen;
-mod sweep;
-mod table;
+mod prefilter;
+mod ranges;
+mod sets;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -32,25 +36,24 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use compile::Compiled;
-
+pub use cause::Cause;
+pub(crate) use cause::ListCounts;
+pub(crate) use compile::MAX_LISTS;
+use compile::{BanTables, Compiled};
 pub(crate) use family::Family;
+pub use handle::PolicyHandle;
+pub(crate) use lookup::{Lookup, ProbeCounts};
 pub(crate) use merged::{blocked_spans, merged};
-pub(crate) use screen::Screen;
-pub(crate) use table::Tables;
+pub(crate) use sets::ListSet;
+#[cfg(all(feature = "xdp", target_os = "linux"))]
+pub(crate) use {prefilter::Prefilter, ranges::RangeTable};
 
 use crate::Result;
 use crate::base::address::IpRange;
-use crate::base::error::bail;
 use crate::base::keys;
-use crate::list::{Action, List, ListSet, ListSets};
+use crate::list::{Action, List};
 use crate::packet::{self, LinkType, Skip};
 
-pub(crate) const MAX_LISTS: usize = 4096;
-/// Keeps the table's positions within 32 bits.
-const MOST_ENTRIES: u64 = 1_000_000_000;
-/// The most addresses that [`Policy::lookup_batch`] takes.
-pub(crate) const BATCH: usize = 256;
 /// Stands among list names for a ban. No list can have this name.
 pub(crate) const BAN: &str = "(ban)";
 
@@ -129,15 +132,14 @@ pub struct Reason<'a> {
 #[derive(Clone)]
 pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
-    /// Values are expiry times, in seconds since 1970.
-    pub(crate) bans: Arc<Tables>,
+    pub(crate) bans: Arc<BanTables>,
 }
 
 impl Policy {
     /// Compiles lists, with random hash keys.
     ///
     /// # Errors
-    /// With more than 4,096 lists, or a billion entries in all.
+    /// With more than 4,096 lists or a billion entries in all, or when the system refuses the memory.
     pub fn new(lists: impl IntoIterator<Item = List>) -> Result<Self> {
         Self::compile(
             lists.into_iter().map(Arc::new).collect(),
@@ -148,49 +150,26 @@ impl Policy {
 
     /// As [`Self::new`], leaving room in the filter for `spare_keys` from bans.
     pub(crate) fn compile(lists: Vec<Arc<List>>, spare_keys: usize, seed: u64) -> Result<Self> {
-        let sets = ListSets::new(lists.len());
-        Self::from_parts(lists, sets, spare_keys, seed)
-    }
-
-    /// A policy without bans for new versions of the same lists. List sets keep their meaning.
-    pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>, spare_keys: usize) -> Result<Self> {
-        Self::from_parts(
-            lists,
-            self.compiled.sets.clone(),
-            spare_keys,
-            self.compiled.seed,
-        )
-    }
-
-    fn from_parts(
-        lists: Vec<Arc<List>>,
-        sets: ListSets,
-        spare_keys: usize,
-        seed: u64,
-    ) -> Result<Self> {
-        if lists.len() > MAX_LISTS
-            || lists.iter().map(|list| list.entries()).sum::<u64>() > MOST_ENTRIES
-        {
-            bail!(
-                Limit,
-                "a policy holds at most {MAX_LISTS} lists, and a billion entries in all"
-            );
-        }
-        let compiled = Compiled::new(lists, sets, spare_keys, seed);
         Ok(Self {
-            bans: Arc::new(compile::bans(&[], &compiled.allowed)),
-            compiled: Arc::new(compiled),
+            compiled: Arc::new(Compiled::new(lists, spare_keys, seed)?),
+            bans: Arc::new(BanTables::new(&[])),
         })
+    }
+
+    /// A policy without bans for other lists, with the same hash keys.
+    pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>, spare_keys: usize) -> Result<Self> {
+        Self::compile(lists, spare_keys, self.compiled.seed)
     }
 
     /// The same lists with these bans, each with its expiry. Their bits go into the filter that both
     /// policies share, which can only send the old one to its exact tables more often.
     pub(crate) fn with_bans(&self, bans: &[(IpRange, u32)]) -> Self {
-        bans.iter()
-            .for_each(|&(range, _)| self.compiled.screen.insert(range));
+        for &(range, _) in bans {
+            self.compiled.prefilter.insert(range);
+        }
         Self {
             compiled: Arc::clone(&self.compiled),
-            bans: Arc::new(compile::bans(bans, &self.compiled.allowed)),
+            bans: Arc::new(BanTables::new(bans)),
         }
     }
 
@@ -198,13 +177,47 @@ impl Policy {
         &self.compiled.lists
     }
 
+    /// The size of the Bloom filter and the bitmaps beside it.
+    pub(crate) fn filter_bytes(&self) -> usize {
+        self.compiled.prefilter.size_bytes()
+    }
+
+    /// What the exact tables say of an address.
+    pub(crate) fn set_of(&self, address: IpAddr) -> ListSet {
+        let (set, expiry) = match address {
+            IpAddr::V4(address) => (
+                self.compiled.v4.get(address.into()),
+                self.bans.v4.get(address.into()),
+            ),
+            IpAddr::V6(address) => (
+                self.compiled.v6.get(address.into()),
+                self.bans.v6.get(address.into()),
+            ),
+        };
+        if expiry == 0 { set } else { set.with_ban() }
+    }
+
     /// Whether an address is on a blocklist and on no allowlist.
     pub fn blocks(&self, address: IpAddr) -> bool {
-        self.compiled.blocked.get(address) != 0 || self.bans.get(address) != 0
+        self.set_of(address).blocks()
     }
 
     pub(crate) fn allows(&self, address: IpAddr) -> bool {
-        self.compiled.allowed.get(address) != 0
+        self.set_of(address) == ListSet::ALLOWED
+    }
+
+    /// Whether a ban blocks an address.
+    pub(crate) fn bans(&self, address: IpAddr) -> bool {
+        self.set_of(address).is_banned()
+    }
+
+    /// Whether an allowlist has any address of a range.
+    pub(crate) fn allows_part_of(&self, range: IpRange) -> bool {
+        let mut allowlists = self
+            .lists()
+            .iter()
+            .filter(|list| list.action() == Action::Allow);
+        allowlists.any(|list| list.overlaps(range))
     }
 
     /// Judges one frame by its outermost IP header. For streams, the
@@ -230,11 +243,16 @@ impl Policy {
 
     /// The first `limit` lines of [`Self::explain`], at the cost of just those.
     pub(crate) fn explain_first(&self, address: IpAddr, limit: usize) -> Vec<Reason<'_>> {
+        let positions = match self.set_of(address) {
+            // This set doesn't say which lists have the address.
+            ListSet::ALLOWED => (0..self.lists().len()).collect(),
+            set => self.compiled.sets.members(&[set]),
+        };
         let mut reasons = Vec::new();
-        if self.compiled.blocked.get(address) == 0 && !self.allows(address) {
-            return reasons;
-        }
-        for list in self.lists() {
+        for list in positions
+            .into_iter()
+            .map(|position| &self.lists()[position])
+        {
             for (line, entry) in list.holding(address, limit - reasons.len()) {
                 reasons.push(Reason {
                     list: list.name(),
@@ -245,64 +263,6 @@ impl Policy {
             }
         }
         reasons
-    }
-
-    /// Calls `each` with the name of every list in either set.
-    pub(crate) fn names<'a>(&'a self, sets: [ListSet; 2], mut each: impl FnMut(&'a str)) {
-        self.compiled
-            .sets
-            .for_each(sets, |list| each(self.lists()[list].name()));
-        if sets.iter().any(|set| set.is_banned()) {
-            each(BAN);
-        }
-    }
-
-    /// Looks up at most [`BATCH`] addresses, and calls `blocked` with the position and lists of
-    /// each that is. Returns how many the filter let through in vain.
-    #[inline]
-    pub(crate) fn lookup_batch<A: Family>(
-        &self,
-        addresses: &[A],
-        mut blocked: impl FnMut(usize, ListSet),
-    ) -> usize {
-        let mut maybe = [false; BATCH];
-        A::screen(
-            &self.compiled.screen,
-            addresses,
-            &mut maybe[..addresses.len()],
-        );
-        // Eight answers at a time, since nearly all are "no".
-        let (mut positions, mut count) = ([0u8; BATCH], 0);
-        for (group, answers) in maybe[..addresses.len().next_multiple_of(8)]
-            .as_chunks::<8>()
-            .0
-            .iter()
-            .enumerate()
-        {
-            let mut found = u64::from_le_bytes(answers.map(u8::from));
-            while found != 0 {
-                positions[count % BATCH] = (8 * group) as u8 + found.trailing_zeros() as u8 / 8;
-                (found, count) = (found & (found - 1), count + 1);
-            }
-        }
-        let candidates = positions[..count]
-            .iter()
-            .map(|&position| (usize::from(position), addresses[usize::from(position)]));
-        let (table, bans) = (A::table(&self.compiled.blocked), A::table(&self.bans));
-        table.prefetch(candidates.clone().map(|(_, address)| address));
-        let mut false_positives = 0;
-        for (position, address) in candidates {
-            let mut lists = ListSet(table.get(address));
-            if !bans.is_empty() && bans.get(address) != 0 {
-                lists = lists.with_ban();
-            }
-            if lists.is_empty() {
-                false_positives += 1
-            } else {
-                blocked(position, lists)
-            }
-        }
-        false_positives
     }
 }
 

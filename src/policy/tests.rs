@@ -1,5 +1,7 @@
 use super::*;
 use crate::base::address::Address;
+use crate::base::cpu::Isa;
+use crate::packet::BATCH;
 
 /// Ranges of every width, crowded round a few points so that they overlap and touch the ends.
 pub(crate) fn random_range(rng: &mut fastrand::Rng) -> IpRange {
@@ -70,24 +72,54 @@ fn covers(range: &IpRange, address: IpAddr) -> bool {
     range.first() <= address && address <= range.last()
 }
 
-fn batch_names<A: Family>(policy: &Policy, addresses: &[IpAddr]) -> Vec<(IpAddr, Vec<String>)> {
-    let numbers: Vec<A> = addresses
-        .iter()
-        .filter_map(|&address| A::ends(address.into()))
-        .map(|ends| ends.0)
-        .collect();
-    let mut found: Vec<_> = numbers
+/// The names behind each address of one family, from batches with or without the prefilter.
+fn batch_names<A: Family + TryFrom<u128>>(
+    policy: &Policy,
+    addresses: &[IpAddr],
+    rng: &mut fastrand::Rng,
+) -> Vec<(IpAddr, Vec<String>)> {
+    let number = |address: &IpAddr| match *address {
+        IpAddr::V4(address) if A::BITS == 32 => A::try_from(address.to_bits().into()).ok(),
+        IpAddr::V6(address) if A::BITS == 128 => A::try_from(address.to_bits()).ok(),
+        _ => None,
+    };
+    let numbers: Vec<A> = addresses.iter().filter_map(number).collect();
+    let mut names: Vec<_> = numbers
         .iter()
         .map(|number| (number.ip(), Vec::new()))
         .collect();
-    for (numbers, found) in numbers.chunks(BATCH).zip(found.chunks_mut(BATCH)) {
-        policy.lookup_batch(numbers, |position, set| {
-            policy.names([set, ListSet::NONE], |name| {
-                found[position].1.push(name.to_string())
-            })
-        });
+    let mut lookup = Lookup::new();
+    let len = BATCH >> rng.u32(..4);
+    for (numbers, names) in numbers.chunks(len).zip(names.chunks_mut(len)) {
+        lookup.isa = rng.choice(Isa::available()).unwrap();
+        lookup.skips_prefilter = rng.u8(..4) == 0;
+        for found in lookup.run(policy, numbers, &mut ProbeCounts::default()) {
+            let mut cause = Cause::default();
+            cause.add(policy, 0, found.set);
+            names[usize::from(found.row)].1 = policy
+                .lists_of(cause)
+                .into_iter()
+                .map(String::from)
+                .collect();
+        }
     }
-    found
+    names
+}
+
+fn names_in_batches(
+    policy: &Policy,
+    addresses: &[IpAddr],
+    rng: &mut fastrand::Rng,
+) -> Vec<(IpAddr, Vec<String>)> {
+    [
+        batch_names::<u32>(policy, addresses, rng),
+        batch_names::<u128>(policy, addresses, rng),
+    ]
+    .concat()
+}
+
+fn list(name: &str, text: &str) -> List {
+    List::read(name, Action::Block, text.as_bytes()).unwrap()
 }
 
 #[test]
@@ -111,12 +143,7 @@ fn agrees_with_a_linear_scan() {
             .copied()
             .flat_map(edges)
             .collect();
-        for (address, names) in [
-            batch_names::<u32>(&policy, &probes),
-            batch_names::<u128>(&policy, &probes),
-        ]
-        .concat()
-        {
+        for (address, names) in names_in_batches(&policy, &probes, &mut rng) {
             let mut reasons = Vec::new();
             for (list, ranges) in lists.iter().zip(&ranges) {
                 let covering = ranges
@@ -150,58 +177,91 @@ fn agrees_with_a_linear_scan() {
 }
 
 #[test]
-fn fine_and_coarse_screens_both_let_every_listed_address_through() {
-    for (prefixes, wide_len) in [(100u32, 48), (3000, 32)] {
-        let line = |number: u32| {
-            format!(
-                "{}/24\n2001:db8:{:x}::/48\n",
-                (0xf000_0000 + (number << 9)).ip(),
-                2 * number
-            )
-        };
-        let text = (0..prefixes).map(line).collect::<String>()
-            + if wide_len == 32 { "3fff::/32" } else { "" };
-        let policy =
-            Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
-        assert_eq!(
-            (
-                policy.compiled.screen.grain.wide_len,
-                policy.compiled.screen.covers[0].bits > 6
-            ),
-            (wide_len, prefixes > 100)
-        );
-        let probes: Vec<_> = policy
-            .compiled
-            .blocked
-            .ranges()
-            .flat_map(|(range, _)| edges(range))
-            .collect();
-        for (address, names) in [
-            batch_names::<u32>(&policy, &probes),
-            batch_names::<u128>(&policy, &probes),
-        ]
-        .concat()
-        {
-            assert_eq!(names.is_empty(), !policy.blocks(address), "{address}");
+fn the_prefilter_lets_every_listed_address_by_with_either_network_length() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    for (wide_range, network_len) in [("", 48), ("3fff::/32\n3ffe::/16", 32)] {
+        let mut text = String::new();
+        for number in 0..3000u32 {
+            let network = (0xf000_0000 + (number << 9)).ip();
+            let host = IpAddr::V6(rng.u128(..).into());
+            text += &format!(
+                "{network}/24\n2001:db8:{:x}::/48\n{host}\n{}\n",
+                2 * number,
+                rng.u32(..).ip()
+            );
+        }
+        let policy = Policy::new([list("x", &(text + wide_range))]).unwrap();
+        assert_eq!(policy.compiled.prefilter.network_len, network_len);
+        let mut probes = Vec::new();
+        policy.lists()[0]
+            .v4
+            .for_each(|entry| probes.extend(edges(entry.first.through(entry.last))));
+        policy.lists()[0]
+            .v6
+            .for_each(|entry| probes.extend(edges(entry.first.through(entry.last))));
+        for (address, names) in names_in_batches(&policy, &probes, &mut rng) {
+            assert_eq!(
+                names.is_empty(),
+                policy.lists()[0].holding(address, 1).is_empty(),
+                "{address}"
+            );
         }
     }
 }
 
 #[test]
-fn list_sets_keep_their_meaning_across_a_reload() {
-    let lists = |texts: [&str; 3]| {
-        ["a", "b", "c"]
-            .iter()
-            .zip(texts)
-            .map(|(name, text)| Arc::new(List::read(name, Action::Block, text.as_bytes()).unwrap()))
-            .collect()
+fn the_prefilter_tells_the_hosts_of_one_ipv6_network_apart() {
+    let host = |number: u128| (0x2001_0db8 << 96) + number;
+    let text: String = (0..20_000)
+        .map(|number| format!("{}\n", host(2 * number).ip()))
+        .collect();
+    let policy = Policy::new([list("x", &text)]).unwrap();
+    let neighbours: Vec<_> = (0..20_000).map(|number| host(2 * number + 1)).collect();
+    let mut counts = ProbeCounts::default();
+    let mut lookup = Lookup::new();
+    for batch in neighbours.chunks(BATCH) {
+        assert!(lookup.run(&policy, batch, &mut counts).is_empty());
+    }
+    assert!(
+        counts.unlisted == 20_000 && counts.false_positives < 400,
+        "{counts:?}"
+    );
+}
+
+#[test]
+fn list_sets_grow_with_the_entries_and_not_with_the_reloads() {
+    let nested = |number: u32| {
+        list(
+            "x",
+            &format!(
+                "10.0.0.1\n10.0.0.0/{}\n11.0.{}.0/24",
+                8 + number % 24,
+                number % 256
+            ),
+        )
     };
-    let old = Policy::compile(lists(["192.0.2.1", "192.0.2.1", ""]), 0, 1).unwrap();
-    let set = ListSet(old.compiled.blocked.get([192, 0, 2, 1].into()));
-    let new = old
-        .recompiled(lists(["", "192.0.2.1", "192.0.2.1"]), 0)
-        .unwrap();
-    let mut names = Vec::new();
-    new.names([set, ListSet::NONE], |name| names.push(name));
-    assert_eq!(names, ["a", "b"]);
+    let policy = Policy::new((0..1000).map(nested)).unwrap();
+    assert_eq!(policy.explain([10, 0, 0, 1].into()).len(), 2000);
+    assert!(policy.compiled.sets.len() < 10 * 3000);
+    let reloaded = policy.recompiled(policy.lists()[..2].to_vec(), 0).unwrap();
+    assert!(reloaded.compiled.sets.len() < 10);
+}
+
+#[test]
+fn counts_follow_the_names_of_lists_and_a_cause_needs_its_own_policy() {
+    let old = Policy::new([list("a", "192.0.2.0/24\n192.0.2.1"), list("b", "192.0.2.1")]).unwrap();
+    let new = Policy::new([list("b", "192.0.2.1"), list("c", "192.0.2.1")]).unwrap();
+    let mut counts = ListCounts::default();
+    let causes = [&old, &new].map(|policy| {
+        let mut cause = Cause::default();
+        for side in 0..2 {
+            cause.add(policy, side, policy.set_of([192, 0, 2, 1].into()));
+        }
+        counts.follow(policy);
+        counts.add(policy, cause, 5);
+        cause
+    });
+    assert_eq!([counts.get(0, "b"), counts.get(1, "c")], [10, 5]);
+    assert_eq!(old.lists_of(causes[0]), ["a", "b"]);
+    assert!(new.lists_of(causes[0]).is_empty());
 }

@@ -188,16 +188,7 @@ impl Service {
                     ban.expires
                         .map_or("it is unblocked".into(), |_| clock(ban.expiry()) + " UTC")
                 );
-                if self
-                    .state
-                    .policy()
-                    .compiled
-                    .allowed
-                    .ranges()
-                    .any(|(allowed, _)| {
-                        allowed.first() <= entry.last() && entry.first() <= allowed.last()
-                    })
-                {
+                if self.state.policy().allows_part_of(entry) {
                     let _ = write!(
                         line,
                         ", but an allowlist still wins for {}",

@@ -9,18 +9,22 @@ use crate::base::sync::lock;
 use crate::capture::live::index_of;
 use crate::pipeline::{HitReporter, State, Tally};
 use crate::policy::{Match, Policy};
-use crate::xdp::{Attachment, OBJECT, Program};
+use crate::xdp::{Attachment, Counters, OBJECT, Program};
 use crate::{Result, Timestamp};
+
+/// After this long, no packet is still in a program that has been replaced.
+const REPLACED_PROGRAM_GRACE: Duration = Duration::from_millis(50);
+const ATTACH_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Kernel(Mutex<Attached>);
 
 struct Attached {
+    judged: Match,
     program: Program,
+    /// The counters of earlier programs, until they have been read for the last time.
+    replaced: Vec<(Counters, Instant)>,
     interfaces: Vec<Interface>,
-    hits: HitReporter,
-    tally: Tally,
-    unparsed: u64,
-    unsampled: u64,
+    drops: Drops,
     finished: bool,
 }
 
@@ -32,27 +36,40 @@ struct Interface {
     mode: &'static str,
 }
 
+/// What all the programs so far have counted.
+struct Drops {
+    tally: Tally,
+    hits: HitReporter,
+    unparsed: u64,
+    unpaired: u64,
+}
+
 impl Kernel {
     /// Starts dropping on every interface, or on none.
-    pub fn attach(interfaces: &[String], judged: Match, policy: &Policy) -> Result<Self> {
+    pub fn attach(names: &[String], judged: Match, policy: &Policy) -> Result<Self> {
         let mut program = Program::load(OBJECT, judged, policy)?;
-        let attach = |name: &String| {
-            program.attach(name).map(|it| Interface {
+        let mut interfaces = Vec::new();
+        for name in names {
+            let attachment = program.attach(name)?;
+            interfaces.push(Interface {
                 name: name.clone(),
                 failed: None,
-                mode: it.mode,
-                attachment: Some(it),
-            })
-        };
-        let interfaces = interfaces.iter().map(attach).collect::<Result<_>>()?;
-        let tally = Tally::new(policy, policy.compiled.seed);
-        Ok(Self(Mutex::new(Attached {
-            program,
-            interfaces,
+                mode: attachment.mode,
+                attachment: Some(attachment),
+            });
+        }
+        let drops = Drops {
+            tally: Tally::new(policy.compiled.seed),
             hits: HitReporter::default(),
-            tally,
             unparsed: 0,
-            unsampled: 0,
+            unpaired: 0,
+        };
+        Ok(Self(Mutex::new(Attached {
+            judged,
+            program,
+            replaced: Vec::new(),
+            interfaces,
+            drops,
             finished: false,
         })))
     }
@@ -60,7 +77,9 @@ impl Kernel {
 
 impl Enforcer for Kernel {
     fn set_lists(&self, policy: &Policy) -> Result<()> {
-        lock(&self.0).program.set_lists(policy)
+        let judged = lock(&self.0).judged;
+        let program = Program::load(OBJECT, judged, policy)?;
+        lock(&self.0).replace_program(program)
     }
 
     fn set_bans(&self, policy: &Policy) -> Result<()> {
@@ -79,39 +98,56 @@ impl Enforcer for Kernel {
     fn finish(&self, state: &State) -> Result<()> {
         let mut attached = lock(&self.0);
         attached.finished = true;
-        attached
-            .interfaces
-            .iter_mut()
-            .for_each(|interface| interface.attachment = None);
+        for interface in &mut attached.interfaces {
+            interface.attachment = None;
+        }
         attached.collect(state)?;
-        attached.hits.advance(state, u64::MAX);
+        attached.drops.hits.advance(state, u64::MAX);
         Ok(())
     }
 
     fn status(&self) -> Enforcement {
         let attached = lock(&self.0);
-        let modes = attached
-            .interfaces
-            .iter()
-            .map(|interface| (interface.name.clone(), interface.mode))
-            .collect();
+        let interfaces = attached.interfaces.iter();
         Enforcement {
-            modes,
-            unparsed_packets: attached.unparsed,
-            map_bytes: attached.program.image_bytes.iter().sum(),
+            modes: interfaces
+                .map(|interface| (interface.name.clone(), interface.mode))
+                .collect(),
+            unparsed_packets: attached.drops.unparsed,
+            map_bytes: attached.program.table_bytes(),
         }
     }
 }
 
 impl Attached {
+    /// Puts `new` on every interface, or leaves the old program on all of them.
+    fn replace_program(&mut self, mut new: Program) -> Result<()> {
+        let attachments = || {
+            self.interfaces
+                .iter()
+                .flat_map(|interface| &interface.attachment)
+        };
+        let outcome = attachments().try_for_each(|attachment| new.take_over(attachment));
+        if outcome.is_ok() {
+            std::mem::swap(&mut self.program, &mut new);
+        } else {
+            for attachment in attachments() {
+                self.program.take_over(attachment).unwrap_or_else(warn);
+            }
+        }
+        self.replaced.push((new.counters, Instant::now()));
+        outcome
+    }
+
     /// The program stays through down and up, but not when an interface is deleted and made anew.
     fn follow_interfaces(&mut self) {
         for interface in &mut self.interfaces {
             if interface
                 .attachment
-                .take_if(|attachment| attachment.interface.is_broken())
-                .is_some()
+                .as_ref()
+                .is_some_and(|it| it.interface.is_gone())
             {
+                interface.attachment = None;
                 interface.mode = "detached";
                 warn(format_args!(
                     "{} is gone; dropping resumes when it is back",
@@ -120,7 +156,7 @@ impl Attached {
             }
             let is_due = interface
                 .failed
-                .is_none_or(|failed| failed.elapsed() >= Duration::from_secs(1));
+                .is_none_or(|failed| failed.elapsed() >= ATTACH_RETRY);
             if interface.attachment.is_some() || !is_due || index_of(&interface.name).is_none() {
                 continue;
             }
@@ -130,63 +166,82 @@ impl Attached {
                         "XDP on {} is now {}",
                         interface.name, attachment.mode
                     ));
-                    (interface.mode, interface.failed) = (attachment.mode, None);
+                    interface.mode = attachment.mode;
+                    interface.failed = None;
                     interface.attachment = Some(attachment);
                 }
-                Err(error) if interface.failed.replace(Instant::now()).is_none() => warn(error),
-                Err(_) => {}
+                Err(error) => {
+                    if interface.failed.is_none() {
+                        warn(error);
+                    }
+                    interface.failed = Some(Instant::now());
+                }
             }
         }
     }
 
     fn collect(&mut self, state: &State) -> Result<()> {
-        let (now, policy) = (Timestamp::now(), state.policy_for_long());
-        let (time, tally, counters) = (
-            now.nanos().unwrap_or(0),
-            &mut self.tally,
-            &mut self.program.counters,
-        );
-        let counts = counters.read()?;
-        // During a reload the kernel is a moment ahead, with list sets that can't be named yet.
-        let is_known = |sets: &[_; 2]| sets.iter().all(|&set| policy.compiled.sets.has(set));
-        if !counts.drops.iter().all(|(sets, _)| is_known(sets)) {
-            return Ok(());
+        let started = Instant::now();
+        let now = Timestamp::now();
+        let before = self.drops.tally.blocked;
+        for (counters, _) in &mut self.replaced {
+            self.drops.add(counters, now, state)?;
         }
-        while let Some(sample) = counters.next_sample() {
-            tally.top_blocked.add(
-                sample.addresses[usize::from(sample.sets[0].is_empty())],
-                sample.packets,
-                sample.bytes,
-            );
-            if state.outlets.wants.events && is_known(&sample.sets) {
-                self.hits
-                    .see(state, &policy, time, sample.addresses, sample.sets);
-            }
-        }
-        counters.tick()?;
-        if state.outlets.wants.events {
-            self.hits.leave_out(
-                state,
-                time,
-                counts.unsampled - std::mem::replace(&mut self.unsampled, counts.unsampled),
-            );
-        }
+        self.replaced
+            .retain(|&(_, replaced_at)| started < replaced_at + REPLACED_PROGRAM_GRACE);
+        self.drops.add(&mut self.program.counters, now, state)?;
 
-        let before = tally.blocked;
-        (tally.blocked, tally.blocked_bytes, tally.banned) = (0, 0, 0);
-        tally.by_list.fill(0);
-        counts
-            .drops
-            .into_iter()
-            .for_each(|(sets, [packets, bytes])| {
-                tally.count_blocked(&policy, sets, packets, bytes)
-            });
-        (tally.packets, tally.bytes, self.unparsed) =
-            (tally.blocked, tally.blocked_bytes, counts.unparsed);
+        let tally = &mut self.drops.tally;
         if tally.blocked > before {
             tally.cover(now, now);
             state.note_dropped(now, tally.blocked - before, tally);
         }
         Ok(())
+    }
+}
+
+impl Drops {
+    fn add(&mut self, counters: &mut Counters, now: Timestamp, state: &State) -> Result<()> {
+        let counts = counters.take()?;
+        let totals = counts.totals;
+        let tally = &mut self.tally;
+        tally.packets += totals.dropped.packets;
+        tally.bytes += totals.dropped.bytes;
+        tally.blocked += totals.dropped.packets;
+        tally.blocked_bytes += totals.dropped.bytes;
+        tally.banned += totals.banned;
+        tally.by_list.follow(counters.policy());
+        for (cause, packets) in counts.by_cause {
+            tally.by_list.add(counters.policy(), cause, packets);
+        }
+        self.unparsed += totals.unparsed;
+        if self.unpaired == 0 && totals.unpaired > 0 {
+            warn(
+                "packets between two listed addresses come too fast, so some count only for the lists of their source",
+            );
+        }
+        self.unpaired += totals.unpaired;
+
+        let time = now.nanos().unwrap_or(0);
+        let wants_hits = state.outlets.wants.events;
+        while let Some(sample) = counters.next_sample() {
+            let blocked = sample.addresses[usize::from(!sample.cause.blocks_side(0))];
+            tally
+                .top_blocked
+                .add(blocked, sample.amount.packets, sample.amount.bytes);
+            if wants_hits {
+                self.hits.see(
+                    state,
+                    counters.policy(),
+                    time,
+                    sample.addresses,
+                    sample.cause,
+                );
+            }
+        }
+        if wants_hits {
+            self.hits.leave_out(state, time, totals.unsampled);
+        }
+        counters.tick()
     }
 }

@@ -38,7 +38,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// A second copy of the policy, which drops packets before they are captured.
 pub(crate) trait Enforcer: Send + Sync {
-    /// Puts the lists of `policy` in force, all at once.
+    /// Puts the lists of `policy` in force, all at once and with its bans.
     fn set_lists(&self, policy: &Policy) -> Result<()>;
     fn set_bans(&self, policy: &Policy) -> Result<()>;
     /// Adds what has been dropped to the run's counts and events.

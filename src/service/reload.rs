@@ -245,12 +245,14 @@ impl Service {
     fn recompile(&self, lists: Vec<Arc<List>>) -> Result<()> {
         let spare_keys = lock(&self.bans).spare_keys();
         let policy = self.state.policy_for_long().recompiled(lists, spare_keys)?;
-        self.enforcer
-            .as_ref()
-            .map_or(Ok(()), |enforcer| enforcer.set_lists(&policy))?;
+        // With the bans from the start, so that none lapses while the kernel's program is swapped.
         let mut bans = lock(&self.bans);
+        let policy = bans.applied_to(&policy);
+        if let Some(enforcer) = &self.enforcer {
+            enforcer.set_lists(&policy)?;
+        }
         bans.filter_is_new(spare_keys);
-        self.install(&mut bans, &policy).unwrap_or_else(warn);
+        self.state.set_policy(policy);
         Ok(())
     }
 

@@ -1,129 +1,142 @@
 //! What the XDP program has counted and sampled.
 
 use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use aya::Ebpf;
-use aya::maps::{MapData, PerCpuArray, PerCpuHashMap, RingBuf};
+use aya::maps::{Array, IterableMap, MapData, PerCpuArray, RingBuf};
 
-use super::{OwnedArray, failed, take_map};
+use super::layout::{self, Amount, CpuCounts, FIRST_SETS, Totals};
+use super::sys::Mapping;
+use super::{failed, take_map};
 use crate::Result;
-use crate::base::address::Address;
-use crate::list::ListSet;
-use crate::policy::Match;
+use crate::policy::{Cause, ListSet, Policy};
 
 const DOING: &str = "reading the kernel's counts";
-const FIRST_SETS: usize = 128;
+/// The most that are taken from a ring at a time, which is all that it holds. Otherwise a flood
+/// could keep the reader there.
+const MAX_TAKEN: usize = super::PAIR_RING_BYTES as usize / 16;
 
 pub(crate) struct Counters {
-    settings: OwnedArray<[u32; 2]>,
-    sides: u32,
+    policy: Policy,
+    ticks: Array<MapData, u32>,
     tick: u32,
-    totals: PerCpuArray<MapData, [u64; 5 + 4 * FIRST_SETS]>,
-    drops: PerCpuHashMap<MapData, u64, [u64; 2]>,
+    cpu_counts: PerCpuArray<MapData, CpuCounts>,
+    later_sets: Mapping,
+    /// Kept open, since entry points are loaded later, and refer to it by its descriptor.
+    _later_sets_array: Array<MapData, u64>,
+    pairs: RingBuf<MapData>,
     samples: RingBuf<MapData>,
+    /// What has been given out so far.
+    taken: Totals,
+    taken_by_set: Vec<u64>,
 }
 
-/// Everything since the program was loaded.
-#[derive(Debug, Default)]
+/// What has happened since the counts were last taken.
+#[derive(Debug)]
 pub(crate) struct Counts {
-    pub unparsed: u64,
-    /// Packets from addresses that the rate limit kept from being sampled.
-    pub unsampled: u64,
-    /// Packets and bytes, by the lists of the source and destination. Beyond 16,384 combinations
-    /// of lists, drops are counted under none.
-    pub drops: Vec<([ListSet; 2], [u64; 2])>,
+    pub totals: Totals,
+    /// The dropped packets by the lists behind them. Bans are counted in `totals` alone.
+    pub by_cause: Vec<(Cause, u64)>,
 }
 
 /// A dropped packet, with what its blocked address has sent since its last sample.
 #[derive(Debug)]
 pub(crate) struct Sample {
     pub addresses: [IpAddr; 2],
-    pub sets: [ListSet; 2],
-    pub packets: u64,
-    pub bytes: u64,
+    pub cause: Cause,
+    pub amount: Amount,
 }
 
 impl Counters {
-    pub(super) fn new(ebpf: &mut Ebpf, judged: Match) -> Result<Self> {
+    pub(super) fn new(ebpf: &mut Ebpf, policy: &Policy) -> Result<Self> {
+        let sets = policy.compiled.sets.len();
+        let later_sets: Array<MapData, u64> = take_map(ebpf, "later_sets")?;
         let mut counters = Self {
-            settings: take_map(ebpf, "settings")?,
-            sides: judged.sides().map(|side| 1 << side).sum(),
+            policy: policy.clone(),
+            ticks: take_map(ebpf, "ticks")?,
             tick: 0,
-            totals: take_map(ebpf, "totals")?,
-            drops: take_map(ebpf, "drops")?,
+            cpu_counts: take_map(ebpf, "cpu_counts")?,
+            later_sets: Mapping::new(later_sets.map(), 8 * sets).map_err(failed(DOING))?,
+            _later_sets_array: later_sets,
+            pairs: take_map(ebpf, "pairs")?,
             samples: take_map(ebpf, "samples")?,
+            taken: Totals::default(),
+            taken_by_set: vec![0; sets],
         };
         counters.tick()?;
         Ok(counters)
     }
 
+    /// The policy that can read the causes.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
     /// Gives each CPU a new allowance of 100 samples.
     pub fn tick(&mut self) -> Result<()> {
         self.tick = self.tick.wrapping_add(1);
-        self.settings
-            .set(0, [self.sides, self.tick], 0)
-            .map_err(failed(DOING))
+        self.ticks.set(0, self.tick, 0).map_err(failed(DOING))
     }
 
-    pub fn read(&self) -> Result<Counts> {
-        let [unparsed, unsampled, packets, bytes, _, first_sets @ ..] =
-            over_cpus(&self.totals.get(&0, 0).map_err(failed(DOING))?);
-        let mut drops = vec![([ListSet::NONE; 2], [packets, bytes])];
-        let keys = (0..FIRST_SETS as u64).flat_map(|set| [set, set << 32]);
-        drops.extend(
-            keys.map(sets)
-                .zip(first_sets.as_chunks().0.iter().copied())
-                .filter(|(_, [packets, _])| *packets > 0),
-        );
-        for entry in self.drops.iter() {
-            let (key, amounts) = entry.map_err(failed(DOING))?;
-            drops.push((sets(key), over_cpus(&amounts)));
+    pub fn take(&mut self) -> Result<Counts> {
+        let cpus = self.cpu_counts.get(&0, 0).map_err(failed(DOING))?;
+        let mut totals = Totals::default();
+        for (position, new) in counters_of(&mut totals).iter_mut().enumerate() {
+            let sum: u64 = cpus
+                .iter()
+                .map(|cpu| counters_of(&mut { cpu.totals })[position])
+                .sum();
+            *new = sum - std::mem::replace(&mut counters_of(&mut self.taken)[position], sum);
         }
-        Ok(Counts {
-            unparsed,
-            unsampled,
-            drops,
-        })
+        let mut by_cause = Vec::new();
+        // There may be millions of sets, so they aren't read while nothing is dropped.
+        if totals.dropped.packets > 0 {
+            self.take_sets(&cpus, &mut by_cause);
+            self.take_pairs(&mut by_cause);
+        }
+        Ok(Counts { totals, by_cause })
+    }
+
+    fn take_sets(&mut self, cpus: &[CpuCounts], by_cause: &mut Vec<(Cause, u64)>) {
+        let shared = self.later_sets.words();
+        for (number, taken) in self.taken_by_set.iter_mut().enumerate().skip(1) {
+            let packets = match number {
+                ..FIRST_SETS => cpus.iter().map(|cpu| cpu.first_sets[number]).sum(),
+                // Relaxed: a count that is read late is only taken the next time.
+                _ => shared[number].load(Relaxed),
+            };
+            if packets > *taken {
+                by_cause.push((cause(&self.policy, [number as u32, 0]), packets - *taken));
+                *taken = packets;
+            }
+        }
+    }
+
+    fn take_pairs(&mut self, by_cause: &mut Vec<(Cause, u64)>) {
+        for _ in 0..MAX_TAKEN {
+            let Some(pair) = self.pairs.next() else { break };
+            by_cause.push((cause(&self.policy, bytemuck::pod_read_unaligned(&pair)), 1));
+        }
     }
 
     pub fn next_sample(&mut self) -> Option<Sample> {
-        let [
-            source_high,
-            source_low,
-            destination_high,
-            destination_low,
-            packets,
-            bytes,
-            key,
-            v6,
-        ]: [u64; 8] = bytemuck::try_pod_read_unaligned(&self.samples.next()?).ok()?;
-        let address = |high: u64, low: u64| {
-            if v6 == 0 {
-                ((high >> 32) as u32).ip()
-            } else {
-                (u128::from(high) << 64 | u128::from(low)).ip()
-            }
-        };
+        let sample: layout::Sample = bytemuck::pod_read_unaligned(&self.samples.next()?);
         Some(Sample {
-            addresses: [
-                address(source_high, source_low),
-                address(destination_high, destination_low),
-            ],
-            sets: sets(key),
-            packets,
-            bytes,
+            addresses: sample
+                .addresses
+                .map(|address| address.ip(sample.is_v6 != 0)),
+            cause: cause(&self.policy, sample.sets),
+            amount: sample.amount,
         })
     }
 }
 
-fn sets(key: u64) -> [ListSet; 2] {
-    [ListSet(key as u32), ListSet((key >> 32) as u32)]
+/// The fields of the totals, which are all counters.
+fn counters_of(totals: &mut Totals) -> &mut [u64] {
+    bytemuck::cast_slice_mut(std::slice::from_mut(totals))
 }
 
-fn over_cpus<const N: usize>(values: &[[u64; N]]) -> [u64; N] {
-    std::array::from_fn(|at| {
-        values
-            .iter()
-            .fold(0, |sum: u64, cpu| sum.wrapping_add(cpu[at]))
-    })
+fn cause(policy: &Policy, sets: [u32; 2]) -> Cause {
+    policy.cause(sets.map(ListSet))
 }

@@ -1,90 +1,111 @@
-//! The XDP program, and its maps as this process sees them.
+//! The kernel's copy of a policy: an XDP program with its tables.
+//!
+//! New lists are loaded as a new program, which then takes the old one's place on each interface.
 
 mod counts;
-mod image;
+mod layout;
+mod sys;
+mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::error::Error as StdError;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use aya::maps::{Array, ArrayOfMaps, Map};
-use aya::programs::links::FdLink;
-use aya::programs::{Xdp, XdpMode};
+use aya::maps::{Array, ArrayOfMaps, IterableMap, Map, MapData};
+use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader};
 pub(crate) use counts::Counters;
-use image::Image;
+use layout::Cell;
+use sys::{Link, Mapping, Mode};
+use tables::Tables;
 
 use crate::base::error::{bail, causes};
-use crate::capture::live::{Framing, Tether};
-use crate::policy::{Match, Policy, Screen};
+use crate::capture::live::{Framing, InterfaceWatch};
+use crate::policy::{Match, Policy};
 use crate::{Error, Result};
 
 pub(crate) const OBJECT: &[u8] = aya::include_bytes_aligned!("filter.bpf.o");
 
+const LOADING: &str = "loading the XDP program";
+const FILLING: &str = "making the kernel's tables";
+/// Room for 262,144 packets between two readings.
+const PAIR_RING_BYTES: u32 = 4 << 20;
+
 /// A loaded program. It judges packets only where it is attached.
 pub(crate) struct Program {
     pub ebpf: Ebpf,
-    images: ArrayOfMaps<aya::maps::MapData, Image>,
-    /// The sizes of the two images.
-    pub image_bytes: [u64; 2],
+    tables: Array<MapData, Cell>,
+    bans: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    list_bytes: usize,
+    ban_bytes: usize,
     pub counters: Counters,
 }
 
-/// Holds the program on an interface. The kernel detaches it when this goes, or the process does.
+/// Holds a program on an interface. The kernel detaches it when this goes, or the process does.
 pub(crate) struct Attachment {
-    _link: FdLink,
-    pub interface: Tether,
+    link: Link,
+    /// The entry point for this interface's frames.
+    entry: &'static str,
+    pub interface: InterfaceWatch,
     pub mode: &'static str,
 }
 
 impl Program {
-    /// Loads `object`, which is [`OBJECT`] but in benchmarks, with `policy` in force.
+    /// Loads `object`, which is [`OBJECT`] but in benchmarks, with the lists and bans of `policy`.
     pub fn load(object: &[u8], judged: Match, policy: &Policy) -> Result<Self> {
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .load(object)
-            .map_err(failed("loading the XDP program"))?;
-        let images = take_map(&mut ebpf, "images")?;
-        let counters = Counters::new(&mut ebpf, judged)?;
+        let (tables, settings) = Tables::of_lists(policy, judged)?;
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        loader.override_global("settings", bytemuck::bytes_of(&settings), true);
+        loader.map_max_entries("tables", tables.cells as u32);
+        loader.map_max_entries("later_sets", policy.compiled.sets.len() as u32);
+        if judged == Match::Either {
+            loader.map_max_entries("pairs", PAIR_RING_BYTES);
+        }
+        let mut ebpf = loader.load(object).map_err(failed(LOADING))?;
         let mut program = Self {
+            tables: take_map(&mut ebpf, "tables")?,
+            bans: take_map(&mut ebpf, "bans")?,
+            list_bytes: tables.len_bytes(),
+            ban_bytes: 0,
+            counters: Counters::new(&mut ebpf, policy)?,
             ebpf,
-            images,
-            image_bytes: [0; 2],
-            counters,
         };
-        program.set_lists(policy)?;
+        fill(&program.tables, &tables)?;
         program.set_bans(policy)?;
         Ok(program)
     }
 
-    pub fn set_lists(&mut self, policy: &Policy) -> Result<()> {
-        self.set_image(
-            0,
-            &image::create(&policy.compiled.screen, &policy.compiled.blocked)?,
-        )
-    }
-
+    /// Puts the bans of `policy` in force. Its lists are those that were loaded.
     pub fn set_bans(&mut self, policy: &Policy) -> Result<()> {
-        // Until there is a ban, packets are spared a second probe.
-        if self.image_bytes[1] == 0 && policy.bans.ranges().next().is_none() {
+        // From linux/bpf.h.
+        const MMAPABLE: u32 = 1 << 10;
+        const INNER_MAP: u32 = 1 << 12;
+        // Until there is a ban, packets are spared the lookup.
+        if self.ban_bytes == 0 && policy.bans.is_empty() {
             return Ok(());
         }
-        self.set_image(
-            1,
-            &image::create(
-                &Screen::new(&policy.bans, 0, policy.compiled.seed),
-                &policy.bans,
-            )?,
-        )
+        let bans = Tables::of_bans(policy);
+        let array =
+            Array::create(bans.cells as u32, MMAPABLE | INNER_MAP).map_err(failed(FILLING))?;
+        fill(&array, &bans)?;
+        // Bans only add bits to the prefilter, so it can be overwritten while packets probe it.
+        fill(
+            &self.tables,
+            &Tables::of_prefilter(&policy.compiled.prefilter).0,
+        )?;
+        self.bans
+            .set(0, &array, 0)
+            .map_err(failed("swapping the kernel's bans"))?;
+        self.ban_bytes = bans.len_bytes();
+        Ok(())
     }
 
-    fn set_image(&mut self, slot: usize, image: &Image) -> Result<()> {
-        self.images
-            .set(slot as u32, image, 0)
-            .map_err(failed("swapping the kernel's tables"))?;
-        self.image_bytes[slot] = u64::from(image.len()) * image::PAGE_LEN as u64;
-        Ok(())
+    /// The kernel memory that the lists and the bans take.
+    pub fn table_bytes(&self) -> u64 {
+        (self.list_bytes + self.ban_bytes) as u64
     }
 
     /// One of the object's entry points, verified by the kernel on first use.
@@ -93,41 +114,56 @@ impl Program {
             bail!("the XDP object has no program `{name}`")
         };
         if entry.fd().is_err() {
-            entry.load().map_err(failed("loading the XDP program"))?;
+            entry.load().map_err(failed(LOADING))?;
         }
         Ok(entry)
     }
 
-    /// Attaches in the driver where it can, and else generically. A link never replaces a program.
-    pub fn attach(&mut self, interface: &str) -> Result<Attachment> {
-        let doing = format!("attaching XDP to {interface}");
-        let tether = Tether::new(interface).map_err(failed(&doing))?;
-        let entry = match tether.framing().map_err(failed(&doing))? {
-            Framing::Ethernet => self.entry("bloomgate")?,
-            Framing::Raw => self.entry("bloomgate_raw")?,
+    fn descriptor(&mut self, entry: &str) -> Result<BorrowedFd<'_>> {
+        Ok(self.entry(entry)?.fd().map_err(failed(LOADING))?.as_fd())
+    }
+
+    /// Attaches in the driver where it can, and else generically. It never replaces a program.
+    pub fn attach(&mut self, name: &str) -> Result<Attachment> {
+        let doing = format!("attaching XDP to {name}");
+        let interface = InterfaceWatch::new(name).map_err(failed(&doing))?;
+        let entry = match interface.framing().map_err(failed(&doing))? {
+            Framing::Ethernet => "bloomgate",
+            Framing::Raw => "bloomgate_raw",
             Framing::Other => bail!(
                 "{doing}: the kernel program reads only Ethernet and raw IP, and this link is neither; use monitor"
             ),
         };
-        let (link, mode) = match entry.attach(interface, XdpMode::Driver) {
-            Err(error) if !matches!(os_error(&error), Some(libc::EBUSY | libc::EEXIST)) => {
-                (entry.attach(interface, XdpMode::Skb), "generic")
-            }
+        let program = self.descriptor(entry)?;
+        let (link, mode) = match Link::attach(program, interface.index, Mode::Native) {
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST)) => (
+                Link::attach(program, interface.index, Mode::Generic),
+                "generic",
+            ),
             native => (native, "native"),
         };
-        let link = link
-            .and_then(|link| entry.take_link(link))
-            .map_err(failed(&doing))?;
-        // aya falls back to netlink, whose programs outlive the process. Dropping such a link detaches it.
-        let Ok(link) = link.try_into() else {
-            bail!("{doing}: this kernel has no XDP links; enforce needs Linux 5.10 or later")
-        };
         Ok(Attachment {
-            _link: link,
-            interface: tether,
+            link: link.map_err(failed(&doing))?,
+            entry,
+            interface,
             mode,
         })
     }
+
+    /// Takes the place of the program that is attached. If that fails, the old one stays.
+    pub fn take_over(&mut self, attachment: &Attachment) -> Result<()> {
+        match attachment.link.update(self.descriptor(attachment.entry)?) {
+            // The interface has gone, and is attached afresh if it comes back.
+            Err(error) if error.raw_os_error() == Some(libc::ENOLINK) => Ok(()),
+            outcome => outcome.map_err(failed("swapping the XDP program")),
+        }
+    }
+}
+
+fn fill(array: &Array<MapData, Cell>, tables: &Tables<'_>) -> Result<()> {
+    let mapping = Mapping::new(array.map(), tables.len_bytes()).map_err(failed(FILLING))?;
+    tables.write_to(mapping.words());
+    Ok(())
 }
 
 fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(
@@ -174,6 +210,3 @@ fn failed<E: StdError + Send + Sync + 'static>(doing: &str) -> impl FnOnce(E) ->
         Error::new(format!("{doing}: {cause}{verifier}; {advice}")).with_cause(error)
     }
 }
-
-/// An array map that this process owns.
-type OwnedArray<T> = Array<aya::maps::MapData, T>;

@@ -1,14 +1,14 @@
-use std::collections::HashMap;
 use std::net::IpAddr;
 
 use aya::programs::{TestRun, TestRunOptions};
-use itertools::Itertools;
 
 use super::*;
 use crate::Timestamp;
-use crate::list::{Action, List, ListSet};
+use crate::base::address::IpRange;
+use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::pipeline::tests::udp;
+use crate::policy::ListCounts;
 use crate::policy::Verdict::{self, Blocked, NotIp, Passed, Undecoded};
 use crate::policy::tests::{edges, random_lists, random_range};
 
@@ -157,22 +157,18 @@ fn the_kernel_passes_the_table() {
             "{what}"
         );
     }
-    let counts = program.counters.read().unwrap();
+    let counts = program.counters.take().unwrap();
     let blocked: Vec<_> = table()
         .into_iter()
         .filter(|row| row.2 == Blocked)
         .map(|row| row.1.len() as u64)
         .collect();
+    let dropped = counts.totals.dropped;
     assert_eq!(
-        (counts.unparsed, counts.drops[1]),
-        (
-            3,
-            (
-                [ListSet(1), ListSet::NONE],
-                [blocked.len() as u64, blocked.iter().sum()]
-            )
-        )
+        [counts.totals.unparsed, dropped.packets, dropped.bytes],
+        [3, blocked.len() as u64, blocked.iter().sum()]
     );
+    assert_eq!(program.counters.take().unwrap().totals.dropped.packets, 0);
     assert_eq!(
         program.counters.next_sample().unwrap().addresses[0].to_string(),
         "198.18.0.1"
@@ -185,17 +181,15 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
     let mut rng = fastrand::Rng::with_seed(4);
     let mut verdicts = [0; 2];
     for judged in [Match::Source, Match::Destination, Match::Either] {
-        let mut program = Program::load(OBJECT, judged, &policy()).unwrap();
         for seed in 0..60 {
             let (ranges, lists) = random_lists(&mut rng);
             let bans: Vec<_> = (0..rng.usize(..6))
                 .map(|_| (random_range(&mut rng), u32::MAX))
                 .collect();
-            let policy = Policy::compile(lists, 0, seed).unwrap().with_bans(&bans);
-            program
-                .set_lists(&policy)
-                .and_then(|()| program.set_bans(&policy))
-                .unwrap();
+            let policy = Policy::compile(lists, 0, seed).unwrap();
+            let mut program = Program::load(OBJECT, judged, &policy).unwrap();
+            let policy = policy.with_bans(&bans);
+            program.set_bans(&policy).unwrap();
             let others: Vec<_> = (0..20).map(|_| random_range(&mut rng)).collect();
             let probes: Vec<_> = ranges
                 .into_iter()
@@ -227,83 +221,84 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
 
 #[test]
 #[ignore = "needs root, to load a BPF program"]
-fn large_lists_give_the_same_verdicts_and_counts() {
-    // The filter and both tables take several pages, and the nine lists give 511 list sets.
+fn heavily_overlapping_lists_give_the_same_verdicts_and_counts() {
+    // Twenty lists, each a random 30% of the hosts, make over 30,000 combinations.
     let mut rng = fastrand::Rng::with_seed(5);
-    let mut address = |v6: bool| {
-        if v6 {
-            IpAddr::V6(rng.u128(..).into())
-        } else {
-            IpAddr::V4(rng.u32(..).into())
-        }
+    let mut random_host = |number: usize| match number % 8 {
+        0 => IpAddr::V6(rng.u128(..).into()),
+        _ => IpAddr::V4(rng.u32(..).into()),
     };
-    let hosts: Vec<_> = (0..2_400_000)
-        .map(|number| address(number % 16 == 0))
-        .collect();
-    let lists = (0..9).map(|list| {
-        let listed = |number: &usize| {
-            if *number < 4096 {
-                number >> list & 1 == 1
-            } else {
-                list == 0
-            }
-        };
-        let text: String = (0..hosts.len())
-            .filter(listed)
-            .map(|number| format!("{}\n", hosts[number]))
-            .collect();
-        List::read("x", Action::Block, text.as_bytes()).unwrap()
+    let hosts: Vec<_> = (0..64_000).map(&mut random_host).collect();
+    let lists = (0..20).map(|number| {
+        let listed = hosts.iter().filter(|_| rng.u8(..10) < 3);
+        let text: String = listed.map(|host| format!("{host}\n")).collect();
+        List::read(&number.to_string(), Action::Block, text.as_bytes()).unwrap()
     });
     let policy = Policy::new(lists).unwrap();
     let mut program = Program::load(OBJECT, Match::Either, &policy).unwrap();
-    assert!(policy.compiled.screen.filter.size_bytes() > image::PAGE_LEN);
 
-    let mut expected = Vec::new();
-    for (number, &host) in hosts[..4096]
-        .iter()
-        .chain(hosts.iter().step_by(301))
-        .enumerate()
-    {
-        let other = address(host.is_ipv6());
-        let addresses =
-            [[host, other], [other, host], [host, host], [other, other]][number % 7 % 4];
-        let sets = addresses.map(|address| policy.compiled.blocked.get(address));
+    let mut expected = [0; 20];
+    for (number, &source) in hosts.iter().enumerate() {
+        let destination = if number % 3 == 0 {
+            hosts[(number + 8) % hosts.len()]
+        } else {
+            source
+        };
+        let reasons = [policy.explain(source), policy.explain(destination)].concat();
         assert_eq!(
-            drops(
-                &mut program,
-                "bloomgate_raw",
-                &udp(addresses[0], addresses[1], 1)
-            ),
-            sets != [0; 2],
-            "{host}"
+            drops(&mut program, "bloomgate_raw", &udp(source, destination, 1)),
+            !reasons.is_empty()
         );
-        expected.extend((sets != [0; 2]).then_some(sets));
+        for (list, count) in expected.iter_mut().enumerate() {
+            *count += u64::from(reasons.iter().any(|reason| reason.list == list.to_string()));
+        }
     }
-    let counted = program
-        .counters
-        .read()
-        .unwrap()
-        .drops
-        .into_iter()
-        .filter(|(_, [packets, _])| *packets > 0);
-    let counted: HashMap<_, _> = counted
-        .map(|(sets, [packets, _])| (sets.map(|set| set.0), packets as usize))
+    let mut counted = ListCounts::default();
+    counted.follow(&policy);
+    for (cause, packets) in program.counters.take().unwrap().by_cause {
+        counted.add(&policy, cause, packets);
+    }
+    assert_eq!(
+        std::array::from_fn(|list| counted.get(list, &list.to_string())),
+        expected
+    );
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_deepest_index_gives_the_same_verdicts() {
+    // Ranges that lie ever closer together need a node for each few.
+    let ranges: Vec<_> = (2..128)
+        .map(|bit| IpRange::V6(1 << bit, (1 << bit) + 1))
         .collect();
-    assert_eq!(counted, expected.into_iter().counts());
+    let text: String = ranges.iter().map(|range| format!("{range}\n")).collect();
+    let policy = Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
+    assert!(policy.compiled.v6.ranges.nodes.len() > 16);
+    let mut program = Program::load(OBJECT, Match::Source, &policy).unwrap();
+    for source in ranges.into_iter().flat_map(edges) {
+        assert_eq!(
+            drops(&mut program, "bloomgate_raw", &udp(source, source, 1)),
+            policy.blocks(source),
+            "{source}"
+        );
+    }
 }
 
 #[test]
 #[ignore = "needs root, to load a BPF program"]
 fn a_ban_expires_in_the_kernel_by_itself() {
-    let (source, now): (IpAddr, _) = ([198, 18, 9, 9].into(), Timestamp::now().seconds() as u32);
-    let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
+    let source = IpAddr::from([198, 18, 9, 9]);
+    let now = Timestamp::now().seconds() as u32;
+    let policy = policy();
+    let mut program = Program::load(OBJECT, Match::Source, &policy).unwrap();
     for (expiry, dropped) in [(now + 600, true), (now - 1, false)] {
         program
-            .set_bans(&policy().with_bans(&[(source.into(), expiry)]))
+            .set_bans(&policy.with_bans(&[(source.into(), expiry)]))
             .unwrap();
         assert_eq!(
             drops(&mut program, "bloomgate_raw", &udp(source, source, 1)),
             dropped
         );
     }
+    assert_eq!(program.counters.take().unwrap().totals.banned, 1);
 }

@@ -25,23 +25,27 @@ pub(crate) fn index_of(name: &str) -> Option<u32> {
     (index != 0 || name == super::ANY).then_some(index)
 }
 
-/// A hold on one interface, which receives no packet.
-pub(crate) struct Tether(PacketSocket);
+/// Notices when an interface goes away. It receives no packet.
+pub(crate) struct InterfaceWatch {
+    socket: PacketSocket,
+    pub index: u32,
+}
 
-impl Tether {
+impl InterfaceWatch {
     pub fn new(name: &str) -> io::Result<Self> {
         let socket = PacketSocket::new()?;
-        socket.bind_to(index_of(name).ok_or(io::ErrorKind::NotFound)?, 0)?;
-        Ok(Self(socket))
+        let index = index_of(name).ok_or(io::ErrorKind::NotFound)?;
+        socket.bind_to(index, 0)?;
+        Ok(Self { socket, index })
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.0.has_lost_its_interface()
+    pub fn is_gone(&self) -> bool {
+        self.socket.has_lost_its_interface()
     }
 
     pub fn framing(&self) -> io::Result<Framing> {
         const RAW_IP: u16 = 519;
-        Ok(match self.0.hardware_type()? {
+        Ok(match self.socket.hardware_type()? {
             libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
             libc::ARPHRD_NONE | libc::ARPHRD_PPP | RAW_IP => Framing::Raw,
             _ => Framing::Other,

@@ -10,7 +10,7 @@ use std::io;
 
 use itertools::Itertools;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{Framing, Tether, index_of};
+pub(crate) use linux::{Framing, InterfaceWatch, index_of};
 
 use super::Source;
 use crate::base::error::bail;

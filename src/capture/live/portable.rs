@@ -7,7 +7,7 @@ use std::time::Instant;
 use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, NetworkInterface};
 
 #[cfg(target_os = "linux")]
-use super::linux::{Framing, PacketSocket, Tether};
+use super::linux::{Framing, InterfaceWatch, PacketSocket};
 use super::{ANY, PATIENCE};
 use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
@@ -75,7 +75,7 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
         .set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &BUFFER)
         .or_else(|_| socket.set(libc::SOL_SOCKET, libc::SO_RCVBUF, &BUFFER))?;
     socket.bind(interface.index)?;
-    let link = match Tether::new(&interface.name)?.framing()? {
+    let link = match InterfaceWatch::new(&interface.name)?.framing()? {
         Framing::Ethernet => LinkType::ETHERNET,
         Framing::Raw => LinkType::RAW,
         Framing::Other => {

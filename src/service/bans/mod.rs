@@ -104,7 +104,7 @@ impl Service {
             if bans.held.get(&source).is_some_and(|held| held.in_force)
                 || source
                     .host()
-                    .is_some_and(|host| policy.allows(host) || policy.bans.get(host) != 0)
+                    .is_some_and(|host| policy.allows(host) || policy.bans(host))
             {
                 continue;
             }

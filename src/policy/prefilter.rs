@@ -1,0 +1,215 @@
+//! The probabilistic stage, which clears most addresses without touching an exact table.
+//!
+//! Every host goes into the Bloom filter, and so do the /48s or /32s that IPv6 ranges lie in. Other
+//! ranges mark a cover: a bitmap of the top bits of an address. So the cost of a probe doesn't
+//! depend on which prefix lengths the lists use.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::family::Family;
+use super::ranges::RangeTable;
+use super::sets::ListSet;
+use crate::base::address::{Address, IpRange};
+use crate::base::keys;
+use crate::base::spans::Span;
+use crate::bloom::{BitArray, BlockedFilter};
+use crate::list::List;
+
+/// About 0.4% false positives.
+const BITS_PER_KEY: f64 = 16.0;
+/// An IPv6 range that lies in more networks than this marks the cover instead.
+const MAX_NETWORKS: u64 = 16;
+
+pub(crate) struct Prefilter {
+    pub filter: BlockedFilter,
+    pub v4_cover: Cover,
+    pub v6_cover: Cover,
+    /// Turns IPv6 addresses and networks into keys of the filter.
+    pub fingerprint_key: u64,
+    /// The length of those networks: 48, or 32 when some range is too wide for that.
+    pub network_len: u32,
+}
+
+impl Prefilter {
+    /// Marks the hosts of `lists` and the blocked ranges, and leaves room for `spare_keys` more.
+    pub(super) fn new(
+        lists: &[Arc<List>],
+        v4_ranges: &RangeTable<u32>,
+        v6_ranges: &RangeTable<u128>,
+        spare_keys: usize,
+        seed: u64,
+    ) -> io::Result<Self> {
+        let fits_48 = blocked(v6_ranges).all(|span| networks(span.first, span.last, 48).is_some());
+        let network_len = if fits_48 { 48 } else { 32 };
+        let mut key_count = spare_keys;
+        let mut wide_v6 = 0;
+        for span in blocked(v6_ranges) {
+            match networks(span.first, span.last, network_len) {
+                Some(networks) => key_count += networks.count(),
+                None => wide_v6 += 1,
+            }
+        }
+        key_count += lists
+            .iter()
+            .map(|list| list.v4.hosts.len() + list.v6.hosts.len())
+            .sum::<usize>();
+
+        let spare_ranges = spare_keys / 64;
+        let mut prefilter = Self {
+            filter: BlockedFilter::try_with_seed(key_count, BITS_PER_KEY, seed)?,
+            v4_cover: Cover::new(blocked(v4_ranges).count() + spare_ranges)?,
+            v6_cover: Cover::new(wide_v6 + spare_ranges)?,
+            fingerprint_key: keys::derive(seed, "fingerprints"),
+            network_len,
+        };
+        for list in lists {
+            prefilter.add_hosts::<u32>(list);
+            prefilter.add_hosts::<u128>(list);
+        }
+        for span in blocked(v4_ranges) {
+            prefilter.insert(IpRange::V4(span.first, span.last));
+        }
+        for span in blocked(v6_ranges) {
+            prefilter.insert(IpRange::V6(span.first, span.last));
+        }
+        Ok(prefilter)
+    }
+
+    fn add_hosts<A: Family>(&mut self, list: &List) {
+        let mut keys = Vec::new();
+        for hosts in A::entries(list).hosts.read().hosts.chunks(4096) {
+            keys.clear();
+            keys.extend(
+                hosts
+                    .iter()
+                    .map(|host| host.address.fingerprint(self.fingerprint_key)),
+            );
+            self.filter.extend(&keys);
+        }
+    }
+
+    /// Adds a range, while other threads may probe.
+    pub(super) fn insert(&self, range: IpRange) {
+        match range {
+            IpRange::V4(first, last) if first == last => self.filter.insert(first),
+            IpRange::V4(first, last) => self.v4_cover.mark(first, last),
+            IpRange::V6(first, last) if first == last => {
+                self.filter.insert(first.fingerprint(self.fingerprint_key));
+            }
+            IpRange::V6(first, last) => match networks(first, last, self.network_len) {
+                Some(networks) => {
+                    for network in networks {
+                        self.filter.insert(self.network_key(network));
+                    }
+                }
+                None => self.v6_cover.mark(first.head(), last.head()),
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn network_key(&self, network: u64) -> u32 {
+        u128::from(network).fingerprint(self.fingerprint_key)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.filter.size_bytes() + self.v4_cover.size_bytes() + self.v6_cover.size_bytes()
+    }
+
+    /// Answers `false` for the addresses that are certainly not blocked.
+    #[inline(always)]
+    pub(super) fn probe_v4(&self, addresses: &[u32], answers: &mut [bool]) {
+        self.filter.may_contain_batch(addresses, answers);
+        self.v4_cover.add_answers(addresses, answers);
+    }
+
+    /// As [`Self::probe_v4`]. Each address takes two probes: for itself, and for its network.
+    #[inline(always)]
+    pub(super) fn probe_v6(&self, addresses: &[u128], answers: &mut [bool]) {
+        const CHUNK: usize = 128;
+        let mut keys = [[0; 2]; CHUNK];
+        let mut found = [[false; 2]; CHUNK];
+        for (addresses, answers) in addresses.chunks(CHUNK).zip(answers.chunks_mut(CHUNK)) {
+            for (pair, &address) in keys.iter_mut().zip(addresses) {
+                let network = network_of(address, self.network_len);
+                *pair = [
+                    address.fingerprint(self.fingerprint_key),
+                    self.network_key(network),
+                ];
+            }
+            let len = addresses.len();
+            self.filter
+                .may_contain_batch(keys[..len].as_flattened(), found[..len].as_flattened_mut());
+            for (answer, [host, network]) in answers.iter_mut().zip(&found) {
+                *answer = host | network;
+            }
+        }
+        self.v6_cover.add_answers(addresses, answers);
+    }
+}
+
+fn blocked<A: Address>(ranges: &RangeTable<A>) -> impl Iterator<Item = &Span<A>> {
+    ranges
+        .spans()
+        .iter()
+        .filter(|span| ListSet(span.value).blocks())
+}
+
+#[inline(always)]
+fn network_of(address: u128, len: u32) -> u64 {
+    (address >> 64) as u64 >> (64 - len)
+}
+
+/// The networks of length `len` that a range lies in, unless they are too many.
+fn networks(first: u128, last: u128, len: u32) -> Option<RangeInclusive<u64>> {
+    let networks = network_of(first, len)..=network_of(last, len);
+    (networks.end() - networks.start() < MAX_NETWORKS).then_some(networks)
+}
+
+/// One bit for each value of the top bits of an address.
+pub(crate) struct Cover {
+    pub marks: BitArray,
+    pub top_bits: u32,
+}
+
+impl Cover {
+    fn new(ranges: usize) -> io::Result<Self> {
+        // With 64 to 128 bits a range, rounding the ends outwards adds about 1% of all addresses.
+        let top_bits = ranges
+            .checked_ilog2()
+            .map_or(6, |log| (log + 7).clamp(20, 24));
+        Ok(Self {
+            marks: BitArray::populated(1 << (top_bits - 6))?,
+            top_bits,
+        })
+    }
+
+    fn size_bytes(&self) -> usize {
+        size_of_val(self.marks.words())
+    }
+
+    /// Marks the addresses whose top 32 bits are from `first` to `last`.
+    fn mark(&self, first: u32, last: u32) {
+        let first_bit = first.top(self.top_bits);
+        let last_bit = last.top(self.top_bits);
+        for word in first_bit / 64..=last_bit / 64 {
+            let from_first = u64::MAX << first_bit.saturating_sub(64 * word);
+            let up_to_last = u64::MAX >> (64 * word + 63).saturating_sub(last_bit);
+            self.marks.set(word, from_first & up_to_last);
+        }
+    }
+
+    /// Makes the answer `true` for each address that is marked.
+    #[inline(always)]
+    fn add_answers<A: Address>(&self, addresses: &[A], answers: &mut [bool]) {
+        let words = self.marks.words();
+        let top_bits = self.top_bits;
+        for (answer, address) in answers.iter_mut().zip(addresses) {
+            let bit = address.top(top_bits);
+            *answer |= (words[bit / 64].load(Relaxed) >> (bit % 64)) & 1 != 0;
+        }
+    }
+}
