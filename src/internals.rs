@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
 use crate::flow::{Detail, FlowCache, Limits, Record, RecordBatch};
 use crate::packet::BATCH;
-use crate::packet::{self, Ip, LinkType, Usual};
+use crate::packet::{self, FastPath, Ip, LinkType};
 use crate::policy::{Lookup, Policy, ProbeCounts};
 
 /// `bloomgate generate`'s default traffic, or a spoofed flood.
@@ -45,7 +45,7 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
 /// Finds a frame's addresses and ports, trying the usual form first or not.
 #[inline]
 pub fn parse(frame: &[u8], usual_first: bool) {
-    let usual = Usual::new(LinkType::ETHERNET, frame);
+    let usual = FastPath::new(LinkType::ETHERNET, frame);
     if usual_first && usual.applies {
         black_box((usual.addresses(), usual.transport()));
     } else {
@@ -62,7 +62,7 @@ pub fn parse_every_way(link: LinkType, frame: &[u8]) {
         })
     });
     assert_eq!(outer.is_some(), inner.is_some());
-    let usual = Usual::new(link, frame);
+    let usual = FastPath::new(link, frame);
     if usual.applies {
         assert_eq!(
             outer,

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use super::error::{Context, Result, bail};
 
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE_LEN: usize = 1 << 20;
 
 /// Lines that end in LF, CRLF or CR, in any form that [`decoded`](super::text::decoded) takes.
 pub(crate) struct Lines<'a> {
@@ -56,13 +56,13 @@ impl<'a> Lines<'a> {
             self.line.extend_from_slice(&buffer[..len]);
             self.after_cr = buffer.get(len) == Some(&b'\r');
             self.input.consume(len + usize::from(end.is_some()));
-            if self.line.len() > LONGEST_LINE {
+            if self.line.len() > MAX_LINE_LEN {
                 bail!(
                     Limit,
                     "{}:{}: the line is longer than {} MiB",
                     self.name,
                     self.number,
-                    LONGEST_LINE >> 20
+                    MAX_LINE_LEN >> 20
                 );
             }
             match end {

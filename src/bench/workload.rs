@@ -12,10 +12,10 @@ use crate::pipeline::Options;
 use crate::policy::Policy;
 use crate::{Result, Timestamp};
 
-const MOST_BYTES: usize = 1 << 30;
-const MOST_PACKETS: usize = 16_000_000;
+const MAX_BYTES: usize = 1 << 30;
+const MAX_PACKETS: usize = 16_000_000;
 /// Beyond the last-level cache that one core can use.
-const LEAST_BYTES: usize = 256 << 20;
+const MIN_BYTES: usize = 256 << 20;
 
 /// Like a network card's descriptor.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub(crate) struct Workload {
 impl Workload {
     fn new() -> Self {
         Self {
-            data: Pages::growing(MOST_BYTES),
+            data: Pages::growing(MAX_BYTES),
             len: 0,
             descriptors: Vec::new(),
             distinct: 0,
@@ -50,7 +50,7 @@ impl Workload {
         let Some(place) = self
             .data
             .get_mut(self.len..self.len + frame.data.len())
-            .filter(|_| self.distinct < MOST_PACKETS)
+            .filter(|_| self.distinct < MAX_PACKETS)
         else {
             return false;
         };
@@ -107,7 +107,7 @@ impl Workload {
 
     /// Copies the packets until they are too many to stay in the cache.
     pub fn outgrow_the_cache(&mut self) {
-        while self.size_bytes() < LEAST_BYTES {
+        while self.size_bytes() < MIN_BYTES {
             let (len, count) = (self.len, self.descriptors.len());
             self.data.copy_within(..len, len);
             self.descriptors.extend_from_within(..);

@@ -11,10 +11,10 @@
 use crate::Result;
 use crate::base::error::bail;
 
-pub(crate) const MOST_BITS: u64 = 1 << 62;
-pub(crate) const MOST_HASHES: u32 = 64;
+pub(crate) const MAX_BITS: u64 = 1 << 62;
+pub(crate) const MAX_HASHES: u32 = 64;
 /// A key's hash has 128 bits, which bounds the rate of even the largest filter well below this.
-pub(crate) const LEAST_FP_RATE: f64 = 1e-15;
+pub(crate) const MIN_FP_RATE: f64 = 1e-15;
 const BLOCKED_HASHES: u32 = 6;
 
 /// The size of a filter, and what it gives once it holds the items that it was planned for.
@@ -81,7 +81,7 @@ impl Plan {
 
     /// A [`BlockedFilter`](super::BlockedFilter) of `bits`, rounded up to words, for `items` keys.
     pub fn blocked_for_bits(items: u64, bits: u64) -> Self {
-        let bits = bits.clamp(1, MOST_BITS).next_multiple_of(64);
+        let bits = bits.clamp(1, MAX_BITS).next_multiple_of(64);
         Self {
             bits,
             bytes: bits / 8,
@@ -93,19 +93,19 @@ impl Plan {
 
 /// Bisects for the least size that `holds` the rate.
 fn fewest_bits(items: u64, fp_rate: f64, holds: impl Fn(u64) -> bool) -> Result<u64> {
-    if items == 0 || !(LEAST_FP_RATE..=0.5).contains(&fp_rate) {
+    if items == 0 || !(MIN_FP_RATE..=0.5).contains(&fp_rate) {
         bail!(
             InvalidInput,
-            "a filter is planned for one item or more, at a false-positive rate from {LEAST_FP_RATE:e} to 0.5"
+            "a filter is planned for one item or more, at a false-positive rate from {MIN_FP_RATE:e} to 0.5"
         );
     }
-    if !holds(MOST_BITS) {
+    if !holds(MAX_BITS) {
         bail!(
             Limit,
             "{items} items at a rate of {fp_rate:e} would take more than 2^62 bits"
         );
     }
-    let (mut too_few, mut enough) = (0, MOST_BITS);
+    let (mut too_few, mut enough) = (0, MAX_BITS);
     while enough - too_few > 1 {
         let middle = u64::midpoint(too_few, enough);
         *(if holds(middle) {
@@ -120,7 +120,7 @@ fn fewest_bits(items: u64, fp_rate: f64, holds: impl Fn(u64) -> bool) -> Result<
 /// The better of the whole numbers on either side of ln 2 for each bit a key has.
 fn best_hashes(bits: u64, items: u64) -> u32 {
     let below =
-        ((bits as f64 / items as f64 * std::f64::consts::LN_2) as u32).clamp(1, MOST_HASHES - 1);
+        ((bits as f64 / items as f64 * std::f64::consts::LN_2) as u32).clamp(1, MAX_HASHES - 1);
     below + u32::from(classic_fp_rate(bits, below + 1, items) < classic_fp_rate(bits, below, items))
 }
 

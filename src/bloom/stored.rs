@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::classic::{ClassicFilter, KeyHasher, Shape};
-use super::sizing::{MOST_BITS, MOST_HASHES};
+use super::sizing::{MAX_BITS, MAX_HASHES};
 use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::text::grouped;
@@ -145,7 +145,7 @@ fn read_header(name: &str, input: &mut impl Read) -> Result<Shape> {
         );
     }
     let in_range =
-        version > 0 && (1..=MOST_BITS).contains(&bits) && (1..=MOST_HASHES).contains(&hashes);
+        version > 0 && (1..=MAX_BITS).contains(&bits) && (1..=MAX_HASHES).contains(&hashes);
     if checksum != u64::from(crc32fast::hash(&header[..HEADER_LEN - 8])) || !in_range {
         bail!(
             InvalidData,

@@ -16,7 +16,7 @@ const CHUNK: usize = 256 << 10;
 const HEADROOM: usize = 4 << 10;
 const PAGE: usize = 4 << 10;
 const CHUNKS_AHEAD: usize = 16;
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
 
@@ -114,7 +114,7 @@ impl Input {
         while self.carry.len() < need {
             match &mut self.supply {
                 Supply::Direct(reader) => chunk.read_from(reader)?,
-                Supply::Ahead(full, used) => match full.recv_timeout(PATIENCE) {
+                Supply::Ahead(full, used) => match full.recv_timeout(TIMEOUT) {
                     Ok(next) => drop(used.try_send(std::mem::replace(chunk, next?))),
                     Err(RecvTimeoutError::Timeout) => return Ok(Fill::Pending),
                     Err(RecvTimeoutError::Disconnected) => {

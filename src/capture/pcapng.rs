@@ -1,6 +1,6 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
-use super::{AHEAD, BATCH, Frame, LONGEST_RECORD, Stop, u16_at, u32_at};
+use super::{AHEAD, BATCH, Frame, MAX_RECORD_LEN, Stop, u16_at, u32_at};
 use crate::Timestamp;
 use crate::base::cpu::prefetch;
 use crate::base::time::NANOS_PER_SECOND;
@@ -12,7 +12,7 @@ const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
 
-const MOST_INTERFACES: usize = 65_536;
+const MAX_INTERFACES: usize = 65_536;
 
 struct Interface {
     link: LinkType,
@@ -155,9 +155,9 @@ impl Pcapng {
             };
         }
         let len = u32_at(header, 4, self.big_endian) as usize;
-        if !(12..=LONGEST_RECORD).contains(&len) || !len.is_multiple_of(4) {
+        if !(12..=MAX_RECORD_LEN).contains(&len) || !len.is_multiple_of(4) {
             return Err(Stop::Damaged(format!(
-                "a block claims {len} bytes, where a multiple of 4 from 12 to {LONGEST_RECORD} belongs"
+                "a block claims {len} bytes, where a multiple of 4 from 12 to {MAX_RECORD_LEN} belongs"
             )));
         }
         let block = data.get(..len).ok_or(Stop::Need(len))?;
@@ -194,9 +194,9 @@ impl Pcapng {
         const END: u16 = 0;
         const RESOLUTION: u16 = 9;
         const OFFSET: u16 = 14;
-        if self.interfaces.len() == MOST_INTERFACES {
+        if self.interfaces.len() == MAX_INTERFACES {
             return Err(format!(
-                "a section has more than {MOST_INTERFACES} interfaces"
+                "a section has more than {MAX_INTERFACES} interfaces"
             ));
         }
         let (link, snap_len) = (

@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use super::list_args::ListArgs;
 use super::values::{count, duration};
-use crate::flow::Thresholds;
-use crate::pipeline::{MOST_FLOWS, MOST_WORKERS, Options};
+use crate::attack::Thresholds;
+use crate::pipeline::{MAX_FLOWS, MAX_WORKERS, Options};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Analysis")]
 pub(super) struct AnalysisArgs {
     /// Flow workers, of which at most 16 are used [default: suits the machine]
-    #[arg(long, value_name = "N", value_parser = count(1..=MOST_WORKERS as u64))]
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_WORKERS as u64))]
     workers: Option<u64>,
     /// Verdicts only, which is fastest
     #[arg(long, conflicts_with_all = ["flows", "ipfix", "flood_source_pps", "flood_target_pps", "flood_syn_pps"])]
     no_flows: bool,
     /// Most flows held at once; memory grows with use
-    #[arg(long, value_name = "N", default_value = "2M", value_parser = count(1..=MOST_FLOWS as u64))]
+    #[arg(long, value_name = "N", default_value = "2M", value_parser = count(1..=MAX_FLOWS as u64))]
     flow_capacity: u64,
     /// End a flow after this much packet time without a packet
     #[arg(long, value_name = "D", default_value = "60s", value_parser = duration)]

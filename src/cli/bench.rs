@@ -11,9 +11,9 @@ use super::{Status, colour, print_json, print_text};
 use crate::Result;
 use crate::base::error::Context;
 use crate::bench::{self, Settings, Workload};
-use crate::capture::live::MOST_CAPTURE_THREADS;
+use crate::capture::live::MAX_CAPTURE_THREADS;
 use crate::output::{Destination, refuse_overwrites};
-use crate::pipeline::{MOST_WORKERS, Options};
+use crate::pipeline::{MAX_WORKERS, Options};
 
 /// Measure throughput and latency against line rates, from memory
 #[derive(clap::Args)]
@@ -28,10 +28,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "PPS", value_parser = count(1..=10_000_000_000))]
     rate: Option<u64>,
     /// Threads that parse and judge
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MOST_CAPTURE_THREADS as u64))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64))]
     capture_threads: u64,
     /// Flow workers [default: suits the machine]
-    #[arg(long, value_name = "N", value_parser = count(1..=MOST_WORKERS as u64))]
+    #[arg(long, value_name = "N", value_parser = count(1..=MAX_WORKERS as u64))]
     workers: Option<u64>,
     /// Synthetic packets held in memory and replayed in a loop, up to 1 GiB
     #[arg(long, value_name = "N", default_value = "4M", value_parser = count(1..=16_000_000))]

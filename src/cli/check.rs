@@ -18,7 +18,7 @@ use crate::output::json_line;
 use crate::policy::Policy;
 
 const STDIN: &str = "standard input";
-const MOST_WARNINGS: u64 = 10;
+const MAX_WARNINGS: u64 = 10;
 
 /// Say whether addresses are blocked, and by which lines
 #[derive(clap::Args)]
@@ -116,7 +116,7 @@ impl Checker {
                 Reading::Ignored => (&mut ignored, "there is no address on this line"),
             };
             *count += 1;
-            if *count <= MOST_WARNINGS {
+            if *count <= MAX_WARNINGS {
                 let text = excerpt(line);
                 warn(format_args!("{STDIN}:{}: {reason}: `{text}`", lines.number));
             }

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::text::decoded;
 
-const LONGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_LEN: u64 = 1 << 20;
 const NOT_SETTINGS: [&str; 3] = ["config", "validate", "help"];
 
 /// The file's settings as arguments for `command`, less those that were `given` already.
@@ -22,9 +22,9 @@ pub(super) fn arguments(path: &Path, command: &Command, given: &ArgMatches) -> R
     let (name, mut text) = (path.display(), String::new());
     File::open(path)
         .and_then(decoded)
-        .and_then(|file| file.take(LONGEST_FILE + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_string(&mut text))
         .at(&name)?;
-    if text.len() as u64 > LONGEST_FILE {
+    if text.len() as u64 > MAX_FILE_LEN {
         bail!("{name}: a configuration file is at most 1 MiB");
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");

@@ -7,7 +7,7 @@ use super::analysis_args::AnalysisArgs;
 use super::list_args::ListArgs;
 use super::output_args::OutputArgs;
 use super::values::{count, duration, host_and_port};
-use crate::capture::live::{Backend, LiveCapture, MOST_CAPTURE_THREADS};
+use crate::capture::live::{Backend, LiveCapture, MAX_CAPTURE_THREADS};
 
 const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") {
     "ring"
@@ -36,7 +36,7 @@ pub(super) struct LiveArgs {
     #[arg(long, default_value = DEFAULT_BACKEND)]
     backend: Backend,
     /// Capture threads for each interface
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MOST_CAPTURE_THREADS as u64))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64))]
     capture_threads: u64,
     /// Also capture packets that are meant for other hosts
     #[arg(long)]

@@ -265,10 +265,10 @@ fn show(args: &LiveArgs, service: &Service, title: &str) -> Result<()> {
         }) else {
             break;
         };
-        let patience = left.min(SECOND / 10);
+        let timeout = left.min(SECOND / 10);
         input = match &dashboard {
-            Some(dashboard) => dashboard.input(patience).at("--dashboard")?,
-            None if state.has_ended_within(patience) => Input::Quit,
+            Some(dashboard) => dashboard.input(timeout).at("--dashboard")?,
+            None if state.has_ended_within(timeout) => Input::Quit,
             None => Input::Nothing,
         };
     }

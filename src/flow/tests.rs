@@ -5,7 +5,7 @@ use crate::base::address::Address;
 use crate::packet::Transport;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Packet {
+pub(crate) struct Packet {
     pub addresses: [IpAddr; 2],
     pub ports: [u16; 2],
     pub protocol: u8,
@@ -27,7 +27,7 @@ impl Packet {
     };
 }
 
-pub(super) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = RecordBatch> {
+pub(crate) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = RecordBatch> {
     packets.chunks(len).map(|packets| {
         let mut batch = RecordBatch::new();
         for packet in packets {

@@ -9,7 +9,7 @@ use std::io::{self, BufRead, Read};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use super::line::Reading;
-use super::reader::{LONGEST_LINE, MOST_LINES, Reader};
+use super::reader::{MAX_LINE_LEN, MAX_LINES, Reader};
 use super::token;
 use crate::Result;
 use crate::base::error::bail;
@@ -74,10 +74,10 @@ impl<R: BufRead> Read for Tracked<'_, R> {
             since_value,
             after_cr,
         } = self.place;
-        if since_value.get() > LONGEST_LINE || line.get() > MOST_LINES {
+        if since_value.get() > MAX_LINE_LEN || line.get() > MAX_LINES {
             return Err(io::Error::other(format!(
                 "a value is longer than {} MiB, or the lines never end",
-                LONGEST_LINE >> 20
+                MAX_LINE_LEN >> 20
             )));
         }
         let (Some(&byte), Some(slot)) = (self.input.fill_buf()?.first(), buffer.first_mut()) else {

@@ -81,7 +81,7 @@ impl List {
         if !is_name(name) {
             bail!(
                 InvalidInput,
-                "`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`"
+                "`{name}` is no list name: use up to {MAX_NAME_LEN} letters, digits, `.`, `_` and `-`"
             );
         }
         let found = reader::Reader::new(origin, action)
@@ -155,14 +155,14 @@ impl fmt::Debug for List {
     }
 }
 
-pub(crate) const LONGEST_NAME: usize = 200;
+pub(crate) const MAX_NAME_LEN: usize = 200;
 
 pub(crate) fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || matches!(c, '.' | '_' | '-')
 }
 
 pub(crate) fn is_name(name: &str) -> bool {
-    (1..=LONGEST_NAME).contains(&name.chars().count()) && name.chars().all(is_name_char)
+    (1..=MAX_NAME_LEN).contains(&name.chars().count()) && name.chars().all(is_name_char)
 }
 
 /// Reads one host, prefix or range, spelled in any way that a list may spell it.

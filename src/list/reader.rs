@@ -10,11 +10,11 @@ use crate::base::address::IpRange;
 use crate::base::error::{Context, bail};
 use crate::base::text::{excerpt, grouped};
 
-const MOST_ENTRIES: usize = 50_000_000;
+const MAX_ENTRIES: usize = 50_000_000;
 /// With this, even a stream of empty lines ends, and line numbers fit 32 bits.
-pub(super) const MOST_LINES: u32 = 500_000_000;
-const MOST_BYTES: u64 = 16 << 30;
-pub(crate) const LONGEST_LINE: usize = 1 << 20;
+pub(super) const MAX_LINES: u32 = 500_000_000;
+const MAX_BYTES: u64 = 16 << 30;
+pub(crate) const MAX_LINE_LEN: usize = 1 << 20;
 const KEPT_REJECTIONS: usize = 1000;
 const BUFFER: usize = 128 << 10;
 
@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
         Self {
             origin,
             action,
-            most_entries: MOST_ENTRIES,
+            most_entries: MAX_ENTRIES,
             v4: Collected::default(),
             v6: Collected::default(),
             rejections: Vec::new(),
@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
 
     pub fn read(mut self, input: impl Read) -> Result<Self> {
         let origin = self.origin;
-        let mut input = input.take(MOST_BYTES + 1);
+        let mut input = input.take(MAX_BYTES + 1);
         let mut start = Vec::new();
         input
             .by_ref()
@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
             bail!(
                 Limit,
                 "{origin}: more than {} GiB of text, which is the limit for a list",
-                MOST_BYTES >> 30
+                MAX_BYTES >> 30
             );
         }
         outcome?;
@@ -203,11 +203,11 @@ impl<'a> Reader<'a> {
 
     fn check_limits(&self, line: u32, line_len: usize) -> Result<()> {
         let origin = self.origin;
-        if line_len > LONGEST_LINE {
+        if line_len > MAX_LINE_LEN {
             bail!(
                 Limit,
                 "{origin}:{line}: the line is longer than {} MiB; a list has one entry on each line",
-                LONGEST_LINE >> 20
+                MAX_LINE_LEN >> 20
             );
         }
         if self.v4.len() + self.v6.len() > self.most_entries {
@@ -217,11 +217,11 @@ impl<'a> Reader<'a> {
                 grouped(self.most_entries)
             );
         }
-        if line > MOST_LINES {
+        if line > MAX_LINES {
             bail!(
                 Limit,
                 "{origin}: more than {} lines, which is the limit for one list",
-                grouped(MOST_LINES)
+                grouped(MAX_LINES)
             );
         }
         Ok(())

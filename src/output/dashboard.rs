@@ -35,22 +35,20 @@ impl Dashboard {
         })
     }
 
-    pub fn input(&self, patience: Duration) -> io::Result<Input> {
-        Ok(
-            match event::poll(patience)?.then(event::read).transpose()? {
-                Some(Event::Key(key))
-                    if matches!(
-                        (key.code, key.modifiers),
-                        (KeyCode::Char('q') | KeyCode::Esc, _)
-                            | (KeyCode::Char('c'), KeyModifiers::CONTROL)
-                    ) =>
-                {
-                    Input::Quit
-                }
-                Some(Event::Resize(..)) => Input::Resized,
-                _ => Input::Nothing,
-            },
-        )
+    pub fn input(&self, timeout: Duration) -> io::Result<Input> {
+        Ok(match event::poll(timeout)?.then(event::read).transpose()? {
+            Some(Event::Key(key))
+                if matches!(
+                    (key.code, key.modifiers),
+                    (KeyCode::Char('q') | KeyCode::Esc, _)
+                        | (KeyCode::Char('c'), KeyModifiers::CONTROL)
+                ) =>
+            {
+                Input::Quit
+            }
+            Some(Event::Resize(..)) => Input::Resized,
+            _ => Input::Nothing,
+        })
     }
 
     /// `facts` are further lines for the foot.

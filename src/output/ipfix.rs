@@ -14,7 +14,7 @@ use crate::policy::Policy;
 use crate::{Result, Timestamp};
 
 /// What fits IPv6's least MTU, and so any path.
-const LONGEST_MESSAGE: usize = 1232;
+const MAX_MESSAGE_LEN: usize = 1232;
 const HEADER_LEN: usize = 16;
 /// Templates go out again after this many messages or this long, whichever comes first.
 const TEMPLATES_EVERY: (u32, Duration) = (64, Duration::from_secs(30));
@@ -63,7 +63,7 @@ impl Encoder {
             .map(|field| usize::from(field[1]))
             .sum();
         if HEADER_LEN + 3 * 4 + self.templates.len() + self.sets[0].len() + self.sets[1].len() + len
-            > LONGEST_MESSAGE
+            > MAX_MESSAGE_LEN
         {
             self.flush(send);
         }
@@ -122,7 +122,7 @@ impl Encoder {
         if self.records == 0 {
             return;
         }
-        let mut message = Vec::with_capacity(LONGEST_MESSAGE);
+        let mut message = Vec::with_capacity(MAX_MESSAGE_LEN);
         // The version with room for the length, the export time, the sequence number, the domain.
         message.extend(
             [

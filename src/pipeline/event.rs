@@ -11,12 +11,12 @@ use crate::base::address::IpRange;
 pub(crate) struct Event {
     pub time: Timestamp,
     #[serde(flatten)]
-    pub what: What,
+    pub what: EventKind,
 }
 
 #[derive(Debug, Clone, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub(crate) enum What {
+pub(crate) enum EventKind {
     Hit {
         address: IpAddr,
         lists: Vec<String>,

@@ -33,9 +33,9 @@ use std::sync::Arc;
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use crossbeam_channel::{Sender, bounded};
-pub(crate) use event::{Event, Flood, What};
+pub(crate) use event::{Event, EventKind, Flood};
 pub use options::Options;
-pub(crate) use options::{MOST_FLOWS, MOST_WORKERS};
+pub(crate) use options::{MAX_FLOWS, MAX_WORKERS};
 pub(crate) use sink::{JudgedPacket, PacketBatch, Sink, Wants};
 pub(crate) use state::State;
 pub use summary::{FilterSummary, FlowSummary, Latency, ListSummary, Lost, Summary, Verdicts};

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use crate::Result;
+use crate::attack::Thresholds;
 use crate::base::error::bail;
 use crate::base::keys;
-use crate::flow::{Limits, Thresholds};
+use crate::flow::Limits;
 use crate::policy::Match;
 
-pub(crate) const MOST_FLOWS: usize = 500_000_000;
-pub(crate) const MOST_WORKERS: usize = 1024;
-const MOST_SHARDS: usize = 16;
+pub(crate) const MAX_FLOWS: usize = 500_000_000;
+pub(crate) const MAX_WORKERS: usize = 1024;
+const MAX_SHARDS: usize = 16;
 /// Smaller shards would fill too unevenly.
-const LEAST_SHARD: usize = 65_536;
+const MIN_SHARD: usize = 65_536;
 
 /// The settings of a run. Start from [`Options::default`] and change what you need.
 #[derive(Debug, Clone)]
@@ -64,12 +65,12 @@ impl Default for Options {
 
 impl Options {
     pub(super) fn check(&self) -> Result<()> {
-        if !(1..=MOST_WORKERS).contains(&self.workers)
-            || !(1..=MOST_FLOWS).contains(&self.flow_capacity)
+        if !(1..=MAX_WORKERS).contains(&self.workers)
+            || !(1..=MAX_FLOWS).contains(&self.flow_capacity)
         {
             bail!(
                 InvalidInput,
-                "a run takes 1 to {MOST_WORKERS} workers, and a flow capacity of 1 to {MOST_FLOWS}"
+                "a run takes 1 to {MAX_WORKERS} workers, and a flow capacity of 1 to {MAX_FLOWS}"
             );
         }
         if self.idle_timeout.is_zero() || self.active_timeout.is_zero() {
@@ -81,7 +82,7 @@ impl Options {
     /// This doesn't depend on the workers, and so neither do the flows.
     pub(super) fn shard_count(&self) -> usize {
         if self.flows {
-            (self.flow_capacity / LEAST_SHARD).clamp(1, MOST_SHARDS)
+            (self.flow_capacity / MIN_SHARD).clamp(1, MAX_SHARDS)
         } else {
             0
         }

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use super::sink::Outlets;
 use super::watch::Floods;
 use super::worker::ShardReport;
-use super::{Event, Options, Tally, What};
+use super::{Event, EventKind, Options, Tally};
 use crate::base::address::IpRange;
 use crate::base::sync::lock;
 use crate::flow::Talkers;
@@ -134,7 +134,7 @@ impl State {
         lock(&self.retired).retain(|policy| Arc::strong_count(policy) > 1);
     }
 
-    pub fn emit(&self, time: Timestamp, what: What) {
+    pub fn emit(&self, time: Timestamp, what: EventKind) {
         self.outlets.send_event(Event { time, what });
     }
 
@@ -157,9 +157,9 @@ impl State {
         self.stopping.load(Relaxed)
     }
 
-    /// Waits at most `patience` for the capture threads to end.
-    pub fn has_ended_within(&self, patience: Duration) -> bool {
-        self.ended.recv_timeout(patience) == Err(RecvTimeoutError::Disconnected)
+    /// Waits at most `timeout` for the capture threads to end.
+    pub fn has_ended_within(&self, timeout: Duration) -> bool {
+        self.ended.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected)
     }
 
     /// A time up to which the reader of `inbox` has had every record, unless some are waiting.

@@ -11,13 +11,13 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::event::{FloodSource, FloodSources, Line};
 use super::lane::Delivery;
-use super::{Flood, State, What};
+use super::{EventKind, Flood, State};
+use crate::attack::{Alert, FloodDetector, Hits, MAX_PACKETS_PER_SECOND, Rule, Sighting};
 use crate::base::keys;
 use crate::base::log::warn;
 use crate::base::sync::lock;
 use crate::base::text::grouped;
 use crate::base::time::NANOS_PER_SECOND;
-use crate::flow::{Alert, FloodDetector, Hits, MOST_PACKETS_PER_SECOND, Rule, Sighting};
 
 use crate::policy::{Cause, Policy};
 use crate::{Result, Timestamp};
@@ -108,7 +108,7 @@ fn note_uncounted(state: &State, detector: &FloodDetector, now: u64) {
         if before == 0 {
             warn(format_args!(
                 "traffic is above {} packets a second, so flood counts are too low and a flood may be missed",
-                grouped(MOST_PACKETS_PER_SECOND)
+                grouped(MAX_PACKETS_PER_SECOND)
             ));
         }
     }
@@ -150,9 +150,9 @@ fn report(state: &State, policy: &Policy, alert: Alert, input_ended: Option<u64>
     };
     lock(&state.floods).note(&flood);
     if alert.ended {
-        state.emit(at(last + 1), What::FloodEnd(flood))
+        state.emit(at(last + 1), EventKind::FloodEnd(flood))
     } else {
-        state.emit(at(first + 1), What::FloodStart(flood))
+        state.emit(at(first + 1), EventKind::FloodStart(flood))
     }
 }
 
@@ -214,7 +214,7 @@ impl HitReporter {
                         .collect();
                     state.emit(
                         Timestamp::from_nanos(time),
-                        What::Hit {
+                        EventKind::Hit {
                             address,
                             lists,
                             matches,
@@ -241,7 +241,7 @@ impl HitReporter {
             state.hits_left_out.fetch_add(count, Relaxed);
             state.emit(
                 Timestamp::from_nanos(self.last_left_out),
-                What::HitsLeftOut { count },
+                EventKind::HitsLeftOut { count },
             );
         }
     }

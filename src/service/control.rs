@@ -23,7 +23,7 @@ use crate::output::summary::clock;
 use crate::output::table::Table;
 use crate::{Error, Result, Timestamp};
 
-const LONGEST_REQUEST: u64 = 1 << 16;
+const MAX_REQUEST_LEN: u64 = 1 << 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -71,13 +71,13 @@ pub(crate) fn ask(path: &Path, request: &Request) -> Result<Reply> {
         Error::new(format!("{place}: {error}; {fix}"))
     })?;
     // A reload may wait for one download and then make another.
-    let patience = Duration::from_secs(if matches!(request, Request::Reload { .. }) {
+    let timeout = Duration::from_secs(if matches!(request, Request::Reload { .. }) {
         1800
     } else {
         30
     });
     stream
-        .set_read_timeout(Some(patience))
+        .set_read_timeout(Some(timeout))
         .and_then(|()| json_line(&mut BufWriter::new(&stream), request))
         .map_err(|error| Error::new(format!("{place}: {error}")))?;
     serde_json::from_reader(BufReader::new(&stream)).at(format_args!("{place}: no answer"))
@@ -123,7 +123,7 @@ impl ControlSocket {
             self.listener.try_clone().at(self.path.display())?,
             |service, client| {
                 let mut line = Vec::new();
-                BufReader::new(client.take(LONGEST_REQUEST)).read_until(b'\n', &mut line)?;
+                BufReader::new(client.take(MAX_REQUEST_LEN)).read_until(b'\n', &mut line)?;
                 let reply = serde_json::from_slice(&line)
                     .at("the request is from another version of bloomgate")
                     .and_then(|request| service.answer(request));

@@ -27,10 +27,10 @@ use crate::{Error, Result};
 
 const FORMAT: &str = "bloomgate-feed";
 const VERSION: u32 = 1;
-const MOST_BYTES: u64 = 1 << 30;
-const MOST_REDIRECTS: u32 = 5;
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_REDIRECTS: u32 = 5;
 /// For a connection, and for each silence of the server.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_DOWNLOAD: Duration = Duration::from_secs(600);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 
@@ -250,11 +250,11 @@ impl Feed {
             .tls_config(tls.build())
             .https_only(self.url.scheme() == "https")
             .http_status_as_error(false)
-            .max_redirects(MOST_REDIRECTS)
+            .max_redirects(MAX_REDIRECTS)
             .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
-            .timeout_resolve(Some(PATIENCE))
-            .timeout_connect(Some(PATIENCE))
-            .timeout_per_read(Some(PATIENCE))
+            .timeout_resolve(Some(TIMEOUT))
+            .timeout_connect(Some(TIMEOUT))
+            .timeout_per_read(Some(TIMEOUT))
             .timeout_global(Some(LONGEST_DOWNLOAD));
         let headers = [
             (header::AUTHORIZATION, &self.authorization),
@@ -322,7 +322,7 @@ fn explain(error: &ureq::Error) -> String {
     match error {
         ureq::Error::Io(error) => error.to_string(),
         ureq::Error::Timeout(_) => "the server didn't answer in time".into(),
-        ureq::Error::TooManyRedirects => format!("more than {MOST_REDIRECTS} redirects"),
+        ureq::Error::TooManyRedirects => format!("more than {MAX_REDIRECTS} redirects"),
         ureq::Error::RequireHttpsOnly(_) => "it redirects from https to http".into(),
         ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
             "the URL, or one that it redirects to, is not valid".into()
@@ -424,10 +424,10 @@ impl<R: Read> Read for Tee<R> {
             ];
         }
         self.len += len as u64;
-        if self.len > MOST_BYTES {
+        if self.len > MAX_BYTES {
             return Err(io::Error::other(format!(
                 "the download is over {} GiB, which is the limit",
-                MOST_BYTES >> 30
+                MAX_BYTES >> 30
             )));
         }
         self.copy = self

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::pipeline::ListSummary;
 
-const LONGEST_REQUEST: usize = 16 << 10;
+const MAX_REQUEST_LEN: usize = 16 << 10;
 
 pub(crate) struct MetricsSocket(TcpListener);
 
@@ -31,7 +31,7 @@ impl MetricsSocket {
 }
 
 fn answer(service: &Service, mut client: &Socket) -> io::Result<()> {
-    let (mut buffer, mut len) = (vec![0; LONGEST_REQUEST], 0);
+    let (mut buffer, mut len) = (vec![0; MAX_REQUEST_LEN], 0);
     let (status, body, is_head) = loop {
         let read = client.read(&mut buffer[len..])?;
         len += read;

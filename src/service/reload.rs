@@ -16,7 +16,7 @@ use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::base::text::counted;
 use crate::list::{Action, List};
-use crate::pipeline::What;
+use crate::pipeline::EventKind;
 use crate::policy::Match;
 use crate::{Error, Result, Timestamp};
 
@@ -272,7 +272,7 @@ impl Service {
                 source.accept(Some(candidate));
                 self.state.emit(
                     Timestamp::now(),
-                    What::Reload {
+                    EventKind::Reload {
                         list: name.clone(),
                         entries,
                         rejected,
@@ -292,7 +292,7 @@ impl Service {
                 source.error = Some(error.to_string());
                 self.state.emit(
                     Timestamp::now(),
-                    What::ReloadFailed {
+                    EventKind::ReloadFailed {
                         list: name.clone(),
                         reason: error.to_string(),
                     },

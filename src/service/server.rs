@@ -12,9 +12,9 @@ use super::Service;
 use crate::Result;
 
 /// One more closes the oldest.
-const MOST_CLIENTS: usize = 64;
+const MAX_CLIENTS: usize = 64;
 /// For each read and write.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Service {
     pub(super) fn serve(
@@ -33,7 +33,7 @@ impl Service {
                 };
                 clients.retain(|client| client.strong_count() > 0);
                 for oldest in clients
-                    .drain(..clients.len().saturating_sub(MOST_CLIENTS - 1))
+                    .drain(..clients.len().saturating_sub(MAX_CLIENTS - 1))
                     .filter_map(|client| client.upgrade())
                 {
                     let _ = oldest.shutdown(Shutdown::Both);
@@ -43,8 +43,8 @@ impl Service {
                 // Whatever goes wrong with one client shows at its end, as a closed connection.
                 let _ = service.spawn(name, move |service| {
                     let _ = client
-                        .set_read_timeout(Some(PATIENCE))
-                        .and(client.set_write_timeout(Some(PATIENCE)))
+                        .set_read_timeout(Some(TIMEOUT))
+                        .and(client.set_write_timeout(Some(TIMEOUT)))
                         .and_then(|()| answer(service, &client));
                     Ok(())
                 });

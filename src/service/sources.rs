@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::feed::Feed;
 use super::source::{Candidate, ListSource, Place};
 use crate::base::error::bail;
-use crate::list::{Action, LONGEST_NAME, List, is_name, is_name_char};
+use crate::list::{Action, List, MAX_NAME_LEN, is_name, is_name_char};
 use crate::{Error, Result};
 
 pub(crate) struct ListSources {
@@ -123,8 +123,8 @@ impl ListSources {
     }
 
     fn fetch_all(&mut self) -> Vec<Result<Option<Candidate>>> {
-        const MOST_THREADS: usize = 8;
-        let share = self.all.len().div_ceil(MOST_THREADS).max(1);
+        const MAX_THREADS: usize = 8;
+        let share = self.all.len().div_ceil(MAX_THREADS).max(1);
         std::thread::scope(|scope| {
             let load = |sources: &mut [ListSource]| {
                 sources
@@ -176,7 +176,7 @@ fn split(spec: &Path) -> Result<(Option<&str>, PathBuf)> {
             if !is_like_url(name) && (is_url(source) || Path::new(source).exists()) =>
         {
             bail!(
-                "`{name}` is no list name: use up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`"
+                "`{name}` is no list name: use up to {MAX_NAME_LEN} letters, digits, `.`, `_` and `-`"
             )
         }
         _ => Ok((None, spec.into())),
@@ -194,7 +194,7 @@ fn stem(file_name: &str) -> String {
         .and_then(|stem| stem.to_str())
         .unwrap_or("list");
     stem.chars()
-        .take(LONGEST_NAME - 10)
+        .take(MAX_NAME_LEN - 10)
         .map(|c| if is_name_char(c) { c } else { '_' })
         .collect()
 }

@@ -159,7 +159,7 @@ impl PacketSocket {
             revents: 0,
         };
         // SAFETY: the pointer is to one `pollfd`.
-        unsafe { libc::poll(&raw mut request, 1, super::PATIENCE.as_millis() as c_int) };
+        unsafe { libc::poll(&raw mut request, 1, super::TIMEOUT.as_millis() as c_int) };
         request.revents & libc::POLLIN != 0
     }
 

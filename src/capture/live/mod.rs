@@ -18,9 +18,9 @@ use crate::{Error, Result};
 
 /// Stands for every interface.
 pub(crate) const ANY: &str = "any";
-pub(crate) const MOST_CAPTURE_THREADS: usize = 64;
+pub(crate) const MAX_CAPTURE_THREADS: usize = 64;
 /// How long a read waits for a packet.
-const PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Backend {

@@ -8,14 +8,14 @@ use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, Network
 
 #[cfg(target_os = "linux")]
 use super::linux::{Framing, InterfaceWatch, PacketSocket};
-use super::{ANY, PATIENCE};
+use super::{ANY, TIMEOUT};
 use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
 use crate::packet::LinkType;
 use crate::{Result, Timestamp};
 
 /// pnet cuts a longer frame and loses its length, so this is beyond the largest that Linux makes.
-const LONGEST_FRAME: usize = 1 << 20;
+const MAX_FRAME_LEN: usize = 1 << 20;
 
 struct Receiver {
     packets: Box<dyn DataLinkReceiver>,
@@ -56,8 +56,8 @@ fn channel(interface: &NetworkInterface, config: Config) -> io::Result<Box<dyn D
     match datalink::channel(
         interface,
         Config {
-            read_buffer_size: LONGEST_FRAME,
-            read_timeout: Some(PATIENCE),
+            read_buffer_size: MAX_FRAME_LEN,
+            read_timeout: Some(TIMEOUT),
             ..config
         },
     )? {
@@ -126,7 +126,7 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
 impl Source for Portable {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         let Some(receiver) = &mut self.receiver else {
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(TIMEOUT);
             let interface = datalink::interfaces()
                 .into_iter()
                 .find(|interface| interface.name == self.name && interface.is_up());

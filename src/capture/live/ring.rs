@@ -19,7 +19,7 @@ use crate::{Result, Timestamp};
 const BLOCK_LEN: usize = 256 << 10;
 /// For each interface, shared among its threads: 64 MiB.
 const BLOCKS: usize = 256;
-const FEWEST_BLOCKS: usize = 64;
+const MIN_BLOCKS: usize = 64;
 /// A block that isn't full is handed over after this many milliseconds.
 const BLOCK_TIMEOUT: u32 = 10;
 /// Room before each packet, for the VLAN tag or cooked header that may be put there.
@@ -83,7 +83,7 @@ fn connect(
 ) -> io::Result<(PacketSocket, Blocks)> {
     let (socket, count) = (
         PacketSocket::new()?,
-        (BLOCKS / settings.threads).max(FEWEST_BLOCKS),
+        (BLOCKS / settings.threads).max(MIN_BLOCKS),
     );
     socket.set(
         SOL_PACKET,

@@ -14,13 +14,13 @@ use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::log::warn;
 use crate::base::text::grouped;
-use crate::bloom::sizing::LEAST_FP_RATE;
+use crate::bloom::sizing::MIN_FP_RATE;
 use crate::bloom::{ClassicFilter, KeyHasher};
 use crate::output::refuse_overwrites;
 
-const MOST_ITEMS: u64 = 1_000_000_000_000_000;
+const MAX_ITEMS: u64 = 1_000_000_000_000_000;
 /// Without `--items`, the keys' hashes wait in memory until they are counted.
-const MOST_UNPLANNED: usize = 100_000_000;
+const MAX_UNPLANNED: usize = 100_000_000;
 
 /// Size, build and query Bloom filters of any keys. A key is a line that isn't empty
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ enum Command {
     /// Show the size that a filter needs, and the trade between memory and error
     Plan {
         /// Keys that it will hold
-        #[arg(long, value_name = "N", value_parser = count(1..=MOST_ITEMS))]
+        #[arg(long, value_name = "N", value_parser = count(1..=MAX_ITEMS))]
         items: u64,
         /// The false-positive rate to hold, like 0.001 or 0.1%
         #[arg(long, value_name = "P", value_parser = fp_rate, required_unless_present = "bits_per_item")]
@@ -57,7 +57,7 @@ enum Command {
         #[arg(long, value_name = "P", default_value = "1%", value_parser = fp_rate)]
         fp_rate: f64,
         /// Keys that it will hold in the end [default: those given now]
-        #[arg(long, value_name = "N", value_parser = count(1..=MOST_ITEMS))]
+        #[arg(long, value_name = "N", value_parser = count(1..=MAX_ITEMS))]
         items: Option<u64>,
         /// Fix the hash key, which is otherwise random. Filters to be merged need the same
         #[arg(long, value_name = "N")]
@@ -103,10 +103,8 @@ enum Command {
 fn fp_rate(text: &str) -> Result<f64, String> {
     share(text)
         .ok()
-        .filter(|rate| (LEAST_FP_RATE..=0.5).contains(rate))
-        .ok_or_else(|| {
-            format!("it must be from {LEAST_FP_RATE:e} to 0.5, or a percentage like 0.1%")
-        })
+        .filter(|rate| (MIN_FP_RATE..=0.5).contains(rate))
+        .ok_or_else(|| format!("it must be from {MIN_FP_RATE:e} to 0.5, or a percentage like 0.1%"))
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
@@ -171,11 +169,11 @@ fn build(
     }
     let (mut lines, mut hashes) = (keys.lines()?, Vec::new());
     while let Some(key) = lines.next(|| Ok(()))? {
-        if hashes.len() == MOST_UNPLANNED {
+        if hashes.len() == MAX_UNPLANNED {
             bail!(
                 "{}: more than {} keys; say how many with --items, and they are streamed",
                 keys.name,
-                grouped(MOST_UNPLANNED)
+                grouped(MAX_UNPLANNED)
             );
         }
         hashes.push(hasher.of_bytes(key));

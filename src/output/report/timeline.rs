@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-const MOST_BUCKETS: usize = 8192;
-const MOST_BARS: u64 = 180;
+const MAX_BUCKETS: usize = 8192;
+const MAX_BARS: u64 = 180;
 
 /// Passed and blocked packets by time. Only buckets with packets exist, so one stray timestamp
 /// costs no resolution.
@@ -50,7 +50,7 @@ impl Timeline {
                     packets
             }
         }
-        while self.buckets.len() > MOST_BUCKETS {
+        while self.buckets.len() > MAX_BUCKETS {
             self.width = steps().find(|&step| step > self.width).unwrap_or(u64::MAX);
             for (time, counts) in std::mem::take(&mut self.buckets) {
                 add(
@@ -87,7 +87,7 @@ impl Timeline {
             .range(core_start.saturating_sub(reach)..=core_end.saturating_add(reach));
         let (first, last) = (*kept.clone().next()?.0, *kept.clone().next_back()?.0);
         let width =
-            steps().find(|&step| step >= self.width && last / step - first / step < MOST_BARS)?;
+            steps().find(|&step| step >= self.width && last / step - first / step < MAX_BARS)?;
         let mut counts = vec![[0; 2]; (last / width - first / width + 1) as usize];
         kept.for_each(|(time, &bucket)| {
             add(&mut counts[(time / width - first / width) as usize], bucket)
@@ -128,7 +128,7 @@ mod tests {
         let (mut rng, mut timeline) = (fastrand::Rng::with_seed(1), Timeline::new());
         (0..30_000).for_each(|_| timeline.add(rng.u64(..), true, 1));
         let bars = timeline.bars().unwrap();
-        assert!(timeline.buckets.len() <= MOST_BUCKETS && bars.counts.len() <= 180);
+        assert!(timeline.buckets.len() <= MAX_BUCKETS && bars.counts.len() <= 180);
         assert_eq!(bars.counts.as_flattened().iter().sum::<u64>(), 30_000);
     }
 }

@@ -9,14 +9,14 @@ use super::record::{Held, Record, now_seconds};
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::log::warn;
-use crate::pipeline::What;
+use crate::pipeline::EventKind;
 use crate::policy::Policy;
 use crate::service::protected::Protected;
 
-pub(super) const MOST_BANS: usize = 250_000;
-pub(super) const MOST_AUTOMATIC: usize = 10_000;
+pub(super) const MAX_BANS: usize = 250_000;
+pub(super) const MAX_AUTOMATIC: usize = 10_000;
 /// With those that have ended, or that the lockout guard holds back.
-pub(super) const MOST_RECORDS: usize = 4 * MOST_BANS;
+pub(super) const MAX_RECORDS: usize = 4 * MAX_BANS;
 
 pub(crate) struct Bans {
     pub(super) held: BTreeMap<IpRange, Held>,
@@ -101,7 +101,7 @@ impl Bans {
     }
 
     /// Puts in force the bans that were held back for an address that is no longer protected.
-    pub(super) fn release(&mut self, protected: &Protected, policy: &Policy) -> Vec<What> {
+    pub(super) fn release(&mut self, protected: &Protected, policy: &Policy) -> Vec<EventKind> {
         let mut events = Vec::new();
         for entry in std::mem::take(&mut self.held_back.0) {
             match self
@@ -110,7 +110,7 @@ impl Bans {
                 .filter(|held| !held.in_force && held.record.expires_at() > now_seconds())
             {
                 Some(held)
-                    if self.in_force < MOST_BANS
+                    if self.in_force < MAX_BANS
                         && endangered(entry, protected, policy).is_none() =>
                 {
                     events.extend(self.insert(Held {
@@ -140,7 +140,7 @@ impl Bans {
     }
 
     /// Takes a record in place of its entry's last, and returns the event for that, if any.
-    pub(super) fn insert(&mut self, held: Held) -> Option<What> {
+    pub(super) fn insert(&mut self, held: Held) -> Option<EventKind> {
         let Record {
             entry,
             origin,
@@ -156,14 +156,14 @@ impl Bans {
             .inspect(|old| self.count(old, -1));
         if in_force {
             self.filter_room -= 1;
-            return Some(What::Ban {
+            return Some(EventKind::Ban {
                 entry,
                 expires,
                 origin,
                 reason,
             });
         }
-        old.filter(|old| old.in_force).map(|_| What::Unban {
+        old.filter(|old| old.in_force).map(|_| EventKind::Unban {
             entry,
             origin,
             reason: "unblocked",
@@ -180,7 +180,7 @@ impl Bans {
     }
 
     /// Ends the bans whose time is up, and forgets what is no longer needed.
-    pub(super) fn expire(&mut self) -> Vec<What> {
+    pub(super) fn expire(&mut self) -> Vec<EventKind> {
         let (now, mut events) = (now_seconds(), Vec::new());
         self.next_change = u64::MAX;
         self.held.retain(|&entry, held| {
@@ -190,7 +190,7 @@ impl Bans {
                     self.in_force - 1,
                     self.automatic - usize::from(held.automatic),
                 );
-                events.push(What::Unban {
+                events.push(EventKind::Unban {
                     entry,
                     origin: record.origin.clone(),
                     reason: "expired",

@@ -15,7 +15,7 @@ use crate::output::json_line;
 
 const FORMAT: &str = "bloomgate-bans";
 const VERSION: u32 = 1;
-const LONGEST_LINE: u64 = 1 << 16;
+const MAX_LINE_LEN: u64 = 1 << 16;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -115,7 +115,7 @@ fn read(path: &Path, mut each: impl FnMut(Held)) -> Result<bool> {
         line.clear();
         if file
             .by_ref()
-            .take(LONGEST_LINE)
+            .take(MAX_LINE_LEN)
             .read_until(b'\n', &mut line)
             .at(&name)?
             == 0
@@ -140,7 +140,7 @@ fn read(path: &Path, mut each: impl FnMut(Held)) -> Result<bool> {
         }
         match serde_json::from_slice(&line) {
             Ok(held) => each(held),
-            Err(_) if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE => {}
+            Err(_) if !line.ends_with(b"\n") && (line.len() as u64) < MAX_LINE_LEN => {}
             Err(error) if sound => {
                 warn(format_args!("{name}:{number}: a damaged line: {error}"));
                 sound = false;

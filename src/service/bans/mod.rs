@@ -7,7 +7,7 @@ mod record;
 use std::time::Duration;
 
 pub(crate) use book::Bans;
-use book::{MOST_AUTOMATIC, MOST_BANS, MOST_RECORDS, endangered};
+use book::{MAX_AUTOMATIC, MAX_BANS, MAX_RECORDS, endangered};
 pub(super) use record::Record;
 use record::{Held, now_micros, now_seconds};
 
@@ -43,10 +43,10 @@ impl Service {
             );
         }
         let mut bans = lock(&self.bans);
-        if bans.in_force >= MOST_BANS && !bans.held.get(&entry).is_some_and(|held| held.in_force) {
+        if bans.in_force >= MAX_BANS && !bans.held.get(&entry).is_some_and(|held| held.in_force) {
             bail!(
                 "there are {} bans, which is the limit; put lasting ones on a list",
-                grouped(MOST_BANS)
+                grouped(MAX_BANS)
             );
         }
         let record = Record::new(
@@ -112,8 +112,8 @@ impl Service {
                 bans.refuse(format_args!(
                     "{source} floods, and is not banned because {address} is {role}"
                 ));
-            } else if bans.automatic + changes.len() >= MOST_AUTOMATIC
-                || bans.in_force + changes.len() >= MOST_BANS
+            } else if bans.automatic + changes.len() >= MAX_AUTOMATIC
+                || bans.in_force + changes.len() >= MAX_BANS
             {
                 bans.refuse(format_args!(
                     "{source} floods, and is not banned because the limit on bans is reached"
@@ -175,8 +175,8 @@ impl Service {
             let known = bans.held.get(&held.record.entry).map(|ours| ours.in_force);
             held.in_force = bans.admits(&held, &protected, &policy);
             let adds = held.in_force && known != Some(true);
-            if adds && bans.in_force + added >= MOST_BANS
-                || known.is_none() && bans.held.len() + changes.len() >= MOST_RECORDS
+            if adds && bans.in_force + added >= MAX_BANS
+                || known.is_none() && bans.held.len() + changes.len() >= MAX_RECORDS
             {
                 bans.refuse(format_args!(
                     "the ban of {} by {} is not taken: the limit on bans is reached",

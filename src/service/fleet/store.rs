@@ -13,10 +13,10 @@ const META: &str = "{bloomgate}:v1:meta";
 const BANS: &str = "{bloomgate}:v1:bans";
 const FORGET: &str = "{bloomgate}:v1:forget";
 const CHANGES: &str = "{bloomgate}:v1:changes";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const BATCH: usize = 5000;
 /// Of the hash, no more is read.
-const MOST_RECORDS: usize = 1_000_000;
+const MAX_RECORDS: usize = 1_000_000;
 
 /// A place in the server's history. The epoch changes when the server has lost its data.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,9 +48,9 @@ pub(super) struct Store(Connection);
 
 impl Store {
     pub fn connect(client: &Client) -> RedisResult<Self> {
-        let connection = client.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
-        connection.set_write_timeout(Some(PATIENCE))?;
+        let connection = client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        connection.set_write_timeout(Some(TIMEOUT))?;
         Ok(Self(connection))
     }
 
@@ -100,7 +100,7 @@ impl Store {
                 .step_by(2)
                 .for_each(|json| received.add(json));
             cursor = next;
-            if cursor == 0 || received.records.len() + received.invalid as usize >= MOST_RECORDS {
+            if cursor == 0 || received.records.len() + received.invalid as usize >= MAX_RECORDS {
                 return Ok((position, received));
             }
         }

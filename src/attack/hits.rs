@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use crate::base::time::NANOS_PER_SECOND;
 
 /// In a second of packet time. Further new addresses are counted instead.
-const MOST_PER_SECOND: u32 = 1000;
+const MAX_PER_SECOND: u32 = 1000;
 /// Once this many are known, all are forgotten, and so may be reported again.
 const REMEMBERED: usize = 900_000;
 
@@ -41,7 +41,7 @@ impl Hits {
             (self.second, self.in_second) = (second, 0);
         }
         self.in_second = self.in_second.saturating_add(1);
-        if self.in_second <= MOST_PER_SECOND {
+        if self.in_second <= MAX_PER_SECOND {
             Sighting::First
         } else {
             Sighting::LeftOut

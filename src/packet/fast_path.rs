@@ -11,14 +11,14 @@ use super::{LinkType, Transport};
 /// The Ethernet header, a tag, the IPv4 header, and a TCP header up to its flags.
 const WINDOW: usize = 14 + 4 + 20 + 14;
 
-pub(crate) struct Usual<'a> {
+pub(crate) struct FastPath<'a> {
     /// When false, the rest means nothing, and the frame is for [`decode`](super::decode).
     pub applies: bool,
     /// From the EtherType before the IP header.
     bytes: &'a [u8; WINDOW - 16],
 }
 
-impl<'a> Usual<'a> {
+impl<'a> FastPath<'a> {
     #[inline(always)]
     pub fn new(link: LinkType, frame: &'a [u8]) -> Self {
         let frame = frame
@@ -93,7 +93,7 @@ mod tests {
             frame.extend(std::iter::repeat_with(|| rng.u8(..)).take(60));
             frame[rng.usize(12..40)] = rng.u8(..);
             frame.truncate(rng.usize(40..80));
-            let usual = Usual::new(LinkType::ETHERNET, &frame);
+            let usual = FastPath::new(LinkType::ETHERNET, &frame);
             if usual.applies {
                 let Ok(Ip::V4(ip)) = decode(LinkType::ETHERNET, &frame, false) else {
                     panic!("{frame:x?}")
@@ -105,7 +105,7 @@ mod tests {
                 );
                 applied += 1;
             }
-            assert!(!Usual::new(LinkType::RAW, &frame).applies);
+            assert!(!FastPath::new(LinkType::RAW, &frame).applies);
         }
         assert!(applied > 50_000);
     }

@@ -1,4 +1,11 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::flood::OPEN_WINDOWS;
+use super::window::heavy;
 use super::*;
+use crate::base::address::Address;
+use crate::base::time::NANOS_PER_SECOND;
 use crate::flow::tests::{Packet, batches};
 
 const SECOND: u64 = NANOS_PER_SECOND;
