@@ -5,6 +5,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
+/// Stands for an unknown time where nanoseconds since 1970 must fit in one word.
+pub(crate) const UNKNOWN_NANOS: u64 = u64::MAX;
+
 /// When a packet was captured, as seconds and nanoseconds since 1970 UTC.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C, packed(4))]
@@ -43,9 +46,9 @@ impl Timestamp {
         Self::new(since.as_secs() as i64, since.subsec_nanos().into())
     }
 
-    /// The inverse of [`Self::nanos`], with `u64::MAX` for an unknown time.
+    /// The inverse of [`Self::nanos`], with [`UNKNOWN_NANOS`] for an unknown time.
     pub(crate) fn from_nanos(nanos: u64) -> Self {
-        if nanos == u64::MAX {
+        if nanos == UNKNOWN_NANOS {
             Self::UNKNOWN
         } else {
             Self::new((nanos / NANOS_PER_SECOND) as i64, nanos % NANOS_PER_SECOND)

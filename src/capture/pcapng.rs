@@ -1,6 +1,6 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
-use super::{AHEAD, BATCH, Frame, MAX_RECORD_LEN, Stop, u16_at, u32_at};
+use super::{AHEAD, Damage, Frame, MAX_RECORD_LEN, Stop, u16_at, u32_at};
 use crate::Timestamp;
 use crate::base::cpu::prefetch;
 use crate::base::time::NANOS_PER_SECOND;
@@ -12,7 +12,7 @@ const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
 const ENHANCED_PACKET: u32 = 6;
 
-const MAX_INTERFACES: usize = 65_536;
+pub(super) const MAX_INTERFACES: usize = 65_536;
 
 struct Interface {
     link: LinkType,
@@ -77,15 +77,11 @@ pub(super) struct Pcapng {
 impl Pcapng {
     /// Moves whole blocks from `data`, and their packets to `frames`.
     pub fn walk<'a>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) -> Stop {
-        let full = frames.len() + BATCH;
         loop {
             if self.big_endian {
-                self.usual_packets::<true>(data, frames, full)
+                self.enhanced_packets::<true>(data, frames);
             } else {
-                self.usual_packets::<false>(data, frames, full)
-            }
-            if frames.len() == full {
-                return Stop::Full;
+                self.enhanced_packets::<false>(data, frames);
             }
             match self.any_block(data, frames) {
                 Ok(len) => *data = &data[len..],
@@ -95,43 +91,52 @@ impl Pcapng {
     }
 
     /// The fast path: sound enhanced packet blocks, up to anything else.
-    #[inline(always)]
-    fn usual_packets<'a, const BIG_ENDIAN: bool>(
+    #[inline(never)]
+    fn enhanced_packets<'a, const BIG_ENDIAN: bool>(
         &mut self,
         data: &mut &'a [u8],
         frames: &mut Vec<Frame<'a>>,
-        full: usize,
     ) {
+        const HEADER_LEN: usize = 28;
         let mut rest = *data;
-        while frames.len() < full
-            && let Some(header) = rest.first_chunk::<28>()
-            && let [
-                ENHANCED_PACKET,
+        // As a local, its length stays in a register.
+        let mut found = std::mem::take(frames);
+        while let Some(header) = rest.first_chunk::<HEADER_LEN>() {
+            let field = |number: usize| u32_at(header, 4 * number, BIG_ENDIAN);
+            let [
+                kind,
                 len,
                 interface,
-                high,
-                low,
-                captured,
+                time_high,
+                time_low,
+                captured_len,
                 wire_len,
-            ] = [0, 4, 8, 12, 16, 20, 24].map(|at| u32_at(header, at, BIG_ENDIAN))
-            && let Some((block, after)) = rest.split_at_checked(len as usize)
-            && let Some((body, trailer)) = block.split_last_chunk::<4>()
-            && (u32_at(trailer, 0, BIG_ENDIAN), len % 4) == (len, 0)
-            && let Some(data) = body
-                .get(28..)
-                .and_then(|padded| padded.get(..captured as usize))
-            && let Some(interface) = self.interfaces.get_mut(interface as usize)
-        {
-            frames.push(Frame {
-                data,
+            ] = std::array::from_fn(field);
+            let Some((block, after)) = rest.split_at_checked(len as usize) else {
+                break;
+            };
+            let Some((body, trailer)) = block.split_last_chunk::<4>() else {
+                break;
+            };
+            if kind != ENHANCED_PACKET || len % 4 != 0 || u32_at(trailer, 0, BIG_ENDIAN) != len {
+                break;
+            }
+            let Some(bytes) = body.get(HEADER_LEN..HEADER_LEN + captured_len as usize) else {
+                break;
+            };
+            let Some(interface) = self.interfaces.get_mut(interface as usize) else {
+                break;
+            };
+            let time = interface.time((u64::from(time_high) << 32) | u64::from(time_low));
+            found.push(Frame {
                 wire_len,
-                time: interface.time(u64::from(high) << 32 | u64::from(low)),
-                link: interface.link,
+                ..Frame::new(interface.link, time, bytes)
             });
             prefetch(rest, AHEAD);
             prefetch(rest, AHEAD + 64);
             rest = after;
         }
+        *frames = found;
         *data = rest;
     }
 
@@ -148,23 +153,17 @@ impl Pcapng {
                 [0x1a, 0x2b, 0x3c, 0x4d] => true,
                 [0x4d, 0x3c, 0x2b, 0x1a] => false,
                 _ => {
-                    return Err(Stop::Damaged(
-                        "a section header has no byte-order mark".into(),
-                    ));
+                    return Err(Damage::NoByteOrder.into());
                 }
             };
         }
         let len = u32_at(header, 4, self.big_endian) as usize;
         if !(12..=MAX_RECORD_LEN).contains(&len) || !len.is_multiple_of(4) {
-            return Err(Stop::Damaged(format!(
-                "a block claims {len} bytes, where a multiple of 4 from 12 to {MAX_RECORD_LEN} belongs"
-            )));
+            return Err(Damage::BlockLength(len).into());
         }
         let block = data.get(..len).ok_or(Stop::Need(len))?;
         if u32_at(block, len - 4, self.big_endian) as usize != len {
-            return Err(Stop::Damaged(
-                "the lengths at the two ends of a block differ".into(),
-            ));
+            return Err(Damage::LengthsDiffer.into());
         }
         let body = &block[8..len - 4];
         match (kind, body.len()) {
@@ -174,30 +173,27 @@ impl Pcapng {
                 self.packet(kind, body).map(|frame| frames.push(frame))
             }
             (SECTION | INTERFACE | ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET, _) => {
-                Err("a block is too short for its kind".into())
+                Err(Damage::BlockTooShort)
             }
             _ => Ok(()),
-        }
-        .map_err(Stop::Damaged)?;
+        }?;
         Ok(len)
     }
 
-    fn section(&mut self, body: &[u8]) -> Result<(), String> {
+    fn section(&mut self, body: &[u8]) -> Result<(), Damage> {
         self.interfaces.clear();
         match u16_at(body, 4, self.big_endian) {
             1 => Ok(()),
-            major => Err(format!("pcapng version {major} is not supported")),
+            major => Err(Damage::PcapngVersion(major)),
         }
     }
 
-    fn interface(&mut self, body: &[u8]) -> Result<(), String> {
+    fn interface(&mut self, body: &[u8]) -> Result<(), Damage> {
         const END: u16 = 0;
         const RESOLUTION: u16 = 9;
         const OFFSET: u16 = 14;
         if self.interfaces.len() == MAX_INTERFACES {
-            return Err(format!(
-                "a section has more than {MAX_INTERFACES} interfaces"
-            ));
+            return Err(Damage::TooManyInterfaces);
         }
         let (link, snap_len) = (
             LinkType(u16_at(body, 0, self.big_endian)),
@@ -213,9 +209,7 @@ impl Pcapng {
         let mut options = &body[8..];
         while options.len() >= 4 && u16_at(options, 0, self.big_endian) != END {
             let len = usize::from(u16_at(options, 2, self.big_endian));
-            let value = options
-                .get(4..4 + len)
-                .ok_or("an interface's option runs past its block")?;
+            let value = options.get(4..4 + len).ok_or(Damage::OptionTooLong)?;
             match (u16_at(options, 0, self.big_endian), value, value.try_into()) {
                 (RESOLUTION, &[power @ 0x80..=0xff], _) => {
                     interface.ticks_per_second = 1 << (power & 0x7f)
@@ -238,16 +232,17 @@ impl Pcapng {
         Ok(())
     }
 
-    fn packet<'a>(&mut self, kind: u32, body: &'a [u8]) -> Result<Frame<'a>, String> {
+    fn packet<'a>(&mut self, kind: u32, body: &'a [u8]) -> Result<Frame<'a>, Damage> {
         let field = |at| u32_at(body, at, self.big_endian);
         let number = match kind {
             SIMPLE_PACKET => 0,
             OBSOLETE_PACKET => u16_at(body, 0, self.big_endian).into(),
             _ => field(0),
         };
-        let interface = self.interfaces.get_mut(number as usize).ok_or_else(|| {
-            format!("a packet is from interface {number}, which no block describes")
-        })?;
+        let interface = self
+            .interfaces
+            .get_mut(number as usize)
+            .ok_or(Damage::UnknownInterface(number))?;
         let (start, captured, wire_len, time) = if kind == SIMPLE_PACKET {
             (
                 4,
@@ -263,14 +258,12 @@ impl Pcapng {
                 interface.time(u64::from(field(4)) << 32 | u64::from(field(8))),
             )
         };
-        let data = body[start..].get(..captured as usize).ok_or_else(|| {
-            format!("a packet claims {captured} bytes, more than its block holds")
-        })?;
+        let data = body[start..]
+            .get(..captured as usize)
+            .ok_or(Damage::PacketTooLong(captured))?;
         Ok(Frame {
-            data,
             wire_len,
-            time,
-            link: interface.link,
+            ..Frame::new(interface.link, time, data)
         })
     }
 }

@@ -1,163 +1,252 @@
-//! A file or pipe, in chunks that start where the last one's unfinished record did.
+//! Cuts files and pipes into pieces, in order.
 //!
-//! Files are read and not mapped, because a mapped file that shrinks kills the process.
+//! A piece of a plain file is only a place in it, which any thread can then read by itself. Files
+//! are read and not mapped, because a mapped file that shrinks kills the process.
 
+use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
-use crate::base::cpu::cores;
+use super::chunk::{CHUNK_LEN, Chunk};
 use crate::base::decompress::{decompressed, is_compressed};
 
-/// A chunk and the frames in it fit one core's L2 cache.
-const CHUNK: usize = 256 << 10;
-/// Room before a chunk for the start of a record that straddles two.
-const HEADROOM: usize = 4 << 10;
-const PAGE: usize = 4 << 10;
 const CHUNKS_AHEAD: usize = 16;
-const TIMEOUT: Duration = Duration::from_millis(100);
+/// How long a slow pipe may keep the caller waiting.
+const STREAM_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub(super) type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
-
-#[derive(Default)]
-pub(super) struct Chunk {
-    buffer: Vec<u8>,
-    start: usize,
-    end: usize,
+pub(super) enum Input {
+    Path(PathBuf),
+    Reader(Box<dyn Read + Send>),
 }
 
-impl Chunk {
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..self.end]
-    }
+pub(super) struct Piece {
+    /// The name of its input.
+    pub name: Arc<str>,
+    /// How many inputs come after that one.
+    pub later_inputs: usize,
+    pub content: Content,
+}
 
-    /// Leaves the chunk empty at the end of the input.
-    fn read_from(&mut self, reader: &mut dyn Read) -> io::Result<()> {
-        self.buffer.resize(HEADROOM + PAGE + CHUNK, 0);
-        // From the middle of a page. On Zen 3, the kernel's copy takes five times as long when its
-        // destination is just past its source within their pages, as the start of an allocation is.
-        let start = HEADROOM + (PAGE / 2).wrapping_sub(self.buffer.as_ptr().addr()) % PAGE;
-        let len = loop {
-            match reader.read(&mut self.buffer[start..start + CHUNK]) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                outcome => break outcome?,
-            }
-        };
-        (self.start, self.end) = (start, start + len);
-        Ok(())
+pub(super) enum Content {
+    /// Bytes that [`Piece::load`] has yet to read.
+    Stored {
+        file: Arc<File>,
+        offset: u64,
+        len: usize,
+    },
+    /// The bytes are in the chunk.
+    Loaded,
+    /// The input has ended.
+    End,
+    Failed(Arc<io::Error>),
+}
+
+impl Piece {
+    /// Reads the bytes into `chunk`, unless they are there already.
+    pub fn load(&mut self, chunk: &mut Chunk) {
+        if let Content::Stored { file, offset, len } = &self.content {
+            self.content = match read_exact_at(file, chunk.space_for(*len), *offset) {
+                Ok(()) => Content::Loaded,
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    let cause = io::Error::new(
+                        error.kind(),
+                        "the file was cut short while it was being read",
+                    );
+                    Content::Failed(Arc::new(cause))
+                }
+                Err(error) => Content::Failed(Arc::new(error)),
+            };
+        }
     }
 }
 
-pub(super) enum Fill {
-    Ready,
+pub(super) enum Next {
+    Piece(Piece),
     /// The input is slow. Ask again.
     Pending,
-    /// The input ended with this many bytes unread.
-    End(usize),
+    /// Every input has ended.
+    Finished,
 }
 
-enum Supply {
-    /// Read by whoever asks, and so straight into the cache of the core that needs it.
-    Direct(Box<dyn Read + Send>),
-    /// Read and decompressed on a thread of its own: full chunks, and the way back for used ones.
-    Ahead(Receiver<io::Result<Chunk>>, Sender<Chunk>),
+#[derive(Default)]
+pub(super) struct Supply {
+    pub waiting: VecDeque<(Arc<str>, Input)>,
+    current: Option<(Arc<str>, Open)>,
+    /// Pieces that were taken and put back. They come first.
+    pub put_back: VecDeque<(Piece, Chunk)>,
+    /// From all inputs, before decompression. Relaxed, since only a progress bar looks at it.
+    pub bytes_read: Arc<AtomicU64>,
 }
 
-pub(super) struct Input {
-    supply: Supply,
-    /// Bytes that have been read and not yet consumed.
-    carry: Vec<u8>,
-    /// Bytes consumed so far, after decompression.
-    pub offset: u64,
+enum Open {
+    Plain {
+        file: Arc<File>,
+        offset: u64,
+        len: u64,
+    },
+    /// A thread of its own reads it and unpacks it. Used chunks go back to that thread.
+    Stream {
+        filled: Receiver<io::Result<Chunk>>,
+        used: Sender<Chunk>,
+    },
 }
 
-impl Input {
-    /// A file, which never stalls. With `alone`, no other thread takes turns at it, so a thread
-    /// reads ahead if there is a core for it or something to unpack.
-    pub fn file(open: Opener, alone: bool) -> io::Result<Self> {
-        let mut reader = io::BufReader::with_capacity(4, open()?);
-        if is_compressed(io::BufRead::fill_buf(&mut reader)?) || alone && cores() > 2 {
-            return Self::ahead(move || decompressed(reader));
+impl Supply {
+    /// The next piece. If its bytes have been read already, they are put into `chunk`.
+    pub fn next(&mut self, chunk: &mut Chunk) -> Next {
+        if let Some((piece, bytes)) = self.put_back.pop_front() {
+            *chunk = bytes;
+            return Next::Piece(piece);
         }
-        Ok(Self {
-            supply: Supply::Direct(Box::new(reader)),
-            carry: Vec::new(),
-            offset: 0,
+        let (name, open) = match (self.current.take(), self.waiting.is_empty()) {
+            (Some((name, open)), _) => (name, Ok(open)),
+            (None, true) => return Next::Finished,
+            (None, false) => {
+                let Some((name, input)) = self.waiting.pop_front() else {
+                    return Next::Finished;
+                };
+                (name, self.open(input))
+            }
+        };
+        let outcome = open.and_then(|mut open| {
+            let content = open.next(chunk, &self.bytes_read)?;
+            if !matches!(content, Some(Content::End)) {
+                self.current = Some((Arc::clone(&name), open));
+            }
+            Ok(content)
+        });
+        let content = match outcome {
+            Ok(Some(content)) => content,
+            Ok(None) => return Next::Pending,
+            Err(error) => Content::Failed(Arc::new(error)),
+        };
+        Next::Piece(Piece {
+            name,
+            later_inputs: self.waiting.len(),
+            content,
         })
     }
 
-    pub fn stream(open: Opener) -> io::Result<Self> {
-        Self::ahead(move || decompressed(open()?))
-    }
-
-    /// The thread is never joined, since a pipe may block it for good. It ends at its next chunk.
-    fn ahead<R: Read>(open: impl FnOnce() -> io::Result<R> + Send + 'static) -> io::Result<Self> {
-        let ((filled, full), (used, reusable)) = (bounded(CHUNKS_AHEAD), bounded(CHUNKS_AHEAD));
+    fn open(&self, input: Input) -> io::Result<Open> {
+        // Only a regular file is opened here, since opening a pipe may block.
+        if let Input::Path(path) = &input
+            && cfg!(unix)
+            && path.is_file()
+        {
+            let file = File::open(path)?;
+            let len = file.metadata()?.len();
+            let mut start = [0; 4];
+            if len > 0 && read_exact_at(&file, &mut start, 0).is_ok() && !is_compressed(&start) {
+                return Ok(Open::Plain {
+                    file: Arc::new(file),
+                    offset: 0,
+                    len,
+                });
+            }
+        }
+        let (to_caller, filled) = bounded(CHUNKS_AHEAD);
+        let (used, from_caller) = bounded(CHUNKS_AHEAD);
+        let total = Arc::clone(&self.bytes_read);
+        // The thread is never joined, since a pipe may block it for good. It ends at its next chunk.
         std::thread::Builder::new()
             .name("read-ahead".into())
             .spawn(move || {
-                if let Err(error) = open().and_then(|reader| read_ahead(reader, &filled, &reusable))
-                {
-                    let _ = filled.send(Err(error));
+                if let Err(error) = read_ahead(input, total, &to_caller, &from_caller) {
+                    let _ = to_caller.send(Err(error));
                 }
             })?;
-        Ok(Self {
-            supply: Supply::Ahead(full, used),
-            carry: Vec::new(),
-            offset: 0,
-        })
+        Ok(Open::Stream { filled, used })
     }
+}
 
-    /// Puts the next `need` bytes or more into `chunk`.
-    pub fn fill(&mut self, chunk: &mut Chunk, need: usize) -> io::Result<Fill> {
-        while self.carry.len() < need {
-            match &mut self.supply {
-                Supply::Direct(reader) => chunk.read_from(reader)?,
-                Supply::Ahead(full, used) => match full.recv_timeout(TIMEOUT) {
-                    Ok(next) => drop(used.try_send(std::mem::replace(chunk, next?))),
-                    Err(RecvTimeoutError::Timeout) => return Ok(Fill::Pending),
-                    Err(RecvTimeoutError::Disconnected) => {
-                        return Err(io::Error::other("the thread that reads ahead has failed"));
-                    }
-                },
+impl Open {
+    /// `None` when a stream has nothing yet.
+    fn next(&mut self, chunk: &mut Chunk, bytes_read: &AtomicU64) -> io::Result<Option<Content>> {
+        match self {
+            Self::Plain { file, offset, len } => {
+                // The file may still be growing.
+                if offset == len {
+                    *len = file.metadata()?.len();
+                }
+                let piece_len = len.saturating_sub(*offset).min(CHUNK_LEN as u64);
+                if piece_len == 0 {
+                    return Ok(Some(Content::End));
+                }
+                let content = Content::Stored {
+                    file: Arc::clone(file),
+                    offset: *offset,
+                    len: piece_len as usize,
+                };
+                *offset += piece_len;
+                bytes_read.fetch_add(piece_len, Relaxed);
+                Ok(Some(content))
             }
-            if chunk.bytes().is_empty() {
-                return Ok(Fill::End(self.carry.len()));
-            }
-            if self.carry.len() <= HEADROOM && self.carry.len() + chunk.bytes().len() >= need {
-                chunk.start -= self.carry.len();
-                chunk.buffer[chunk.start..][..self.carry.len()].copy_from_slice(&self.carry);
-                self.carry.clear();
-                return Ok(Fill::Ready);
-            }
-            self.carry.extend_from_slice(chunk.bytes());
+            Self::Stream { filled, used } => match filled.recv_timeout(STREAM_TIMEOUT) {
+                Ok(next) => {
+                    let _ = used.try_send(std::mem::replace(chunk, next?));
+                    Ok(Some(if chunk.bytes().is_empty() {
+                        Content::End
+                    } else {
+                        Content::Loaded
+                    }))
+                }
+                Err(RecvTimeoutError::Timeout) => Ok(None),
+                Err(RecvTimeoutError::Disconnected) => {
+                    Err(io::Error::other("the thread that reads ahead has failed"))
+                }
+            },
         }
-        std::mem::swap(&mut chunk.buffer, &mut self.carry);
-        (chunk.start, chunk.end) = (0, chunk.buffer.len());
-        self.carry.clear();
-        Ok(Fill::Ready)
-    }
-
-    /// Moves past a chunk, up to its `rest`.
-    pub fn consume(&mut self, chunk: &Chunk, rest: &[u8]) {
-        self.offset += (chunk.bytes().len() - rest.len()) as u64;
-        self.carry.extend_from_slice(rest);
     }
 }
 
 /// Sends chunks, the last of them empty.
 fn read_ahead(
-    mut reader: impl Read,
+    input: Input,
+    total: Arc<AtomicU64>,
     filled: &Sender<io::Result<Chunk>>,
-    reusable: &Receiver<Chunk>,
+    used: &Receiver<Chunk>,
 ) -> io::Result<()> {
+    let reader = match input {
+        Input::Path(path) => Box::new(File::open(path)?),
+        Input::Reader(reader) => reader,
+    };
+    let mut reader = decompressed(Counted { reader, total })?;
     loop {
-        let mut chunk = reusable.try_recv().unwrap_or_default();
+        let mut chunk = used.try_recv().unwrap_or_default();
         chunk.read_from(&mut reader)?;
-        let ended = chunk.bytes().is_empty();
-        if filled.send(Ok(chunk)).is_err() || ended {
+        let has_ended = chunk.bytes().is_empty();
+        if filled.send(Ok(chunk)).is_err() || has_ended {
             return Ok(());
         }
     }
+}
+
+struct Counted<R> {
+    reader: R,
+    total: Arc<AtomicU64>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.reader.read(buffer)?;
+        self.total.fetch_add(len as u64, Relaxed);
+        Ok(len)
+    }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+/// Elsewhere every file is read as a stream.
+#[cfg(not(unix))]
+fn read_exact_at(_: &File, _: &mut [u8], _: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }

@@ -237,3 +237,72 @@ fn no_bytes_panic_or_yield_more_than_they_hold() {
         );
     }
 }
+
+/// Reads files on three threads, and puts their portions in order.
+fn read_side_by_side(files: CaptureFiles) -> (Vec<Owned>, Option<String>) {
+    let files = files.into_shared();
+    let portions = std::sync::Mutex::new(Vec::new());
+    let read_portions = || {
+        let mut chunk = Chunk::default();
+        loop {
+            let portion = match files.read(&mut chunk) {
+                Reading::Portion(portion) => portion,
+                Reading::Pending => continue,
+                Reading::End => return,
+            };
+            let owned =
+                |frame: &Frame<'_>| (frame.data.to_vec(), frame.wire_len, frame.time, frame.link);
+            let frames: Vec<_> = portion.frames.iter().map(owned).collect();
+            portions.lock().unwrap().push((
+                portion.number,
+                portion.packets_before,
+                frames,
+                portion.error,
+            ));
+        }
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(read_portions);
+        scope.spawn(read_portions);
+        read_portions();
+    });
+    let mut portions = portions.into_inner().unwrap();
+    portions.sort_by_key(|portion| portion.0);
+    let mut all = Vec::new();
+    let mut last_error = None;
+    for (expected_number, (number, packets_before, frames, error)) in (0..).zip(portions) {
+        assert!(
+            number == expected_number && packets_before == all.len() as u64 && last_error.is_none()
+        );
+        all.extend(frames);
+        last_error = error.map(|error| error.to_string());
+    }
+    (all, last_error)
+}
+
+#[test]
+fn threads_side_by_side_read_what_one_does_up_to_the_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    // Some records straddle two chunks, and some several.
+    let frames = [sample(3000, 700, false), sample(4, 900_000, false)].concat();
+    let pcapng = written(&frames, true);
+    let contents = [
+        written(&frames, false),
+        pcapng.clone(),
+        pcapng[..700_001].to_vec(),
+        pcapng.clone(),
+    ];
+    let mut files = CaptureFiles::new();
+    for (number, content) in contents.iter().enumerate() {
+        let path = dir.path().join(number.to_string());
+        std::fs::write(&path, content).unwrap();
+        files.add_file(path).unwrap();
+    }
+    files.check_start().unwrap();
+    let (found, error) = read_side_by_side(files);
+    let (before_the_cut, expected_error) = read(&contents[2]);
+    assert!(found == [&frames[..], &frames, &before_the_cut].concat());
+    assert!(error.unwrap().ends_with(
+        &(expected_error.unwrap().replace("test", "2") + "; 1 later file was not read")
+    ));
+}

@@ -1,6 +1,8 @@
 //! Writes frames as pcap or pcapng, with nanosecond times.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
 
 use pcap_file::pcap::{PcapHeader, PcapTsResolution, PcapWriter, RawPcapPacket};
 use pcap_file::pcapng::blocks::interface_description::{
@@ -10,7 +12,9 @@ use pcap_file::pcapng::{PcapNgWriter, RawBlock};
 use pcap_file::{DataLink, Endianness};
 
 use super::Frame;
+use super::pcap::{self, Pcap};
 use crate::Result;
+use crate::base::decompress::decompressed;
 use crate::base::error::{Context, bail};
 use crate::packet::LinkType;
 
@@ -141,6 +145,14 @@ impl<W: Write> CaptureWriter<W> {
         }
         self.flush()
     }
+}
+
+/// The link type of a regular file in the classic format, which has just one.
+pub(crate) fn single_link_type(path: &Path) -> Option<LinkType> {
+    let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+    let mut header = [0; pcap::HEADER_LEN];
+    decompressed(file).ok()?.read_exact(&mut header).ok()?;
+    Pcap::new(&header).ok().map(|pcap| pcap.link)
 }
 
 fn data_link(link: LinkType) -> DataLink {

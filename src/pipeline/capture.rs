@@ -7,7 +7,7 @@ use super::judge::Judge;
 use super::lane::Lanes;
 use super::{PacketBatch, State, Tally};
 use crate::base::sync::lock;
-use crate::capture::BATCH;
+const BATCH: usize = 256;
 use crate::capture::{Batch, Frame, Progress, Source};
 use crate::{Result, Timestamp};
 

@@ -5,7 +5,7 @@ use crossbeam_channel::{Receiver, Sender, TrySendError, bounded};
 use super::judge::Judge;
 use super::{Options, Tally};
 use crate::base::keys;
-use crate::capture::BATCH;
+const BATCH: usize = 256;
 use crate::flow::RecordBatch;
 
 /// Batches that may wait for one worker. Live, that is up to two million packets.

@@ -11,7 +11,8 @@ use super::LiveCapture;
 use super::linux::{Blocks, PacketSocket, index_of};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
-use crate::capture::{BATCH, Batch, Frame, Progress, Source};
+use crate::capture::{Batch, Frame, Progress, Source};
+use crate::packet::BATCH;
 use crate::packet::LinkType;
 use crate::{Result, Timestamp};
 
