@@ -6,9 +6,39 @@ use super::window::heavy;
 use super::*;
 use crate::base::address::Address;
 use crate::base::time::NANOS_PER_SECOND;
-use crate::flow::tests::{Packet, batches};
+use crate::packet::Transport;
 
 const SECOND: u64 = NANOS_PER_SECOND;
+
+#[derive(Clone, Copy)]
+struct Packet {
+    addresses: [IpAddr; 2],
+    is_syn: bool,
+    time: u64,
+}
+
+fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Traffic> {
+    packets.chunks(len).map(|packets| {
+        let mut traffic = Traffic::default();
+        for &Packet {
+            addresses,
+            is_syn,
+            time,
+        } in packets
+        {
+            match addresses {
+                [IpAddr::V4(a), IpAddr::V4(b)] => {
+                    traffic.push_v4(time, [a.into(), b.into()], is_syn)
+                }
+                [IpAddr::V6(a), IpAddr::V6(b)] => {
+                    traffic.push_v6(time, [a.into(), b.into()], is_syn)
+                }
+                _ => unreachable!(),
+            }
+        }
+        traffic
+    })
+}
 
 /// `rate` packets a second, evenly spaced, over the seconds `during`.
 fn stream(
@@ -22,11 +52,12 @@ fn stream(
     (during.start * rate..during.end * rate)
         .map(|i| Packet {
             addresses,
-            ports: [i as u16, 80],
-            protocol: 6,
-            tcp_flags,
+            is_syn: Transport {
+                tcp_flags,
+                ..Transport::default()
+            }
+            .opens_connection(),
             time: i * SECOND / rate,
-            ..Packet::PLAIN
         })
         .collect()
 }
@@ -61,7 +92,7 @@ fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
             alert.rule.name(),
             alert.address,
             alert.packets_per_second,
-            alert.seconds
+            (alert.first_second, alert.last_second)
         )
     };
     detector.alerts.iter().map(line).collect()

@@ -43,22 +43,15 @@ impl BitArray {
         }
     }
 
-    /// As [`Self::set`] with no atomic instruction, returning whether all were set already.
+    /// As [`Self::set`] with no atomic instruction.
     #[inline(always)]
-    pub fn set_exclusive(&mut self, word: usize, mask: u64) -> bool {
-        let word = self.words[word].get_mut();
-        let before = *word;
-        *word |= mask;
-        before & mask == mask
+    pub fn set_exclusive(&mut self, word: usize, mask: u64) {
+        *self.words[word].get_mut() |= mask;
     }
 
     /// Whether one word has every bit of `mask`.
     #[inline(always)]
     pub fn has(&self, word: usize, mask: u64) -> bool {
         self.words[word].load(Relaxed) & mask == mask
-    }
-
-    pub fn clear(&mut self) {
-        self.words.iter_mut().for_each(|word| *word.get_mut() = 0);
     }
 }

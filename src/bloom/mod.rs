@@ -26,7 +26,7 @@ mod stored;
 
 pub(crate) use bits::BitArray;
 pub use blocked::BlockedFilter;
-pub(crate) use blocked::Places;
+
 pub use classic::ClassicFilter;
 pub(crate) use classic::KeyHasher;
 pub(crate) use stored::VERSION;
