@@ -7,9 +7,11 @@ use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
 use super::{Decoded, Skip, be16, bytes};
 use crate::base::address::Address;
 
-pub(crate) const TCP_SYN: u16 = 0x02;
-pub(crate) const TCP_ACK: u16 = 0x10;
+pub(super) const TCP_SYN: u16 = 0x02;
+const TCP_ACK: u16 = 0x10;
 
+const ICMP: u8 = 1;
+const ICMP_V6: u8 = 58;
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 const SCTP: u8 = 132;
@@ -35,11 +37,21 @@ pub(crate) struct V4<'a>(&'a [u8]);
 pub(crate) struct V6<'a>(&'a [u8]);
 
 /// What flows need from the transport header. What a packet lacks is zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(align(8))]
 pub(crate) struct Transport {
     pub protocol: u8,
     pub ports: [u16; 2],
     pub tcp_flags: u16,
+}
+
+/// What only a flow's record for each direction needs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Details {
+    /// The length of the IP packet with its header.
+    pub ip_len: u32,
+    /// Zero for anything but ICMP.
+    pub icmp_type_and_code: u16,
 }
 
 #[inline(always)]
@@ -146,6 +158,28 @@ impl<'a> Ip<'a> {
         }
     }
 
+    /// `uncaptured` is how much of the frame a snap length cut off.
+    pub fn details(self, uncaptured: u32) -> Details {
+        let (packet, stated_len, unstated_len) = match self {
+            Self::V4(V4(packet)) => (packet, be16(packet, 2), 0),
+            // This length leaves out the fixed header.
+            Self::V6(V6(packet)) => (packet, be16(packet, 4), 40),
+        };
+        let ip_len = match stated_len {
+            Ok(len @ 1..) => u32::from(len) + unstated_len,
+            // Segmentation offload and jumbograms leave it zero.
+            _ => (packet.len() as u32).saturating_add(uncaptured),
+        };
+        let icmp_type_and_code = match self.payload() {
+            (ICMP | ICMP_V6, message) => be16(message, 0).unwrap_or(0),
+            _ => 0,
+        };
+        Details {
+            ip_len,
+            icmp_type_and_code,
+        }
+    }
+
     pub(super) fn payload(self) -> (u8, &'a [u8]) {
         match self {
             Self::V4(ip) => ip.payload(),
@@ -169,6 +203,12 @@ const MASKS: [[u16; 2]; 256] = {
 };
 
 impl Transport {
+    /// Whether it is a SYN without ACK.
+    #[inline(always)]
+    pub fn opens_connection(self) -> bool {
+        self.tcp_flags & (TCP_SYN | TCP_ACK) == TCP_SYN
+    }
+
     #[inline(always)]
     pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
         Self::masked(

@@ -1,5 +1,6 @@
 use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 
+use super::ip::TCP_SYN;
 use super::*;
 
 const SOURCE: [u8; 4] = [203, 0, 113, 7];

@@ -26,6 +26,12 @@ impl Cause {
         self.sets != [ListSet::NONE; 2]
     }
 
+    /// 0 if the source is blocked, and else 1.
+    #[inline(always)]
+    pub(crate) fn first_side(self) -> usize {
+        usize::from(!self.blocks_side(0))
+    }
+
     /// The part of the cause that is about the source (0) or the destination (1).
     pub(crate) fn of_side(mut self, side: usize) -> Self {
         self.sets[1 - side] = ListSet::NONE;

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 /// The lists that block an address, and whether a ban does.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, bytemuck::Zeroable)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ListSet(pub u32);
 
 impl ListSet {

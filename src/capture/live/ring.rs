@@ -11,7 +11,7 @@ use super::LiveCapture;
 use super::linux::{Blocks, PacketSocket, index_of};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
-use crate::capture::{Batch, Frame, Progress, Source};
+use crate::capture::{Batch, Direction, Frame, Progress, Source};
 use crate::packet::BATCH;
 use crate::packet::LinkType;
 use crate::{Result, Timestamp};
@@ -267,6 +267,11 @@ fn frame(packet: &mut [u8]) -> Option<Frame<'_>> {
         wire_len: (end - start) as u32 + uncaptured,
         time,
         link,
+        direction: Some(if direction == libc::PACKET_OUTGOING {
+            Direction::Out
+        } else {
+            Direction::In
+        }),
     })
 }
 
