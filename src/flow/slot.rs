@@ -1,136 +1,144 @@
-//! How a cached flow is stored.
+//! How a cached flow is stored, and how it looks when it is finished.
 
-use super::record::{self, Detail, End, Record};
-use super::{EndReason, Flow, Limits};
-use crate::base::cpu::prefetch_to_write;
-use crate::base::pages::Pages;
+use std::net::IpAddr;
 
-/// A cached flow, in one cache line. A slot without packets is free.
-#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
+use bytemuck::Zeroable;
+
+use super::record::{Key, Record};
+use super::{EndReason, Flow, ListNames, Sent, Timeouts};
+use crate::Timestamp;
+use crate::base::address::Address;
+use crate::packet::Details;
+
+/// A cached flow, in one cache line. In each pair, the lower end of the key comes first.
+#[derive(Clone, Copy, Default, Zeroable)]
 #[repr(align(64))]
 pub(super) struct Slot {
-    pub ends: [End; 2],
+    pub key: Key,
     pub start: u64,
     pub end: u64,
     pub bytes: [u64; 2],
     pub packets: [u32; 2],
-    /// The position of its [`Extra`], or zero.
-    pub extra: u32,
-    pub tcp_flags: u16,
+    pub blocked_packets: u32,
+    /// What the [`Observer`](super::Observer) has made of its blocked packets. It starts as zero.
+    pub label: u32,
 }
 
 impl Slot {
+    /// A flow of one packet.
     #[inline(always)]
-    pub fn new(record: &Record, extra: u32) -> Self {
+    pub fn new(record: &Record) -> Self {
+        let from_upper = record.key.sender() as u32;
+        let packets = [1 - from_upper, from_upper];
         Self {
-            ends: record.ends,
+            key: record.key,
             start: record.time,
             end: record.time,
-            bytes: [record.wire_len.into(), 0],
-            packets: [1, 0],
-            extra,
-            tcp_flags: record.tcp_flags(),
+            bytes: packets.map(|count| u64::from(count * record.wire_len)),
+            packets,
+            blocked_packets: record.key.is_blocked().into(),
+            label: 0,
         }
     }
 
     #[inline(always)]
-    pub fn is_used(&self) -> bool {
-        self.packets[0] != 0
+    pub fn add(&mut self, record: &Record) {
+        let sender = record.key.sender();
+        self.start = self.start.min(record.time);
+        self.end = self.end.max(record.time);
+        self.packets[sender] += 1;
+        self.bytes[sender] += u64::from(record.wire_len);
+        self.blocked_packets += u32::from(record.key.is_blocked());
+        self.key.add_tcp_flags(record.key);
+    }
+
+    #[inline(always)]
+    pub fn total_packets(&self) -> u32 {
+        self.packets[0] + self.packets[1]
     }
 
     /// Whether every time from `earliest` to `latest` is more than the timeout away from the flow.
     /// Time can leap back, so that holds on either side.
     #[inline(always)]
-    pub fn is_idle(&self, earliest: u64, latest: u64, limits: &Limits) -> bool {
-        (earliest.saturating_sub(self.end) > limits.idle_nanos)
-            | (self.start.saturating_sub(latest) > limits.idle_nanos)
+    pub fn is_idle(&self, earliest: u64, latest: u64, timeouts: Timeouts) -> bool {
+        let distance = earliest
+            .saturating_sub(self.end)
+            .max(self.start.saturating_sub(latest));
+        distance > timeouts.idle_nanos
     }
 
     /// A record also ends before its 32-bit packet counts would wrap.
     #[inline(always)]
-    pub fn is_old(&self, now: u64, limits: &Limits) -> bool {
-        (now.saturating_sub(self.start) >= limits.active_nanos)
-            | (self.packets[0] + self.packets[1] == u32::MAX)
+    pub fn is_old(&self, now: u64, timeouts: Timeouts) -> bool {
+        (now.saturating_sub(self.start) >= timeouts.active_nanos)
+            | (self.total_packets() == u32::MAX)
+    }
+}
+
+impl Sent {
+    pub(super) fn add(&mut self, record: &Record, details: Details) {
+        if self.ip_bytes == 0 {
+            self.start = record.time;
+            self.icmp_type_and_code = details.icmp_type_and_code;
+        }
+        self.start = self.start.min(record.time);
+        self.end = self.end.max(record.time);
+        self.ip_bytes += u64::from(details.ip_len);
+        self.tcp_flags |= record.key.tcp_flags();
+    }
+}
+
+/// A flow whose record has just been closed.
+pub(crate) struct Finished<'a> {
+    pub(super) slot: &'a Slot,
+    /// Its addresses, if it is IPv6.
+    pub(super) v6_addresses: &'a [u128; 2],
+    pub(super) sent: Option<&'a [Sent; 2]>,
+    pub(super) reason: EndReason,
+}
+
+impl Finished<'_> {
+    pub fn label(&self) -> u32 {
+        self.slot.label
     }
 
-    #[inline(always)]
-    pub fn finish(
-        &self,
-        Extra {
-            detail,
+    /// The flow as sinks see it, blocked by `lists`.
+    #[inline]
+    pub fn to_flow(&self, lists: ListNames) -> Flow {
+        let Slot {
+            key,
+            start,
+            end,
+            bytes,
+            packets,
             blocked_packets,
-        }: &Extra,
-        reason: EndReason,
-    ) -> Flow {
-        let Self {
-            ends,
-            start,
-            end,
-            bytes,
-            packets,
-            tcp_flags,
             ..
-        } = *self;
-        let (protocol, addresses, ports) = (
-            ends[0].protocol(),
-            record::addresses(ends, detail),
-            ends.map(End::port),
-        );
-        Flow {
-            start,
-            end,
-            protocol,
-            addresses,
-            ports,
-            packets,
-            bytes,
-            tcp_flags,
-            blocked_packets: *blocked_packets,
-            lists: detail.lists,
-            reason,
-        }
-    }
-}
-
-/// What only IPv6 flows and blocked ones need.
-#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
-#[repr(align(64))]
-pub(super) struct Extra {
-    pub detail: Detail,
-    pub blocked_packets: u32,
-}
-
-impl Extra {
-    pub fn new(detail: Option<&Detail>) -> Self {
-        detail.map_or(Self::default(), |&detail| Self {
-            detail,
-            blocked_packets: detail.is_blocked().into(),
-        })
-    }
-}
-
-/// Items that keep their positions, in memory that grows with the most that were ever held.
-pub(super) struct Pool<T> {
-    pub items: Pages<T>,
-    pub free: Vec<u32>,
-}
-
-impl<T: bytemuck::Zeroable> Pool<T> {
-    pub fn new(capacity: usize) -> Self {
-        Self {
-            items: Pages::with_capacity(capacity),
-            free: Vec::new(),
-        }
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, item: T) -> usize {
-        let Some(at) = self.free.pop().map(|at| at as usize) else {
-            prefetch_to_write(&self.items, self.items.len() + 4);
-            self.items.push(item);
-            return self.items.len() - 1;
+        } = *self.slot;
+        let addresses: [IpAddr; 2] = match key.is_v6() {
+            true => self.v6_addresses.map(Address::ip),
+            false => key.v4_addresses().map(Address::ip),
         };
-        self.items[at] = item;
-        at
+        let source = key.sender();
+        let destination = 1 - source;
+        Flow {
+            start: Timestamp::from_nanos(start),
+            end: Timestamp::from_nanos(end),
+            protocol: key.protocol(),
+            source: addresses[source],
+            source_port: key.ports()[source],
+            destination: addresses[destination],
+            destination_port: key.ports()[destination],
+            packets: packets[source].into(),
+            bytes: bytes[source],
+            reverse_packets: packets[destination].into(),
+            reverse_bytes: bytes[destination],
+            tcp_flags: key.tcp_flags(),
+            blocked_packets: blocked_packets.into(),
+            end_reason: self.reason,
+            lists,
+            sent: self
+                .sent
+                .map(|sent| Box::new([sent[source], sent[destination]])),
+        }
     }
 }
