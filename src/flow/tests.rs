@@ -2,153 +2,212 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::base::address::Address;
-use crate::packet::Transport;
+use crate::base::cpu::Isa;
+use crate::packet::{BATCH, Details, Transport};
+
+const NO_TIMEOUTS: Timeouts = Timeouts {
+    idle_nanos: u64::MAX,
+    active_nanos: u64::MAX,
+};
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Packet {
-    pub addresses: [IpAddr; 2],
-    pub ports: [u16; 2],
-    pub protocol: u8,
-    pub tcp_flags: u16,
-    pub time: u64,
-    pub wire_len: u32,
-    pub lists: [ListSet; 2],
+struct Packet {
+    addresses: [IpAddr; 2],
+    transport: Transport,
+    time: u64,
+    wire_len: u32,
+    is_blocked: bool,
 }
 
 impl Packet {
-    pub const PLAIN: Self = Self {
-        addresses: [IpAddr::V4(std::net::Ipv4Addr::UNSPECIFIED); 2],
-        ports: [0; 2],
-        protocol: 17,
-        tcp_flags: 0,
-        time: 0,
-        wire_len: 60,
-        lists: [ListSet::NONE; 2],
-    };
+    fn from_host(host: u32, time: u64) -> Self {
+        let transport = Transport {
+            protocol: 17,
+            ports: [0; 2],
+            tcp_flags: 0,
+        };
+        Self {
+            addresses: [host.ip(), 1u32.ip()],
+            transport,
+            time,
+            wire_len: 60,
+            is_blocked: false,
+        }
+    }
+
+    fn details(&self) -> Details {
+        Details {
+            ip_len: self.wire_len - 14,
+            icmp_type_and_code: self.wire_len as u16,
+        }
+    }
 }
 
-pub(crate) fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = RecordBatch> {
-    packets.chunks(len).map(|packets| {
-        let mut batch = RecordBatch::new();
-        for packet in packets {
-            let transport = Transport {
-                protocol: packet.protocol,
-                ports: packet.ports,
-                tcp_flags: packet.tcp_flags,
-            };
-            let (time, wire_len, lists) = (Some(packet.time), packet.wire_len, packet.lists);
-            let (record, v6) = match packet.addresses {
-                [IpAddr::V4(a), IpAddr::V4(b)] => (
-                    Record::v4([a.into(), b.into()], transport, time, wire_len),
-                    None,
-                ),
-                [IpAddr::V6(a), IpAddr::V6(b)] => (
-                    Record::v6([a.into(), b.into()], transport, time, wire_len),
-                    Some([a.into(), b.into()]),
-                ),
+fn records(packets: &[Packet], isa: Isa) -> Records {
+    let mut keys = KeyColumns::new(1);
+    keys.isa = isa;
+    let mut records = Records::default();
+    for packets in packets.chunks(BATCH) {
+        for (position, packet) in packets.iter().enumerate() {
+            match packet.addresses {
+                [IpAddr::V4(a), IpAddr::V4(b)] => {
+                    keys.set_v4(position, [a.into(), b.into()], packet.transport)
+                }
+                [IpAddr::V6(a), IpAddr::V6(b)] => {
+                    keys.set_v6(position, [a.into(), b.into()], packet.transport);
+                    records
+                        .v6_addresses
+                        .push(keys.ordered(position, [a.into(), b.into()]));
+                }
                 _ => unreachable!(),
-            };
-            let (at, detail) = (
-                batch.push(record.timed(&mut 0)),
-                Detail {
-                    v6: v6.unwrap_or_default(),
-                    lists,
-                },
-            );
-            if v6.is_some() || detail.is_blocked() {
-                batch.add_detail(at, detail);
+            }
+            if packet.is_blocked {
+                keys.mark_blocked(position);
             }
         }
-        batch
-    })
+        keys.hash(packets.len());
+        for (position, packet) in packets.iter().enumerate() {
+            records.push(keys.record(position, packet.time, packet.wire_len).unwrap());
+            records.details.push(packet.details());
+        }
+    }
+    records
+}
+
+/// Labels a flow with its count of blocked packets.
+#[derive(Default)]
+struct Collector(Vec<Flow>);
+
+impl Observer for Collector {
+    fn keeps_labels(&self) -> bool {
+        true
+    }
+
+    fn label_blocked(&mut self, label: u32) -> u32 {
+        label + 1
+    }
+
+    fn finished(&mut self, finished: &Finished<'_>) {
+        let flow = finished.to_flow(None);
+        assert_eq!(flow.blocked_packets, u64::from(finished.label()));
+        self.0.push(flow);
+    }
 }
 
 fn sorted(mut flows: Vec<Flow>) -> Vec<Flow> {
     flows.sort_by_key(|flow| {
+        let ends = (
+            flow.source,
+            flow.source_port,
+            flow.destination,
+            flow.destination_port,
+        );
         (
             flow.start,
-            flow.addresses,
-            flow.ports,
+            ends,
             flow.protocol,
             flow.end,
             flow.bytes,
+            flow.tcp_flags,
         )
     });
     flows
 }
 
-fn cached(packets: &[Packet], limits: Limits, batch_len: usize) -> (Vec<Flow>, CacheCounts) {
-    let (mut cache, mut flows) = (FlowCache::new(limits, 1), Vec::new());
-    for batch in batches(packets, batch_len) {
-        cache.add(&batch, &mut |flow| flows.push(*flow));
-        assert!(cache.counts().cached <= limits.capacity as u64);
+fn new_cache(capacity: usize, timeouts: Timeouts) -> FlowCache {
+    FlowCache::new(
+        &CacheSettings {
+            capacity,
+            timeouts,
+            keeps_sent: true,
+            seed: 1,
+        },
+        0,
+        1,
+    )
+    .unwrap()
+}
+
+fn run(mut cache: FlowCache, packets: &[Packet], batch_len: usize) -> (Vec<Flow>, CacheCounts) {
+    let mut collector = Collector::default();
+    for batch in packets.chunks(batch_len) {
+        cache.add(&records(batch, cache.isa), &mut collector);
     }
-    let counts = cache.finish(packets.last().unwrap().time, &mut |flow| flows.push(*flow));
-    (sorted(flows), counts)
+    let counts = cache.finish(packets.last().unwrap().time, &mut collector);
+    (sorted(collector.0), counts)
 }
 
 /// The slow, obvious twin, for packets in order of time.
-fn plain(packets: &[Packet], limits: Limits) -> Vec<Flow> {
-    let (mut open, mut flows) = (BTreeMap::<_, Flow>::new(), Vec::new());
-    for &Packet {
-        addresses,
-        ports,
-        protocol,
-        tcp_flags,
-        time,
-        wire_len,
-        lists,
-    } in packets
-    {
-        let (from, to) = ((addresses[0], ports[0]), (addresses[1], ports[1]));
-        let new = Flow {
-            start: time,
-            end: time,
-            protocol,
+fn plain(packets: &[Packet], timeouts: Timeouts) -> Vec<Flow> {
+    let since = |now: u64, then: Timestamp| now - then.nanos().unwrap();
+    let mut open = BTreeMap::<_, Flow>::new();
+    let mut flows = Vec::new();
+    for packet in packets {
+        let Packet {
             addresses,
-            ports,
-            packets: [0; 2],
-            bytes: [0; 2],
+            transport,
+            time,
+            ..
+        } = *packet;
+        let from = (addresses[0], transport.ports[0]);
+        let to = (addresses[1], transport.ports[1]);
+        let new = Flow {
+            start: Timestamp::from_nanos(time),
+            end: Timestamp::from_nanos(time),
+            protocol: transport.protocol,
+            source: from.0,
+            source_port: from.1,
+            destination: to.0,
+            destination_port: to.1,
+            packets: 0,
+            bytes: 0,
+            reverse_packets: 0,
+            reverse_bytes: 0,
             tcp_flags: 0,
             blocked_packets: 0,
-            lists: Default::default(),
-            reason: EndReason::End,
+            end_reason: EndReason::End,
+            lists: None,
+            sent: Some(Default::default()),
         };
         let flow = open
-            .entry((protocol, from.min(to), from.max(to)))
-            .or_insert(new);
-        if time - flow.end > limits.idle_nanos {
+            .entry((transport.protocol, from.min(to), from.max(to)))
+            .or_insert(new.clone());
+        if since(time, flow.end) > timeouts.idle_nanos {
             flows.push(Flow {
-                reason: EndReason::Idle,
+                end_reason: EndReason::Idle,
                 ..std::mem::replace(flow, new)
             });
-        } else if time - flow.start >= limits.active_nanos {
+        } else if since(time, flow.start) >= timeouts.active_nanos {
             flows.push(Flow {
-                reason: EndReason::Active,
+                end_reason: EndReason::Active,
                 ..std::mem::replace(flow, new)
             });
         }
-        let direction = usize::from(from != (flow.addresses[0], flow.ports[0]));
-        flow.end = time;
-        flow.packets[direction] += 1;
-        flow.bytes[direction] += u64::from(wire_len);
-        flow.tcp_flags |= tcp_flags;
-        if lists[0].blocks() {
-            flow.blocked_packets += 1;
-            flow.lists[direction] = lists[0];
+        let is_reverse = from != (flow.source, flow.source_port);
+        let (count, bytes) = match is_reverse {
+            false => (&mut flow.packets, &mut flow.bytes),
+            true => (&mut flow.reverse_packets, &mut flow.reverse_bytes),
+        };
+        *count += 1;
+        *bytes += u64::from(packet.wire_len);
+        let sent = &mut flow.sent.as_mut().unwrap()[usize::from(is_reverse)];
+        if *count == 1 {
+            sent.start = time;
+            sent.icmp_type_and_code = packet.details().icmp_type_and_code;
         }
+        sent.end = time;
+        sent.ip_bytes += u64::from(packet.details().ip_len);
+        sent.tcp_flags |= transport.tcp_flags;
+        flow.end = Timestamp::from_nanos(time);
+        flow.tcp_flags |= transport.tcp_flags;
+        flow.blocked_packets += u64::from(packet.is_blocked);
     }
-    let now = packets.last().unwrap().time;
-    flows.extend(open.into_values().map(|flow| {
-        if now - flow.end > limits.idle_nanos {
-            Flow {
-                reason: EndReason::Idle,
-                ..flow
-            }
-        } else {
-            flow
+    for mut flow in open.into_values() {
+        if since(packets.last().unwrap().time, flow.end) > timeouts.idle_nanos {
+            flow.end_reason = EndReason::Idle;
         }
-    }));
+        flows.push(flow);
+    }
     sorted(flows)
 }
 
@@ -162,143 +221,149 @@ fn traffic(rng: &mut fastrand::Rng, count: usize, hosts: u32) -> Vec<Packet> {
         };
         let hosts = [(); 2].map(|()| rng.u32(..hosts) >> rng.u32(..6));
         Packet {
-            addresses: if rng.u8(..4) == 0 {
-                hosts.map(|host| (u128::from(host) << 64).ip())
-            } else {
-                hosts.map(Address::ip)
+            addresses: match rng.u8(..4) {
+                0 => hosts.map(|host| (u128::from(host) << 64).ip()),
+                _ => hosts.map(Address::ip),
             },
-            ports: [rng.u16(..2), rng.u16(..2)],
-            protocol: [6, 17][rng.usize(..2)],
-            tcp_flags: 1 << rng.u8(..12),
+            transport: Transport {
+                protocol: [0, 17][rng.usize(..2)],
+                ports: [rng.u16(..2), rng.u16(..2)],
+                tcp_flags: 1 << rng.u8(..12),
+            },
             time,
             wire_len: rng.u32(60..1500),
-            lists: [
-                ListSet(if hosts[0] % 5 == 1 { hosts[0] } else { 0 }),
-                ListSet::NONE,
-            ],
+            is_blocked: hosts[0] % 5 == 1,
         }
     };
     (0..count).map(packet).collect()
 }
 
 #[test]
-fn below_capacity_records_equal_a_plain_implementation() {
+fn below_capacity_every_instruction_set_equals_a_plain_implementation() {
     let mut rng = fastrand::Rng::with_seed(13);
-    for (hosts, idle_nanos, active_nanos) in [
-        (4, 50, 400),
-        (60, 900, 2500),
-        (200, 8000, 3000),
-        (500, u64::MAX, u64::MAX),
+    for (hosts, capacity, idle_nanos, active_nanos) in [
+        (4, 1000, 50, 400),
+        (60, 40_000, 900, 2500),
+        (200, 200_000, 8000, 3000),
+        (500, 40_000, u64::MAX, u64::MAX),
     ] {
-        let (packets, limits) = (
-            traffic(&mut rng, 40_000, hosts),
-            Limits {
-                capacity: 40_000,
-                idle_nanos,
-                active_nanos,
-            },
-        );
-        assert!(
-            cached(&packets, limits, 1000).0 == plain(&packets, limits),
-            "{limits:?}"
-        );
+        let packets = traffic(&mut rng, 40_000, hosts);
+        let timeouts = Timeouts {
+            idle_nanos,
+            active_nanos,
+        };
+        let expected = plain(&packets, timeouts);
+        for isa in Isa::available() {
+            let mut cache = new_cache(capacity, timeouts);
+            cache.isa = isa;
+            assert!(
+                run(cache, &packets, 1000).0 == expected,
+                "{timeouts:?} {isa:?}"
+            );
+        }
     }
+}
+
+#[test]
+fn ipv6_addresses_with_one_fingerprint_are_different_flows() {
+    let key = crate::base::keys::derive(1, "flow fingerprints");
+    let mut seen = std::collections::HashMap::new();
+    let twin_of = |address: u128| Some([seen.insert(address.fingerprint(key), address)?, address]);
+    let [a, b] = (1..).find_map(twin_of).unwrap().map(Address::ip);
+    let packets = [[a, a], [a, b], [b, a], [b, b]].map(|addresses| Packet {
+        addresses,
+        ..Packet::from_host(0, 0)
+    });
+    let (flows, _) = run(new_cache(10, NO_TIMEOUTS), &packets, 4);
+    assert!(flows.len() == 3 && flows == plain(&packets, NO_TIMEOUTS));
 }
 
 #[test]
 fn at_capacity_every_packet_is_in_one_record_however_it_is_batched_or_timed() {
     let mut rng = fastrand::Rng::with_seed(14);
+    let timeouts = Timeouts {
+        idle_nanos: 5000,
+        active_nanos: 20_000,
+    };
     for capacity in [1, 7, 300, 2000] {
         let mut packets = traffic(&mut rng, 30_000, 300);
-        packets
-            .iter_mut()
-            .step_by(97)
-            .for_each(|packet| packet.time = rng.u64(..) >> rng.u32(..64));
-        let limits = Limits {
-            capacity,
-            idle_nanos: 5000,
-            active_nanos: 20_000,
-        };
-        let (flows, counts) = cached(&packets, limits, 2048);
+        for packet in packets.iter_mut().step_by(97) {
+            packet.time = rng.u64(..) >> rng.u32(..64);
+        }
+        let (flows, counts) = run(new_cache(capacity, timeouts), &packets, 2048);
         assert_eq!(
-            flows.iter().flat_map(|flow| flow.packets).sum::<u32>(),
+            flows
+                .iter()
+                .map(|flow| flow.packets + flow.reverse_packets)
+                .sum::<u64>(),
             30_000
         );
         assert_eq!(
-            flows.iter().flat_map(|flow| flow.bytes).sum::<u64>(),
+            flows
+                .iter()
+                .map(|flow| flow.bytes + flow.reverse_bytes)
+                .sum::<u64>(),
             packets
                 .iter()
                 .map(|packet| u64::from(packet.wire_len))
                 .sum::<u64>()
         );
+        let cut_short = flows
+            .iter()
+            .filter(|flow| flow.end_reason == EndReason::Full)
+            .count();
         assert_eq!(
-            (counts.records, counts.cut_short),
-            (
-                flows.len() as u64,
-                flows
-                    .iter()
-                    .filter(|flow| flow.reason == EndReason::Full)
-                    .count() as u64
-            )
+            [counts.records, counts.cut_short],
+            [flows.len() as u64, cut_short as u64]
         );
-        assert!(counts.cut_short > 0 && flows == cached(&packets, limits, 13).0);
+        assert!(cut_short > 0 && flows == run(new_cache(capacity, timeouts), &packets, 13).0);
     }
 }
 
 #[test]
 fn a_flood_bypasses_the_cache_and_leaves_real_flows_whole() {
-    let from = |host: u32, time| Packet {
-        addresses: [host.ip(), 1u32.ip()],
-        time,
-        ..Packet::PLAIN
-    };
-    let mut packets: Vec<_> = (0..200).map(|i| from(100 + i / 2, 0)).collect();
+    let mut packets: Vec<_> = (0..200)
+        .map(|i| Packet::from_host(100 + i / 2, 0))
+        .collect();
     for i in 0..100_000 {
-        packets.push(from(1_000_000 + i, i.into()));
-        packets.extend((i % 100 == 0).then(|| from(100 + i / 100 % 100, i.into())));
+        packets.push(Packet::from_host(1_000_000 + i, i.into()));
+        if i % 100 == 0 {
+            packets.push(Packet::from_host(100 + i / 100 % 100, i.into()));
+        }
         // This flow starts in the midst of the flood.
-        packets.extend((i >= 50_000 && i % 100 == 0).then(|| from(7, i.into())));
+        if i % 100 == 0 && i >= 50_000 {
+            packets.push(Packet::from_host(7, i.into()));
+        }
     }
-    let (flows, counts) = cached(
-        &packets,
-        Limits {
-            capacity: 2000,
-            idle_nanos: u64::MAX,
-            active_nanos: u64::MAX,
-        },
-        2048,
-    );
-    let of = |host: u32| {
-        flows
-            .iter()
-            .filter(|flow| flow.addresses[0] == host.ip())
-            .map(|flow| flow.packets[0])
-            .collect::<Vec<_>>()
+    let (flows, counts) = run(new_cache(2000, NO_TIMEOUTS), &packets, 2048);
+    let records_of = |host: u32| {
+        let own = flows.iter().filter(|flow| flow.source == host.ip());
+        own.map(|flow| flow.packets).collect::<Vec<_>>()
     };
-    assert!((100..200).all(|host| of(host) == [12]));
-    assert_eq!(of(7), [1, 499]);
-    assert!(counts.lookups < counts.packets / 20);
+    assert!((100..200).all(|host| records_of(host) == [12]));
+    assert_eq!(records_of(7), [1, 499]);
+    assert!(counts.lookups_skipped > counts.packets / 20 * 19);
 }
 
 #[test]
 fn idle_flows_make_room_and_expire_on_a_quiet_link() {
-    let limits = Limits {
-        capacity: 100,
+    let timeouts = Timeouts {
         idle_nanos: 10,
         active_nanos: 1000,
     };
-    let packets: Vec<_> = (0..1000u32)
-        .map(|host| Packet {
-            addresses: [host.ip(); 2],
-            time: u64::from(host / 100) * 50,
-            ..Packet::PLAIN
-        })
+    let packets: Vec<_> = (0..1000)
+        .map(|host| Packet::from_host(host, u64::from(host / 100) * 50))
         .collect();
-    assert_eq!(cached(&packets, limits, 64).1.cut_short, 0);
+    assert_eq!(run(new_cache(100, timeouts), &packets, 64).1.cut_short, 0);
 
-    let (mut cache, mut reasons) = (FlowCache::new(limits, 1), Vec::new());
-    batches(&packets[..3], 3).for_each(|batch| cache.add(&batch, &mut |_| panic!()));
-    cache.expire(10, &mut |_| panic!());
-    cache.expire(11, &mut |flow| reasons.push(flow.reason));
-    assert_eq!(reasons, [EndReason::Idle; 3]);
+    let mut cache = new_cache(100, timeouts);
+    let mut collector = Collector::default();
+    cache.add(&records(&packets[..3], Isa::best()), &mut collector);
+    cache.expire(10, &mut collector);
+    assert_eq!(collector.0, []);
+    cache.expire(11, &mut collector);
+    assert_eq!(
+        Vec::from_iter(collector.0.iter().map(|flow| flow.end_reason)),
+        [EndReason::Idle; 3]
+    );
 }
