@@ -1,0 +1,194 @@
+//! One sink's thread, and its health as the other threads see it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+
+use super::ending::{Ending, catching_panics};
+use super::summary::OutputSummary;
+use super::{Event, OnError, Packets, Sink, Summary};
+use crate::base::log::{note, warn};
+use crate::base::sync::lock;
+use crate::flow::Flow;
+use crate::policy::Policy;
+use crate::{Error, ErrorKind, Result, Timestamp};
+
+/// A sink that has been in one call for this long is stalled.
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(super) enum Message {
+    Packets(Arc<Packets>),
+    KernelDrops(Timestamp, u64),
+    Flows(Arc<Vec<Flow>>),
+    Event(Arc<Event>),
+    /// Only wakes the thread, to look at [`Health::must_reopen`].
+    Wake,
+    Finish(Arc<Summary>, Arc<Policy>),
+}
+
+impl Message {
+    pub fn rows(&self) -> u64 {
+        match self {
+            Self::Packets(packets) => packets.as_slice().len() as u64,
+            Self::Flows(flows) => flows.len() as u64,
+            Self::Event(_) => 1,
+            Self::KernelDrops(..) | Self::Wake | Self::Finish(..) => 0,
+        }
+    }
+}
+
+/// The atomics are all `Relaxed`: each is a count or a flag that publishes nothing else.
+#[derive(Default)]
+pub(super) struct Health {
+    pub name: String,
+    /// Rows that were sent, and that the sink hasn't dealt with yet.
+    pub queued_rows: AtomicU64,
+    /// Rows that found the queue full, or the sink off.
+    pub lost_rows: AtomicU64,
+    /// What [`Sink::lost`] last said.
+    lost_by_sink: AtomicU64,
+    pub has_shed: AtomicBool,
+    pub must_reopen: AtomicBool,
+    /// The run has stopped waiting for it.
+    pub is_abandoned: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    busy_since: Option<Instant>,
+    /// Why the sink is off now.
+    off_because: Option<Error>,
+    first_error: Option<Error>,
+}
+
+impl Health {
+    pub fn new(name: String) -> Self {
+        Self {
+            name,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        lock(&self.state)
+            .busy_since
+            .is_some_and(|since| since.elapsed() >= STALL_TIMEOUT)
+    }
+
+    fn is_off(&self) -> bool {
+        lock(&self.state).off_because.is_some()
+    }
+
+    pub fn turn_off(&self, error: Error) {
+        let mut state = lock(&self.state);
+        state.first_error.get_or_insert_with(|| error.clone());
+        state.off_because = Some(error);
+    }
+
+    pub fn first_error(&self) -> Option<Error> {
+        lock(&self.state).first_error.clone()
+    }
+
+    pub fn summary(&self) -> OutputSummary {
+        let error = lock(&self.state).off_because.as_ref().map(Error::to_string);
+        let never_written = if self.is_abandoned.load(Relaxed) {
+            self.queued_rows.load(Relaxed)
+        } else {
+            0
+        };
+        OutputSummary {
+            name: self.name.clone(),
+            state: match &error {
+                Some(_) => "off",
+                None if self.is_stalled() => "stalled",
+                None => "on",
+            },
+            lost: self.lost_rows.load(Relaxed) + self.lost_by_sink.load(Relaxed) + never_written,
+            error,
+        }
+    }
+}
+
+/// A sink, with what it takes to run it.
+pub(super) struct Driver {
+    pub sink: Box<dyn Sink>,
+    pub on_error: OnError,
+    pub health: Arc<Health>,
+    pub ending: Arc<Ending>,
+}
+
+impl Driver {
+    pub fn start(&mut self) {
+        self.attempt(|sink| sink.start());
+    }
+
+    pub fn run(mut self, queue: &Receiver<Message>) {
+        if !self.health.is_off() {
+            self.attempt(|sink| sink.begin());
+        }
+        for message in queue {
+            if self.health.must_reopen.swap(false, Relaxed) {
+                self.reopen();
+            }
+            let is_taken = !self.health.is_off() && self.attempt(|sink| deliver(sink, &message));
+            if !is_taken {
+                self.health.lost_rows.fetch_add(message.rows(), Relaxed);
+            }
+            self.health.queued_rows.fetch_sub(message.rows(), Relaxed);
+            if matches!(message, Message::Finish(..)) {
+                return;
+            }
+        }
+    }
+
+    fn reopen(&mut self) {
+        if self.attempt(|sink| sink.reopen().and_then(|()| sink.begin()))
+            && lock(&self.health.state).off_because.take().is_some()
+        {
+            note(format_args!("the {} output is on again", self.health.name));
+        }
+    }
+
+    /// Makes one call to the sink, and says whether it went well.
+    fn attempt(&mut self, call: impl FnOnce(&mut dyn Sink) -> Result<()>) -> bool {
+        lock(&self.health.state).busy_since = Some(Instant::now());
+        let outcome = catching_panics("output", || {
+            let outcome = call(&mut *self.sink);
+            self.health.lost_by_sink.store(self.sink.lost(), Relaxed);
+            outcome
+        });
+        lock(&self.health.state).busy_since = None;
+        let Err(error) = outcome else { return true };
+        let ends_run = match self.on_error {
+            OnError::EndRun => true,
+            OnError::GoOff => false,
+            OnError::EndRunIfClosed => error.kind() == ErrorKind::Closed,
+        };
+        if ends_run {
+            self.ending.stop();
+        } else {
+            warn(format_args!(
+                "the {} output is off: {error}",
+                self.health.name
+            ));
+        }
+        self.health.turn_off(error);
+        false
+    }
+}
+
+fn deliver(sink: &mut dyn Sink, message: &Message) -> Result<()> {
+    match message {
+        Message::Packets(packets) => return sink.packets(packets),
+        Message::Flows(flows) => return sink.flows(flows),
+        Message::Event(event) => return sink.event(event),
+        Message::Finish(summary, policy) => return sink.finish(summary, policy),
+        Message::KernelDrops(time, packets) => sink.kernel_drops(*time, *packets),
+        Message::Wake => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! The queues to all the sinks of a run. One that fails or stalls spares the others.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
+
+use super::ending::Ending;
+use super::event::EventKind;
+use super::outlet::{Driver, Health, Message, STALL_TIMEOUT};
+use super::summary::OutputSummary;
+use super::{Event, OnError, Packets, Sink, Summary, Wants, WhenFull};
+use crate::base::error::Context;
+use crate::base::log::warn;
+use crate::flow::Flow;
+use crate::policy::Policy;
+use crate::{Error, ErrorKind, Result, Timestamp};
+
+/// A batch of packets has a few thousand, and at most a little over 1 MiB of their bytes.
+const QUEUED_PACKET_BATCHES: usize = 64;
+/// Half a million flows, since a flood's all time out together.
+const QUEUED_FLOW_BATCHES: usize = 512;
+const QUEUED_EVENTS: usize = 16_384;
+/// At the end of a run, how long the sinks that may be given up on get in all.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a waiting sender asks whether to give up.
+const POLL: Duration = Duration::from_millis(50);
+
+/// A sink that was given to a run that hasn't started yet.
+pub(super) struct NamedSink {
+    pub name: String,
+    pub sink: Box<dyn Sink>,
+    pub when_full: WhenFull,
+    pub on_error: OnError,
+}
+
+struct Outlet {
+    wants: Wants,
+    when_full: WhenFull,
+    queue: Sender<Message>,
+    /// Disconnects when the sink's thread has ended.
+    ended: Receiver<()>,
+    health: Arc<Health>,
+}
+
+pub(crate) struct Outlets {
+    outlets: Vec<Outlet>,
+    /// What any of the sinks wants.
+    pub wants: Wants,
+    ending: Arc<Ending>,
+    /// The input has ended, so waiting no longer costs packets. Relaxed, since it is only a flag.
+    is_closing: AtomicBool,
+    /// When a sender first had to wait for a sink that may be given up on.
+    waited_since: OnceLock<Instant>,
+}
+
+impl Outlets {
+    /// Starts each sink and its thread. The threads are never joined, since a sink may block for good.
+    pub(super) fn start(sinks: Vec<NamedSink>, wants: Wants, ending: &Arc<Ending>) -> Result<Self> {
+        let mut outlets = Vec::new();
+        for NamedSink {
+            name,
+            sink,
+            when_full,
+            on_error,
+        } in sinks
+        {
+            let wants = sink.wants();
+            let (queue, messages) = bounded(queue_len(wants));
+            let (running, ended) = bounded::<()>(0);
+            let health = Arc::new(Health::new(name));
+            let mut driver = Driver {
+                sink,
+                on_error,
+                health: Arc::clone(&health),
+                ending: Arc::clone(ending),
+            };
+            driver.start();
+            let work = move || {
+                driver.run(&messages);
+                drop(running);
+            };
+            std::thread::Builder::new()
+                .name("output".into())
+                .spawn(work)
+                .at("starting an output's thread")?;
+            outlets.push(Outlet {
+                wants,
+                when_full,
+                queue,
+                ended,
+                health,
+            });
+        }
+        Ok(Self {
+            outlets,
+            wants,
+            ending: Arc::clone(ending),
+            is_closing: AtomicBool::new(false),
+            waited_since: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn send_packets(&self, packets: Packets) {
+        self.send_to_all(Wants::PACKETS, &Message::Packets(Arc::new(packets)));
+    }
+
+    pub(super) fn send_kernel_drops(&self, time: Timestamp, packets: u64) {
+        self.send_to_all(Wants::PACKETS, &Message::KernelDrops(time, packets));
+    }
+
+    pub(super) fn send_flows(&self, flows: Vec<Flow>) {
+        self.send_to_all(Wants::FLOWS, &Message::Flows(Arc::new(flows)));
+    }
+
+    pub fn send_event(&self, time: Timestamp, kind: EventKind) {
+        self.send_to_all(
+            Wants::EVENTS,
+            &Message::Event(Arc::new(Event { time, kind })),
+        );
+    }
+
+    fn send_to_all(&self, needed: Wants, message: &Message) {
+        for outlet in self
+            .outlets
+            .iter()
+            .filter(|outlet| outlet.wants.includes(needed))
+        {
+            self.send(outlet, message.clone());
+        }
+    }
+
+    fn send(&self, outlet: &Outlet, message: Message) {
+        let health = &outlet.health;
+        let rows = message.rows();
+        health.queued_rows.fetch_add(rows, Relaxed);
+        let is_sent = match outlet.when_full {
+            WhenFull::Shed if !self.is_closing.load(Relaxed) => {
+                outlet.queue.try_send(message).is_ok()
+            }
+            WhenFull::Shed | WhenFull::Wait => self.send_waiting(outlet, message),
+        };
+        if !is_sent {
+            health.queued_rows.fetch_sub(rows, Relaxed);
+            health.lost_rows.fetch_add(rows, Relaxed);
+            if !health.is_abandoned.load(Relaxed) && !health.has_shed.swap(true, Relaxed) {
+                warn(format_args!(
+                    "the {} output is not keeping up, and loses what it has no room for",
+                    health.name
+                ));
+            }
+        }
+    }
+
+    fn send_waiting(&self, outlet: &Outlet, mut message: Message) -> bool {
+        while !outlet.health.is_abandoned.load(Relaxed) {
+            match outlet.queue.send_timeout(message, POLL) {
+                Ok(()) => return true,
+                Err(SendTimeoutError::Timeout(unsent)) => message = unsent,
+                Err(SendTimeoutError::Disconnected(_)) => return false,
+            }
+            self.abandon_if_overdue(outlet);
+        }
+        false
+    }
+
+    /// A sink that loses nothing is waited for until the run is told to stop.
+    fn abandon_if_overdue(&self, outlet: &Outlet) {
+        if outlet.when_full == WhenFull::Wait && !self.ending.is_stopping() {
+            return;
+        }
+        let health = &outlet.health;
+        let cause = if health.is_stalled() {
+            format!("it took nothing for {STALL_TIMEOUT:?}")
+        } else if self.waited_since.get_or_init(Instant::now).elapsed() >= CLOSING_TIMEOUT {
+            format!("it was still behind after {CLOSING_TIMEOUT:?}")
+        } else {
+            return;
+        };
+        health.is_abandoned.store(true, Relaxed);
+        health.turn_off(Error::of_kind(
+            ErrorKind::Io,
+            format!("the {} output is incomplete: {cause}", health.name),
+        ));
+    }
+
+    /// Has every sink reopened, without waiting for any.
+    pub(super) fn reopen(&self) {
+        for outlet in &self.outlets {
+            outlet.health.must_reopen.store(true, Relaxed);
+            // A full queue has messages that wake the thread just as well.
+            let _ = outlet.queue.try_send(Message::Wake);
+        }
+    }
+
+    /// From now on even a sink that sheds is waited for, within limits, so that it gets the last rows.
+    pub(super) fn begin_closing(&self) {
+        self.is_closing.store(true, Relaxed);
+    }
+
+    /// Finishes every sink, and returns the first error of each that had one.
+    pub(super) fn close(&self, summary: Summary, policy: Arc<Policy>) -> Vec<Error> {
+        self.begin_closing();
+        self.send_to_all(
+            Wants::default(),
+            &Message::Finish(Arc::new(summary), policy),
+        );
+        for outlet in &self.outlets {
+            while !outlet.health.is_abandoned.load(Relaxed)
+                && outlet.ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout)
+            {
+                self.abandon_if_overdue(outlet);
+            }
+        }
+        self.outlets
+            .iter()
+            .filter_map(|outlet| outlet.health.first_error())
+            .collect()
+    }
+
+    pub(super) fn summaries(&self) -> Vec<OutputSummary> {
+        self.outlets
+            .iter()
+            .map(|outlet| outlet.health.summary())
+            .collect()
+    }
+}
+
+fn queue_len(wants: Wants) -> usize {
+    if wants.includes(Wants::PACKETS) {
+        QUEUED_PACKET_BATCHES
+    } else if wants.includes(Wants::FLOWS) {
+        QUEUED_FLOW_BATCHES
+    } else {
+        QUEUED_EVENTS
+    }
+}

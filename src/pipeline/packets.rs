@@ -1,0 +1,121 @@
+//! Judged packets, as a sink gets them.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::judge::{Decision, Judge};
+use crate::Timestamp;
+use crate::capture::{Direction, Frame};
+use crate::packet::LinkType;
+use crate::policy::Policy;
+
+/// A packet, and what was decided about it.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct JudgedPacket {
+    /// Its place in the run, from 1.
+    pub number: u64,
+    /// When it was captured.
+    pub time: Timestamp,
+    /// How many of its bytes were captured.
+    pub captured_len: u32,
+    /// Its whole length.
+    pub wire_len: u32,
+    /// Its source and its destination, if they could be read.
+    pub addresses: Option<[IpAddr; 2]>,
+    /// Its verdict, and the cause for [`Packets::policy`] to read.
+    pub decision: Decision,
+    link: LinkType,
+    direction: Option<Direction>,
+}
+
+/// Packets that one policy judged, in the order of their source.
+pub struct Packets {
+    policy: Arc<Policy>,
+    packets: Vec<JudgedPacket>,
+    /// The packets' bytes, end to end, if a sink wants them.
+    bytes: Option<Vec<u8>>,
+}
+
+impl Packets {
+    pub(super) fn new(policy: Arc<Policy>, keeps_bytes: bool) -> Self {
+        Self {
+            policy,
+            packets: Vec::new(),
+            bytes: keeps_bytes.then(Vec::new),
+        }
+    }
+
+    /// The policy that judged them.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The packets.
+    pub fn as_slice(&self) -> &[JudgedPacket] {
+        &self.packets
+    }
+
+    /// Each packet with its frame. There are none unless the sink wants [`Wants::FRAMES`](super::Wants::FRAMES).
+    pub fn with_frames(&self) -> impl Iterator<Item = (&JudgedPacket, Frame<'_>)> {
+        let mut rest = self.bytes.as_deref();
+        self.packets.iter().map_while(move |packet| {
+            let data = rest.as_mut()?.split_off(..packet.captured_len as usize)?;
+            let JudgedPacket {
+                wire_len,
+                time,
+                link,
+                direction,
+                ..
+            } = *packet;
+            Some((
+                packet,
+                Frame {
+                    data,
+                    wire_len,
+                    time,
+                    link,
+                    direction,
+                },
+            ))
+        })
+    }
+
+    pub(super) fn len_bytes(&self) -> usize {
+        self.bytes.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Adds the frames that `judge` has just judged, which come after `packets_before` others.
+    pub(super) fn add(&mut self, judge: &Judge, frames: &[Frame<'_>], packets_before: u64) {
+        self.packets.extend(
+            frames
+                .iter()
+                .enumerate()
+                .map(|(position, frame)| JudgedPacket {
+                    number: packets_before + position as u64 + 1,
+                    time: frame.time,
+                    captured_len: frame.data.len() as u32,
+                    wire_len: frame.wire_len,
+                    addresses: judge.columns.addresses(position),
+                    decision: judge.decision(position),
+                    link: frame.link,
+                    direction: judge.columns.directions[position],
+                }),
+        );
+        if let Some(bytes) = &mut self.bytes {
+            bytes.reserve(frames.iter().map(|frame| frame.data.len()).sum());
+            for frame in frames {
+                bytes.extend_from_slice(frame.data);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Packets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Packets")
+            .field("len", &self.packets.len())
+            .finish_non_exhaustive()
+    }
+}
