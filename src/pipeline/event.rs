@@ -7,11 +7,13 @@ use serde::Serialize;
 use crate::Timestamp;
 use crate::base::address::IpRange;
 
+/// Something that happened during a run. Serialized, it is a line of `--events`, with all its fields.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Event {
+pub struct Event {
+    /// When it happened, in packet time where packets caused it.
     pub time: Timestamp,
     #[serde(flatten)]
-    pub what: EventKind,
+    pub(super) kind: EventKind,
 }
 
 #[derive(Debug, Clone, Serialize)]
