@@ -1,152 +1,116 @@
-//! A capture thread: read, judge, count, pass on.
+//! A capture thread, which has one source to itself and hands its flows to the workers.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::judge::Judge;
-use super::lane::Lanes;
-use super::{PacketBatch, State, Tally};
-use crate::base::sync::lock;
-const BATCH: usize = 256;
-use crate::capture::{Batch, Frame, Progress, Source};
+use super::Clock;
+use super::clocks::Clocks;
+use super::counters::PacketNumbers;
+use super::ending::Ending;
+use super::parcel::Parcel;
+use super::processor::Processor;
+use super::routes::Routes;
+use crate::capture::{Batch, Progress, Source};
 use crate::{Result, Timestamp};
 
-/// How long records and counts may wait before the other threads see them.
-const FLUSH_EVERY: Duration = Duration::from_millis(100);
+/// A parcel is sent at this many packets, or this many of their bytes.
+const PARCEL_PACKETS: usize = 4096;
+const PARCEL_BYTES: usize = 1 << 20;
+/// How long packets and counts may wait before the other threads see them.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// After a stop, how long a live source may go on giving what it had already received.
-const DRAIN: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// A packet may be this much older than the moment at which an idle source hands it over.
 const CAPTURE_DELAY_NANOS: u64 = 50_000_000;
 
-struct Capture<'a> {
-    state: &'a State,
-    number: usize,
-    judge: Box<Judge>,
-    lanes: Lanes,
-    tally: Tally,
-    rows: PacketBatch,
-    /// The time of the last packet.
-    last: Timestamp,
+pub(super) struct CaptureThread {
+    pub processor: Processor,
+    pub routes: Routes,
+    pub numbers: Arc<PacketNumbers>,
+    pub ending: Arc<Ending>,
+    pub clock: Clock,
+    pub clocks: Arc<Clocks>,
+    /// Its source's position among the `clocks`.
+    pub source_number: usize,
 }
 
-pub(super) fn run(
-    state: &State,
-    number: usize,
-    mut source: Box<dyn Source + '_>,
-    lanes: Lanes,
-) -> Result<()> {
-    let options = &state.options;
-    let tally = Tally::new(options.seed);
-    let mut capture = Capture {
-        state,
-        number,
-        judge: Judge::new(options, !lanes.is_empty()),
-        lanes,
-        tally,
-        rows: PacketBatch::default(),
-        last: Timestamp::new(0, 0),
-    };
-    let (mut flushed, mut stopped) = (Instant::now(), None);
-    let outcome = loop {
-        let progress = match source.read(&mut |batch| capture.take(batch)) {
-            Ok(Progress::End) => break Ok(()),
-            Ok(progress) => progress,
-            Err(error) => break Err(error),
+impl CaptureThread {
+    pub fn run(mut self, source: &mut dyn Source) -> Result<()> {
+        let mut parcel = self.processor.new_parcel();
+        let mut flushed = Instant::now();
+        let mut stopped = None;
+        let outcome = loop {
+            let is_idle = match source.read(&mut |batch| self.take(batch, &mut parcel)) {
+                Ok(Progress::End) => break Ok(()),
+                Ok(progress) => progress == Progress::Idle,
+                Err(error) => break Err(error),
+            };
+            let now = Instant::now();
+            if is_idle || now - flushed >= FLUSH_INTERVAL {
+                self.flush(&mut parcel, source.dropped(), is_idle);
+                flushed = now;
+            }
+            if self.ending.is_stopping() {
+                let is_drained = is_idle && stopped.is_some();
+                let is_overdue = now - *stopped.get_or_insert(now) >= DRAIN_TIMEOUT;
+                if self.clock == Clock::Packets
+                    || is_drained
+                    || is_overdue
+                    || self.numbers.are_used_up()
+                {
+                    break Ok(());
+                }
+            }
         };
-        let now = Instant::now();
-        if progress == Progress::Idle || now - flushed >= FLUSH_EVERY {
-            capture.flush(&mut *source, progress == Progress::Idle);
-            flushed = now;
-        }
-        if state.is_stopping() {
-            let drained = stopped.is_some() && progress == Progress::Idle;
-            if !options.live
-                || drained
-                || now - *stopped.get_or_insert(now) >= DRAIN
-                || state.numbered.load(Relaxed) >= options.count
-            {
-                break Ok(());
-            }
-        }
-    };
-    capture.flush(&mut *source, options.live);
-    lock(&state.captures[number].tally).clone_from(&capture.tally);
-    outcome
-}
+        self.flush(&mut parcel, source.dropped(), true);
+        self.processor.finish();
+        outcome
+    }
 
-impl Capture<'_> {
-    fn take(&mut self, batch: Batch<'_>) {
-        let (state, wanted) = (
-            self.state,
-            self.state
-                .options
-                .count
-                .saturating_sub(self.state.dropped.load(Relaxed)),
-        );
-        // Relaxed: the counter only hands out numbers.
-        let before = state.numbered.fetch_add(batch.frames.len() as u64, Relaxed);
-        let frames =
-            &batch.frames[..wanted.saturating_sub(before).min(batch.frames.len() as u64) as usize];
-        if before + batch.frames.len() as u64 >= wanted {
-            state.stop();
+    fn take(&mut self, batch: Batch<'_>, parcel: &mut Parcel) {
+        let numbers = self.numbers.take(batch.frames.len());
+        if self.numbers.are_used_up() {
+            self.ending.stop();
         }
-        if let ([first, ..], [.., last]) = (frames, frames) {
-            self.tally.cover(first.time, last.time);
-            self.last = last.time;
+        if !self.processor.is_current(parcel) {
+            self.send(parcel);
         }
-        let policy = state.policy();
-        for (frames, start) in frames.chunks(BATCH).zip((0..).step_by(BATCH)) {
-            self.judge.judge(&policy, frames, &mut self.tally);
-            self.record_latency(&batch, start, frames.len());
-            self.lanes.take(&self.judge, frames.len());
-            if state.outlets.wants.packets {
-                self.keep_rows(frames, before + start as u64 + 1);
-            }
+        let frames = &batch.frames[..(numbers.end - numbers.start) as usize];
+        self.processor
+            .process(Batch { frames, ..batch }, numbers.start, parcel);
+        if parcel.len >= PARCEL_PACKETS || parcel.packets.len_bytes() >= PARCEL_BYTES {
+            self.send(parcel);
         }
     }
 
-    fn record_latency(&mut self, batch: &Batch<'_>, start: usize, len: usize) {
-        let waited = batch.arrived.elapsed().as_nanos() as u64;
-        if batch.spacing_nanos == 0.0 {
-            return self.tally.latency.saturating_record_n(waited, len as u64);
-        }
-        for at in start..start + len {
-            self.tally
-                .latency
-                .saturating_record(waited.saturating_sub((at as f64 * batch.spacing_nanos) as u64));
-        }
-    }
-
-    fn keep_rows(&mut self, frames: &[Frame<'_>], first: u64) {
-        self.judge.rows(frames, first, &mut self.rows.packets);
-        if self.state.outlets.wants.frames {
-            frames
-                .iter()
-                .for_each(|frame| self.rows.data.extend_from_slice(frame.data));
-        }
-        if self.rows.is_full() {
-            self.state.outlets.send_packets(&mut self.rows);
+    /// Sends `parcel`, and leaves an empty one in its place.
+    fn send(&mut self, parcel: &mut Parcel) {
+        let full = std::mem::replace(parcel, self.processor.new_parcel());
+        let losses = &mut self.processor.tally.losses;
+        let missed_before = losses.alerts;
+        self.routes.send(full, None, losses);
+        if losses.alerts > missed_before {
+            self.clocks.note_miss(self.processor.packer.latest_nanos);
         }
     }
 
-    fn flush(&mut self, source: &mut dyn Source, idle: bool) {
-        let (state, tally) = (self.state, &mut self.tally);
-        let missed = |tally: &Tally| tally.lost_in_kernel + tally.shed_from_alerts;
-        let missed_before = missed(tally);
-        tally.lost_in_kernel = source.dropped();
-        self.lanes.flush(tally);
-        state.outlets.send_packets(&mut self.rows);
-
-        let clock = match state.options.live && idle {
-            true => Timestamp::now()
+    fn flush(&mut self, parcel: &mut Parcel, lost_by_source: u64, is_idle: bool) {
+        if parcel.len > 0 || !self.processor.is_current(parcel) {
+            self.send(parcel);
+        }
+        let time = match self.clock {
+            Clock::System if is_idle => Timestamp::now()
                 .nanos()
-                .map_or(0, |now| now.saturating_sub(CAPTURE_DELAY_NANOS)),
-            // Frames that aren't IP tell the time too.
-            false => self.last.nanos().unwrap_or(self.lanes.latest),
+                .unwrap_or(0)
+                .saturating_sub(CAPTURE_DELAY_NANOS),
+            Clock::System | Clock::Packets => self.processor.packer.latest_nanos,
         };
-        if missed(tally) > missed_before {
-            state.last_miss.fetch_max(clock, Relaxed);
+        let losses = &mut self.processor.tally.losses;
+        if lost_by_source > losses.source {
+            losses.source = lost_by_source;
+            self.clocks.note_miss(time);
         }
-        state.captures[self.number].publish(tally, clock);
+        self.processor.publish();
+        self.clocks.set(self.source_number, time);
     }
 }

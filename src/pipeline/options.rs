@@ -1,19 +1,27 @@
-//! What a run does, and how its flow cache is shared out.
+//! What a run does.
 
 use std::time::Duration;
 
+use super::WhenFull;
 use crate::Result;
 use crate::attack::Thresholds;
 use crate::base::error::bail;
 use crate::base::keys;
-use crate::flow::Limits;
+use crate::flow::{CacheSettings, Timeouts};
 use crate::policy::Match;
 
 pub(crate) const MAX_FLOWS: usize = 500_000_000;
 pub(crate) const MAX_WORKERS: usize = 1024;
-const MAX_SHARDS: usize = 16;
-/// Smaller shards would fill too unevenly.
-const MIN_SHARD: usize = 65_536;
+
+/// What tells a run the time, by which flows and floods end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clock {
+    /// Only the packets' own times, as in a replay. The results don't depend on how fast it runs.
+    Packets,
+    /// The system's clock too, so that time passes on a quiet link.
+    System,
+}
 
 /// The settings of a run. Start from [`Options::default`] and change what you need.
 #[derive(Debug, Clone)]
@@ -35,13 +43,15 @@ pub struct Options {
     pub active_timeout: Duration,
     /// Fixes the hash keys of the flow cache.
     pub seed: u64,
+    /// What a source's thread does when a flow worker has fallen behind. The default is to wait.
+    pub when_workers_full: WhenFull,
+    /// The default is [`Clock::Packets`].
+    pub clock: Clock,
     pub(crate) floods: Thresholds,
-    /// Shed work instead of waiting, and let time pass while no packet comes.
-    pub(crate) live: bool,
-    /// The kernel drops what is blocked.
-    pub(crate) enforcing: bool,
+    /// The kernel drops what is blocked, and its counts are added to the run's.
+    pub(crate) kernel_drops: bool,
     /// Stop after this many packets.
-    pub(crate) count: u64,
+    pub(crate) max_packets: Option<u64>,
 }
 
 impl Default for Options {
@@ -55,10 +65,11 @@ impl Default for Options {
             idle_timeout: Duration::from_secs(60),
             active_timeout: Duration::from_secs(30 * 60),
             seed: keys::random_seed(),
+            when_workers_full: WhenFull::Wait,
+            clock: Clock::Packets,
             floods: Thresholds::default(),
-            live: false,
-            enforcing: false,
-            count: u64::MAX,
+            kernel_drops: false,
+            max_packets: None,
         }
     }
 }
@@ -79,32 +90,25 @@ impl Options {
         Ok(())
     }
 
-    /// This doesn't depend on the workers, and so neither do the flows.
-    pub(super) fn shard_count(&self) -> usize {
+    /// The workers that are really used: none without flows, and no more than the cache has shards.
+    pub(crate) fn worker_count(&self) -> usize {
         if self.flows {
-            (self.flow_capacity / MIN_SHARD).clamp(1, MAX_SHARDS)
+            self.workers.min(self.cache_settings().shard_count())
         } else {
             0
         }
     }
 
-    pub(crate) fn worker_count(&self) -> usize {
-        self.workers.min(self.shard_count())
-    }
-
-    /// Each of several shards gets six standard deviations over its share, so that none is full
-    /// while the cache as a whole is below its capacity.
-    pub(super) fn shard_limits(&self) -> Limits {
-        let share = self.flow_capacity.div_ceil(self.shard_count());
+    pub(crate) fn cache_settings(&self) -> CacheSettings {
         let nanos = |timeout: Duration| timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        Limits {
-            capacity: if self.shard_count() > 1 {
-                share + 6 * share.isqrt()
-            } else {
-                share
+        CacheSettings {
+            capacity: self.flow_capacity,
+            timeouts: Timeouts {
+                idle_nanos: nanos(self.idle_timeout),
+                active_nanos: nanos(self.active_timeout),
             },
-            idle_nanos: nanos(self.idle_timeout),
-            active_nanos: nanos(self.active_timeout),
+            keeps_sent: false,
+            seed: self.seed,
         }
     }
 }

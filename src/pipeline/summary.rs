@@ -1,22 +1,17 @@
-//! The counts of all threads, added up. Serialized, this is what `--json` prints.
+//! What a run has counted. Serialized, this is what `--json` prints.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::atomic::Ordering::Relaxed;
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::watch::Floods;
-use super::{State, Tally};
-use crate::Timestamp;
-use crate::base::ranking::{HostRanking, Ranked};
-use crate::base::sync::lock;
-use crate::flow::{CacheCounts, RankedPort, Talkers};
-use crate::list::Action;
-use crate::packet::Skip;
 
-const TOP: usize = 10;
+use crate::Timestamp;
+use crate::base::ranking::Ranked;
+use crate::flow::RankedPort;
+use crate::list::Action;
 
 /// What a run has counted.
 #[derive(Debug, Clone, Serialize)]
@@ -42,6 +37,7 @@ pub struct Summary {
     pub flows: FlowSummary,
     /// What went uncounted.
     pub lost: Lost,
+    pub(crate) outputs: Vec<OutputSummary>,
     /// From reading a batch to its verdicts.
     pub latency_ns: Latency,
     pub(crate) top: Top,
@@ -169,110 +165,15 @@ pub(crate) struct Top {
     pub ports: Vec<RankedPort>,
 }
 
-impl State {
-    /// The counts so far. In a live run they are at most a few tenths of a second old.
-    pub fn summary(&self) -> Summary {
-        let policy = self.policy();
-        let kernel = lock(&self.kernel).clone();
-        let dropped_packets = self
-            .options
-            .enforcing
-            .then(|| kernel.as_ref().map_or(0, |kernel| kernel.blocked));
-        let tallies: Vec<Tally> = self
-            .captures
-            .iter()
-            .map(|capture| lock(&capture.tally).clone())
-            .chain(kernel)
-            .collect();
-        let shards: Vec<_> = self.shards.iter().map(lock).collect();
-        let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
-        let flow_sum = |count: fn(&CacheCounts) -> u64| {
-            shards.iter().map(|shard| count(&shard.counts)).sum::<u64>()
-        };
-        let talkers = || shards.iter().map(|shard| &shard.talkers);
-        let span = |end: usize| {
-            tallies
-                .iter()
-                .filter_map(move |tally| Some(tally.span?[end]))
-        };
-
-        let undecoded_reasons: BTreeMap<_, _> = Skip::UNDECODED
-            .iter()
-            .map(|&(why, name)| (name, sum(&|tally| tally.skipped[why as usize])))
-            .collect();
-        let (packets, blocked, not_ip) = (
-            sum(&|it| it.packets),
-            sum(&|it| it.blocked),
-            sum(&|it| it.skipped[Skip::NotIp as usize]),
-        );
-        let undecoded = undecoded_reasons.values().sum();
-        let false_positives = sum(&|it| it.false_positives);
-        let mut latency = Tally::new(0).latency;
-        tallies.iter().for_each(|tally| latency += &tally.latency);
-        let lists = policy
-            .lists()
-            .iter()
-            .enumerate()
-            .map(|(at, list)| ListSummary {
-                name: list.name().into(),
-                action: list.action(),
-                entries: list.entries(),
-                rejected: list.rejected(),
-                blocked_packets: sum(&|it| it.by_list.get(at, list.name())),
-                age_seconds: None,
-                reload_error: None,
-            });
-        let mut top_blocked =
-            HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP);
-        // The kernel's drops are ranked from samples.
-        top_blocked
-            .iter_mut()
-            .for_each(|host| host.exact &= !self.options.enforcing);
-        Summary {
-            packets,
-            bytes: sum(&|it| it.bytes),
-            verdicts: Verdicts {
-                passed: packets - blocked - not_ip - undecoded,
-                blocked,
-                not_ip,
-                undecoded,
-            },
-            blocked_bytes: sum(&|it| it.blocked_bytes),
-            undecoded_reasons,
-            lists: lists.collect(),
-            banned_packets: sum(&|it| it.banned),
-            dropped_packets,
-            filter: FilterSummary {
-                bytes: policy.filter_bytes() as u64,
-                false_positives,
-                false_positive_rate: false_positives as f64 / sum(&|it| it.unlisted).max(1) as f64,
-            },
-            flows: FlowSummary {
-                records: flow_sum(|it| it.records),
-                lookups: flow_sum(|it| it.lookups),
-                lookups_skipped: flow_sum(|it| it.packets - it.lookups),
-                cut_short: flow_sum(|it| it.cut_short),
-                open: flow_sum(|it| it.cached),
-            },
-            lost: Lost {
-                kernel: sum(&|it| it.lost_in_kernel),
-                analysis: sum(&|it| it.shed_from_flows),
-                alerts: sum(&|it| it.shed_from_alerts),
-                output: self.outlets.lost.load(Relaxed),
-            },
-            latency_ns: Latency::of(&latency),
-            top: Top {
-                blocked: top_blocked,
-                sources: HostRanking::merged(talkers().map(|it| &it.sources), TOP),
-                targets: HostRanking::merged(talkers().map(|it| &it.targets), TOP),
-                ports: Talkers::top_ports(talkers(), TOP),
-            },
-            floods: lock(&self.floods).clone(),
-            hits_left_out: self.hits_left_out.load(Relaxed),
-            first_packet: span(0).min().unwrap_or(Timestamp::UNKNOWN),
-            last_packet: span(1).max().unwrap_or(Timestamp::UNKNOWN),
-            seconds: self.started.elapsed().as_secs_f64(),
-            latency,
-        }
-    }
+/// How one sink stands.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct OutputSummary {
+    pub name: String,
+    /// `on`, `stalled` or `off`.
+    pub state: &'static str,
+    /// Rows and events that it didn't take, or lost afterwards.
+    pub lost: u64,
+    /// Why it is off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }

@@ -1,0 +1,260 @@
+//! What the threads of a run have published, and the summary that adds it up.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::summary::{OutputSummary, Top};
+use super::tally::latency_histogram;
+use super::watch::Floods;
+use super::{
+    FilterSummary, FlowSummary, Latency, ListSummary, Lost, Options, Summary, Tally, Verdicts,
+};
+use crate::Timestamp;
+use crate::base::ranking::HostRanking;
+use crate::base::sync::lock;
+use crate::flow::{CacheCounts, Talkers};
+use crate::packet::Skip;
+use crate::policy::Policy;
+
+/// The rows of each ranking.
+const TOP: usize = 10;
+
+/// A copy of one thread's counts, for others to read.
+#[derive(Clone, Default)]
+pub(super) struct Published<T>(Arc<Mutex<T>>);
+
+impl<T: Clone> Published<T> {
+    fn new(counts: T) -> Self {
+        Self(Arc::new(Mutex::new(counts)))
+    }
+
+    fn get(&self) -> T {
+        lock(&self.0).clone()
+    }
+
+    pub fn set(&self, counts: T) {
+        *lock(&self.0) = counts;
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut T)) {
+        change(&mut lock(&self.0));
+    }
+
+    /// Never waits: while a reader has the copy, the next call will do.
+    pub fn update_unless_read(&self, change: impl FnOnce(&mut T)) {
+        if let Ok(mut copy) = self.0.try_lock() {
+            change(&mut copy);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct FlowReport {
+    pub counts: CacheCounts,
+    pub talkers: Talkers,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct WatchReport {
+    pub floods: Floods,
+    pub hits_left_out: u64,
+}
+
+/// What the kernel has dropped, under `enforce`.
+#[derive(Clone)]
+pub(crate) struct KernelReport {
+    pub tally: Tally,
+    pub hits_left_out: u64,
+}
+
+/// Hands out the numbers of packets, up to a run's limit. Relaxed, since they are only counts.
+pub(super) struct PacketNumbers {
+    taken: AtomicU64,
+    /// Packets that the kernel dropped have no number, and count towards the limit.
+    dropped: AtomicU64,
+    limit: Option<u64>,
+}
+
+impl PacketNumbers {
+    /// Up to `count` numbers, counted from zero.
+    pub fn take(&self, count: usize) -> Range<u64> {
+        let start = self.taken.fetch_add(count as u64, Relaxed);
+        let end = start + count as u64;
+        match self.limit {
+            Some(limit) => {
+                start
+                    ..limit
+                        .saturating_sub(self.dropped.load(Relaxed))
+                        .clamp(start, end)
+            }
+            None => start..end,
+        }
+    }
+
+    pub fn add_dropped(&self, packets: u64) {
+        self.dropped.fetch_add(packets, Relaxed);
+    }
+
+    pub fn are_used_up(&self) -> bool {
+        self.limit
+            .is_some_and(|limit| self.taken.load(Relaxed) + self.dropped.load(Relaxed) >= limit)
+    }
+}
+
+pub(super) struct Counters {
+    started: Instant,
+    pub numbers: Arc<PacketNumbers>,
+    /// One for each thread that judges.
+    pub tallies: Vec<Published<Tally>>,
+    pub workers: Vec<Published<FlowReport>>,
+    pub watcher: Published<WatchReport>,
+    pub kernel: Option<Published<KernelReport>>,
+}
+
+impl Counters {
+    pub fn new(options: &Options, judging_threads: usize) -> Self {
+        let tally = || Tally::new(options.seed);
+        let flows = || FlowReport {
+            counts: CacheCounts::default(),
+            talkers: Talkers::new(options.seed),
+        };
+        let numbers = PacketNumbers {
+            taken: 0.into(),
+            dropped: 0.into(),
+            limit: options.max_packets,
+        };
+        Self {
+            started: Instant::now(),
+            numbers: Arc::new(numbers),
+            tallies: (0..judging_threads)
+                .map(|_| Published::new(tally()))
+                .collect(),
+            workers: (0..options.worker_count())
+                .map(|_| Published::new(flows()))
+                .collect(),
+            watcher: Published::default(),
+            kernel: options.kernel_drops.then(|| {
+                Published::new(KernelReport {
+                    tally: tally(),
+                    hits_left_out: 0,
+                })
+            }),
+        }
+    }
+
+    pub fn summary(&self, policy: &Policy, outputs: Vec<OutputSummary>) -> Summary {
+        let kernel = self.kernel.as_ref().map(Published::get);
+        let mut tallies: Vec<Tally> = self.tallies.iter().map(Published::get).collect();
+        tallies.extend(kernel.as_ref().map(|kernel| kernel.tally.clone()));
+        let workers: Vec<FlowReport> = self.workers.iter().map(Published::get).collect();
+        let watched = self.watcher.get();
+        let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
+
+        let packets = sum(&|tally| tally.packets);
+        let blocked = sum(&|tally| tally.blocked.packets);
+        let skipped = |why: Skip| sum(&|tally| tally.skipped[why as usize]);
+        let not_ip = skipped(Skip::NotIp);
+        let undecoded_reasons =
+            BTreeMap::from(Skip::UNDECODED.map(|(why, name)| (name, skipped(why))));
+        let undecoded = undecoded_reasons.values().sum();
+        let false_positives = sum(&|tally| tally.probes.false_positives);
+        let mut latency = latency_histogram();
+        for tally in &tallies {
+            latency += &tally.latency;
+        }
+        let spans = || tallies.iter().filter_map(|tally| tally.span);
+        Summary {
+            packets,
+            bytes: sum(&|tally| tally.bytes),
+            verdicts: Verdicts {
+                passed: packets - blocked - not_ip - undecoded,
+                blocked,
+                not_ip,
+                undecoded,
+            },
+            blocked_bytes: sum(&|tally| tally.blocked.bytes),
+            undecoded_reasons,
+            lists: list_summaries(policy, &tallies),
+            banned_packets: sum(&|tally| tally.blocked.banned),
+            dropped_packets: kernel.as_ref().map(|kernel| kernel.tally.blocked.packets),
+            filter: FilterSummary {
+                bytes: policy.filter_bytes() as u64,
+                false_positives,
+                false_positive_rate: false_positives as f64
+                    / sum(&|tally| tally.probes.unlisted).max(1) as f64,
+            },
+            flows: flow_summary(&workers),
+            lost: Lost {
+                kernel: sum(&|tally| tally.losses.source),
+                analysis: sum(&|tally| tally.losses.flows),
+                alerts: sum(&|tally| tally.losses.alerts),
+                output: outputs.iter().map(|output| output.lost).sum(),
+            },
+            outputs,
+            latency_ns: Latency::of(&latency),
+            top: top(&tallies, &workers, kernel.is_some()),
+            floods: watched.floods,
+            hits_left_out: watched.hits_left_out + kernel.map_or(0, |kernel| kernel.hits_left_out),
+            first_packet: spans()
+                .map(|[first, _]| first)
+                .min()
+                .unwrap_or(Timestamp::UNKNOWN),
+            last_packet: spans()
+                .map(|[_, last]| last)
+                .max()
+                .unwrap_or(Timestamp::UNKNOWN),
+            seconds: self.started.elapsed().as_secs_f64(),
+            latency,
+        }
+    }
+}
+
+fn list_summaries(policy: &Policy, tallies: &[Tally]) -> Vec<ListSummary> {
+    let lists = policy.lists().iter().enumerate();
+    lists
+        .map(|(position, list)| ListSummary {
+            name: list.name().into(),
+            action: list.action(),
+            entries: list.entries(),
+            rejected: list.rejected(),
+            blocked_packets: tallies
+                .iter()
+                .map(|tally| tally.blocked.by_list.get(position, list.name()))
+                .sum(),
+            age_seconds: None,
+            reload_error: None,
+        })
+        .collect()
+}
+
+fn flow_summary(workers: &[FlowReport]) -> FlowSummary {
+    let mut total = CacheCounts::default();
+    for worker in workers {
+        total += worker.counts;
+    }
+    FlowSummary {
+        records: total.records,
+        lookups: total.packets - total.lookups_skipped,
+        lookups_skipped: total.lookups_skipped,
+        cut_short: total.cut_short,
+        open: total.cached,
+    }
+}
+
+/// The kernel's drops are ranked from samples, so with those no count of a blocked address is exact.
+fn top(tallies: &[Tally], workers: &[FlowReport], has_samples: bool) -> Top {
+    let talkers = || workers.iter().map(|worker| &worker.talkers);
+    let mut blocked = HostRanking::merged(tallies.iter().map(|tally| &tally.top_blocked), TOP);
+    for host in &mut blocked {
+        host.exact &= !has_samples;
+    }
+    Top {
+        blocked,
+        sources: HostRanking::merged(talkers().map(|talkers| &talkers.sources), TOP),
+        targets: HostRanking::merged(talkers().map(|talkers| &talkers.targets), TOP),
+        ports: Talkers::top_ports(talkers(), TOP),
+    }
+}
