@@ -51,12 +51,12 @@ fn parser(criterion: &mut Criterion) {
     let frames = internals::frames(100_000, false);
     let mut group = criterion.benchmark_group("parser");
     group.throughput(Throughput::Elements(frames.len() as u64));
-    for (name, usual_first) in [("usual frames first", true), ("header slices", false)] {
+    for (name, fast_first) in [("fast path first", true), ("header slices", false)] {
         group.bench_function(name, |timer| {
             timer.iter(|| {
                 frames
                     .iter()
-                    .for_each(|frame| internals::parse(frame, usual_first))
+                    .for_each(|frame| internals::parse(frame, fast_first))
             })
         });
     }
@@ -79,12 +79,10 @@ fn flow_cache(criterion: &mut Criterion) {
     for (traffic, spoofed) in [("mixed", false), ("spoofed", true)] {
         let records =
             std::cell::LazyCell::new(|| Records::new(&internals::frames(PACKETS, spoofed)));
-        for (name, filter) in [("recent filter on", true), ("recent filter off", false)] {
-            group.bench_function(format!("{traffic}/{name}"), |timer| {
-                let records = &*records;
-                timer.iter(|| records.count_flows(2_000_000, filter));
-            });
-        }
+        group.bench_function(traffic, |timer| {
+            let records = &*records;
+            timer.iter(|| records.count_flows(2_000_000));
+        });
     }
 }
 

@@ -6,7 +6,8 @@ use std::hint::black_box;
 use std::net::Ipv4Addr;
 
 use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
-use crate::flow::{Detail, FlowCache, Limits, Record, RecordBatch};
+
+use crate::flow::{self, CacheSettings, Finished, FlowCache, KeyColumns, Observer, Timeouts};
 use crate::packet::BATCH;
 use crate::packet::{self, FastPath, Ip, LinkType};
 use crate::policy::{Lookup, Policy, ProbeCounts};
@@ -42,18 +43,24 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
     count
 }
 
-/// Finds a frame's addresses and ports, trying the usual form first or not.
+/// Finds a frame's addresses and ports, trying the fast path first or not.
 #[inline]
-pub fn parse(frame: &[u8], usual_first: bool) {
-    let usual = FastPath::new(LinkType::ETHERNET, frame);
-    if usual_first && usual.applies {
-        black_box((usual.addresses(), usual.transport()));
+pub fn parse(frame: &[u8], fast_first: bool) {
+    let fast = FastPath::new(LinkType::ETHERNET, frame);
+    if fast_first && fast.applies {
+        black_box((fast.addresses(), fast.transport()));
     } else {
-        black_box(record(frame));
+        black_box(
+            packet::decode(LinkType::ETHERNET, frame, false).map(|ip| match ip {
+                Ip::V4(ip) => (ip.addresses().map(u128::from), ip.transport()),
+                Ip::V6(ip) => (ip.addresses(), ip.transport()),
+            }),
+        )
+        .ok();
     }
 }
 
-/// Parses a frame with and without tunnels, and panics if the usual form disagrees.
+/// Parses a frame with and without tunnels, and panics if the fast path disagrees.
 pub fn parse_every_way(link: LinkType, frame: &[u8]) {
     let [outer, inner] = [false, true].map(|decap| {
         packet::decode(link, frame, decap).ok().map(|ip| match ip {
@@ -62,75 +69,79 @@ pub fn parse_every_way(link: LinkType, frame: &[u8]) {
         })
     });
     assert_eq!(outer.is_some(), inner.is_some());
-    let usual = FastPath::new(link, frame);
-    if usual.applies {
+    let fast = FastPath::new(link, frame);
+    if fast.applies {
         assert_eq!(
             outer,
             Some((
-                usual
-                    .addresses()
+                fast.addresses()
                     .map(|bits| Ipv4Addr::from_bits(bits).into()),
-                usual.transport()
+                fast.transport()
             ))
         );
     }
 }
 
-#[inline(always)]
-fn record(frame: &[u8]) -> Option<(Record, Option<[u128; 2]>)> {
-    Some(
-        match packet::decode(LinkType::ETHERNET, frame, false).ok()? {
-            Ip::V4(ip) => (
-                Record::v4(ip.addresses(), ip.transport(), Some(1), 64),
-                None,
-            ),
-            Ip::V6(ip) => (
-                Record::v6(ip.addresses(), ip.transport(), Some(1), 64),
-                Some(ip.addresses()),
-            ),
-        },
-    )
-}
-
-/// Parsed frames, ready for one shard of the flow cache.
-pub struct Records(Vec<RecordBatch>);
+/// Parsed frames, ready for the flow cache.
+pub struct Records(Vec<flow::Records>);
 
 impl Records {
     pub fn new(frames: &[Vec<u8>]) -> Self {
-        let batch = |frames: &[Vec<u8>]| {
-            let mut batch = RecordBatch::new();
-            for (record, v6) in frames.iter().filter_map(|frame| record(frame)) {
-                let at = batch.push(record);
-                v6.into_iter().for_each(|v6| {
-                    batch.add_detail(
-                        at,
-                        Detail {
-                            v6,
-                            ..Detail::default()
-                        },
-                    )
-                });
+        let mut keys = KeyColumns::new(1);
+        let mut lane = |frames: &[Vec<u8>]| {
+            let mut records = flow::Records::default();
+            for frame in frames {
+                match packet::decode(LinkType::ETHERNET, frame, false) {
+                    Ok(Ip::V4(ip)) => keys.set_v4(0, ip.addresses(), ip.transport()),
+                    Ok(Ip::V6(ip)) => {
+                        keys.set_v6(0, ip.addresses(), ip.transport());
+                        records.v6_addresses.push(keys.ordered(0, ip.addresses()));
+                    }
+                    Err(_) => keys.set_none(0),
+                }
+                keys.hash(1);
+                if let Some(record) = keys.record(0, 1, 64) {
+                    records.push(record);
+                }
             }
-            batch
+            records
         };
-        Self(frames.chunks(RecordBatch::CAPACITY).map(batch).collect())
+        Self(frames.chunks(2048).map(&mut lane).collect())
     }
 
     /// Runs them through a new cache, and counts the flow records.
-    pub fn count_flows(&self, capacity: usize, recent_filter: bool) -> u64 {
-        let mut cache = FlowCache::new(
-            Limits {
-                capacity,
-                idle_nanos: u64::MAX,
-                active_nanos: u64::MAX,
-            },
-            1,
-        );
-        cache.skips_lookups = recent_filter;
-        self.0
-            .iter()
-            .for_each(|batch| cache.add(batch, &mut |flow| _ = black_box(flow)));
-        cache.finish(1, &mut |flow| _ = black_box(flow)).records
+    pub fn count_flows(&self, capacity: usize) -> u64 {
+        let timeouts = Timeouts {
+            idle_nanos: u64::MAX,
+            active_nanos: u64::MAX,
+        };
+        let settings = CacheSettings {
+            capacity,
+            timeouts,
+            keeps_sent: false,
+            seed: 1,
+        };
+        let mut cache = FlowCache::new(&settings, 0, 1).expect("out of memory");
+        for records in &self.0 {
+            cache.add(records, &mut Discard);
+        }
+        cache.finish(1, &mut Discard).records
+    }
+}
+
+struct Discard;
+
+impl Observer for Discard {
+    fn keeps_labels(&self) -> bool {
+        false
+    }
+
+    fn label_blocked(&mut self, label: u32) -> u32 {
+        label
+    }
+
+    fn finished(&mut self, flow: &Finished<'_>) {
+        black_box(flow);
     }
 }
 

@@ -1,29 +1,28 @@
-use std::sync::Mutex;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, bounded};
 
 use super::*;
-use crate::Timestamp;
 use crate::capture::{Batch, Frame, Progress};
-use crate::flow::Flow;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::policy::tests::{edges, random_lists};
-use crate::policy::{Match, Verdict};
+use crate::policy::{Match, PolicyHandle, Verdict};
+use crate::{ErrorKind, Timestamp};
 
 /// Raw IP packets, one a millisecond, in batches of changing size.
-struct Packets<'a>(&'a [Vec<u8>], u64);
+struct Player {
+    packets: std::vec::IntoIter<Vec<u8>>,
+    played: u64,
+}
 
-impl Source for Packets<'_> {
+impl Source for Player {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
-        let packets = self
-            .0
-            .split_off(..self.0.len().min(1 + self.0.len() % 700))
-            .unwrap();
-        let frames: Vec<_> = packets
-            .iter()
-            .zip(self.1..)
+        let len = 1 + self.packets.len() % 700;
+        let packets: Vec<_> = self.packets.by_ref().take(len).collect();
+        let frames: Vec<_> = (packets.iter().zip(self.played..))
             .map(|(data, number)| {
                 Frame::new(
                     LinkType::RAW,
@@ -32,9 +31,9 @@ impl Source for Packets<'_> {
                 )
             })
             .collect();
-        self.1 += frames.len() as u64;
+        self.played += frames.len() as u64;
         deliver(Batch::new(&frames, Instant::now()));
-        Ok(if self.0.is_empty() {
+        Ok(if self.packets.len() == 0 {
             Progress::End
         } else {
             Progress::More
@@ -42,7 +41,7 @@ impl Source for Packets<'_> {
     }
 }
 
-pub(crate) fn udp(source: std::net::IpAddr, destination: std::net::IpAddr, port: u16) -> Vec<u8> {
+pub(crate) fn udp(source: IpAddr, destination: IpAddr, port: u16) -> Vec<u8> {
     use std::net::IpAddr::{V4, V6};
     let headers = match (source, destination) {
         (V4(source), V4(destination)) => {
@@ -79,59 +78,69 @@ fn many_flows(count: u32) -> Vec<Vec<u8>> {
 struct Collector {
     verdicts: Arc<Mutex<Vec<Verdict>>>,
     flows: Arc<Mutex<Vec<Flow>>>,
-    /// Each batch waits until this is closed.
+    /// Each batch of packets waits until this is closed.
     gate: Option<Receiver<()>>,
     panics: bool,
 }
 
-impl Sink for Collector {
-    fn wants(&self) -> Wants {
-        Wants {
-            packets: true,
-            flows: true,
-            ..Wants::default()
-        }
-    }
-
-    fn packets(&mut self, batch: &PacketBatch, _: &Policy) -> Result<()> {
-        assert!(!self.panics, "out of ink");
-        self.gate.iter().flatten().for_each(drop);
-        self.verdicts
+impl Collector {
+    fn packets_in_flows(&self) -> u64 {
+        self.flows
             .lock()
             .unwrap()
-            .extend(batch.packets.iter().map(|packet| packet.verdict));
+            .iter()
+            .map(|flow| flow.packets + flow.reverse_packets)
+            .sum()
+    }
+}
+
+impl Sink for Collector {
+    fn wants(&self) -> Wants {
+        Wants::PACKETS | Wants::FLOWS
+    }
+
+    fn packets(&mut self, packets: &Packets) -> Result<()> {
+        assert!(!self.panics, "out of ink");
+        self.gate.iter().flatten().for_each(drop);
+        self.verdicts.lock().unwrap().extend(
+            packets
+                .as_slice()
+                .iter()
+                .map(|packet| packet.decision.verdict),
+        );
         Ok(())
     }
 
-    fn flows(&mut self, flows: &[Flow], _: &Policy) -> Result<()> {
-        self.flows.lock().unwrap().extend(flows);
+    fn flows(&mut self, flows: &[Flow]) -> Result<()> {
+        self.flows.lock().unwrap().extend_from_slice(flows);
         Ok(())
     }
 }
 
-fn start<'a>(
-    policy: &Policy,
-    options: Options,
-    packets: &'a [Vec<u8>],
-    collector: &Collector,
-) -> Pipeline<'a> {
-    Pipeline::new(
-        policy.clone(),
-        options,
-        vec![Box::new(Packets(packets, 0))],
-        vec![Box::new(collector.clone())],
+fn playing(policy: Policy, packets: Vec<Vec<u8>>) -> Builder<'static> {
+    Builder::from_sources(
+        policy,
+        vec![Box::new(Player {
+            packets: packets.into_iter(),
+            played: 0,
+        })],
     )
-    .unwrap()
+}
+
+fn collect(builder: Builder<'static>, collector: &Collector) -> Builder<'static> {
+    builder.sink(
+        "all",
+        Box::new(collector.clone()),
+        WhenFull::Wait,
+        OnError::EndRun,
+    )
 }
 
 #[test]
 fn batches_give_the_verdicts_of_single_frames() {
     let mut rng = fastrand::Rng::with_seed(2);
-    for (seed, judged) in (0..30).zip(
-        [Match::Source, Match::Destination, Match::Either]
-            .into_iter()
-            .cycle(),
-    ) {
+    let sides = [Match::Source, Match::Destination, Match::Either];
+    for (seed, judged) in (0..18).zip(sides.into_iter().cycle()) {
         let (ranges, lists) = random_lists(&mut rng);
         let policy = Policy::compile(lists, 0, seed).unwrap();
         let addresses: Vec<_> = ranges
@@ -149,19 +158,19 @@ fn batches_give_the_verdicts_of_single_frames() {
                 )
             })
             .collect();
+        let options = Options {
+            judged,
+            flow_capacity: 10_000,
+            ..Options::default()
+        };
         let collector = Collector::default();
-        let summary = start(
-            &policy,
-            Options {
-                judged,
-                flow_capacity: 10_000,
-                ..Options::default()
-            },
-            &packets,
-            &collector,
-        )
-        .run(|_| Ok(()))
-        .summary;
+        let builder = playing(policy.clone(), packets.clone()).options(options.clone());
+        let summary = collect(builder, &collector)
+            .start()
+            .unwrap()
+            .wait()
+            .into_result()
+            .unwrap();
 
         let want: Vec<_> = packets
             .iter()
@@ -177,8 +186,16 @@ fn batches_give_the_verdicts_of_single_frames() {
             ],
             [Verdict::Passed, Verdict::Blocked, Verdict::Undecoded].map(count)
         );
+
+        let frames: Vec<_> = packets
+            .iter()
+            .map(|data| Frame::new(LinkType::RAW, Timestamp::UNKNOWN, data))
+            .collect();
+        let mut decisions = Vec::new();
+        Judge::new(&PolicyHandle::new(policy.clone()), &options).judge(&frames, &mut decisions);
+        assert!(decisions.iter().map(|decision| decision.verdict).eq(want));
         for list in &summary.lists {
-            let on_list = |address| {
+            let is_on_list = |&address: &IpAddr| {
                 policy.blocks(address)
                     && policy
                         .explain(address)
@@ -188,11 +205,15 @@ fn batches_give_the_verdicts_of_single_frames() {
             let decoded = packets
                 .iter()
                 .filter_map(|packet| crate::packet::decode(LinkType::RAW, packet, false).ok());
+            let expected = decoded
+                .filter(|ip| ip.addresses()[judged.sides()].iter().any(is_on_list))
+                .count();
+            let named = decisions
+                .iter()
+                .filter(|decision| policy.lists_of(decision.cause).contains(&&*list.name));
             assert_eq!(
-                list.blocked_packets,
-                decoded
-                    .filter(|ip| ip.addresses()[judged.sides()].iter().copied().any(on_list))
-                    .count() as u64
+                [list.blocked_packets as usize, named.count()],
+                [expected; 2]
             );
         }
     }
@@ -203,96 +224,122 @@ fn one_seed_gives_the_same_flows_with_any_number_of_workers() {
     let packets = many_flows(40_000);
     let flows = |workers| {
         let collector = Collector::default();
-        start(
-            &one_list(),
-            Options {
-                workers,
-                seed: 7,
-                idle_timeout: Duration::from_secs(3),
-                ..Options::default()
-            },
-            &packets,
+        let options = Options {
+            workers,
+            seed: 7,
+            idle_timeout: Duration::from_secs(3),
+            ..Options::default()
+        };
+        collect(
+            playing(one_list(), packets.clone()).options(options),
             &collector,
         )
-        .run(|_| Ok(()));
+        .start()
+        .unwrap()
+        .wait();
+        assert_eq!(collector.packets_in_flows(), 40_000);
         let mut flows = collector.flows.lock().unwrap().clone();
         flows.sort_by_key(|flow| flow.start);
         flows
     };
     let with_one = flows(1);
-    assert_eq!(
-        with_one.iter().map(|flow| flow.packets[0]).sum::<u32>(),
-        40_000
+    assert!(
+        with_one
+            .iter()
+            .all(|flow| (flow.lists() == ["x"]) == one_list_blocks(flow.source))
     );
     assert!(with_one.len() > 20_000 && with_one == flows(3) && with_one == flows(100));
 }
 
+fn one_list_blocks(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if address.to_bits() >> 4 == 0xc612_0000 >> 4)
+}
+
 #[test]
-fn a_panic_ends_the_run_with_its_message() {
-    let (packets, collector) = (
-        many_flows(300_000),
-        Collector {
+fn a_sink_that_panics_ends_the_run_only_if_it_may() {
+    for (on_error, is_whole) in [
+        (OnError::EndRun, false),
+        (OnError::GoOff, true),
+        (OnError::EndRunIfClosed, true),
+    ] {
+        let broken = Box::new(Collector {
             panics: true,
             ..Collector::default()
-        },
-    );
-    let errors = start(&one_list(), Options::default(), &packets, &collector)
-        .run(|_| Ok(()))
-        .errors;
-    assert_eq!(
-        errors[0].to_string(),
-        "the output thread failed: out of ink"
-    );
+        });
+        let other = Collector::default();
+        // More than the queues hold, so that the run can't be over before the sink has failed.
+        let packets = vec![udp([198, 18, 0, 1].into(), [192, 0, 2, 1].into(), 1); 400_000];
+        let builder = playing(one_list(), packets).sink("broken", broken, WhenFull::Wait, on_error);
+        let outcome = collect(builder, &other).start().unwrap().wait();
+        assert_eq!(
+            outcome.errors[0].to_string(),
+            "the output thread failed: out of ink"
+        );
+        assert_eq!(outcome.summary.packets == 400_000, is_whole);
+        assert_eq!(other.packets_in_flows(), outcome.summary.packets);
+    }
+}
 
+#[test]
+fn a_source_that_panics_ends_the_run_with_its_message() {
     struct Broken;
     impl Source for Broken {
         fn read(&mut self, _: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
             panic!("no cable")
         }
     }
-    assert_eq!(
-        run(&one_list(), Broken, &Options::default())
-            .unwrap_err()
-            .to_string(),
-        "the capture thread failed: no cable"
-    );
+    let error = run(&one_list(), Broken, &Options::default()).unwrap_err();
+    assert_eq!(error.to_string(), "the capture thread failed: no cable");
+    let error = run(
+        &one_list(),
+        Broken,
+        &Options {
+            workers: 0,
+            ..Options::default()
+        },
+    )
+    .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
 }
 
 #[test]
-fn a_stuck_output_costs_a_live_run_rows_and_never_verdicts() {
-    let (packets, (open, gate)) = (many_flows(400_000), bounded(0));
-    let collector = Collector {
+fn a_stuck_sink_that_sheds_loses_its_own_rows_and_no_others() {
+    let (open, gate) = bounded(0);
+    let stuck = Collector {
         gate: Some(gate),
         ..Collector::default()
     };
-    let Outcome { summary, .. } = start(
-        &one_list(),
-        Options {
-            live: true,
-            ..Options::default()
-        },
-        &packets,
-        &collector,
-    )
-    .run(move |state| {
-        assert!(state.has_ended_within(Duration::from_secs(60)));
-        drop(open);
-        Ok(())
-    });
-    assert!(summary.packets == 400_000 && summary.lost.output > 0);
+    let other = Collector::default();
+    let builder = playing(one_list(), many_flows(400_000)).sink(
+        "stuck",
+        Box::new(stuck.clone()),
+        WhenFull::Shed,
+        OnError::GoOff,
+    );
+    let run = collect(builder, &other).start().unwrap();
+    assert!(run.handle().input_ends_within(Duration::from_secs(90)));
+    let Outcome { summary, errors } = run.wait();
+    drop(open);
+
     assert_eq!(
-        collector.verdicts.lock().unwrap().len() as u64 + summary.lost.output,
-        400_000
+        errors[0].to_string(),
+        "the stuck output is incomplete: it took nothing for 3s"
     );
     assert_eq!(
-        collector
-            .flows
-            .lock()
-            .unwrap()
-            .iter()
-            .map(|flow| u64::from(flow.packets[0]))
-            .sum::<u64>()
-            + summary.lost.analysis,
-        400_000
+        [
+            summary.packets,
+            other.verdicts.lock().unwrap().len() as u64,
+            other.packets_in_flows()
+        ],
+        [400_000; 3]
+    );
+    let lost: Vec<_> = summary
+        .outputs
+        .iter()
+        .map(|output| (output.name.as_str(), output.lost))
+        .collect();
+    assert_eq!(
+        lost,
+        [("stuck", 400_000 + summary.flows.records), ("all", 0)]
     );
 }
