@@ -1,25 +1,47 @@
 //! Where an output goes: a file, a pipe or standard output.
+//!
+//! Opening changes nothing that exists, so a run that never starts leaves its files as they were.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use same_file::Handle;
-
+use super::torn;
 use crate::Result;
 use crate::base::error::{Context, bail};
+use crate::base::sync::Background;
 
-pub(crate) type Writer = BufWriter<Box<dyn Write + Send>>;
+/// How long an offline command waits for someone to open a FIFO that it writes to.
+const READER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What an output is made of, which says how to mend a torn end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Lines,
+    Capture,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Destination {
     pub path: PathBuf,
     /// Keep what the file holds.
     pub append: bool,
+    /// How long to wait for a FIFO's reader, if not for as long as it takes.
+    pub reader_timeout: Option<Duration>,
 }
 
 impl Destination {
+    /// A file that an offline command replaces.
+    pub fn new(path: &Path) -> Self {
+        Self {
+            path: path.into(),
+            append: false,
+            reader_timeout: Some(READER_TIMEOUT),
+        }
+    }
+
     pub fn is_stdout(&self) -> bool {
         self.path == Path::new("-")
     }
@@ -30,32 +52,61 @@ impl Destination {
             .is_some_and(|found| found.eq_ignore_ascii_case(extension))
     }
 
-    /// Opens it, and says whether it is empty.
-    pub fn open(&self) -> Result<(Writer, bool)> {
-        let buffered = |output: Box<dyn Write + Send>| BufWriter::with_capacity(128 << 10, output);
-        if self.is_stdout() {
-            return Ok((buffered(Box::new(io::stdout())), true));
+    /// The same place, with its content kept.
+    pub fn appending(&self) -> Self {
+        Self {
+            append: true,
+            ..self.clone()
         }
+    }
+
+    /// Whether opening it again could help. A stream that works is left as it is.
+    pub fn is_worth_reopening(&self, has_failed: bool) -> bool {
+        !self.is_stdout() && (has_failed || self.path.is_file() || !self.path.exists())
+    }
+
+    pub fn open(&self, content: Content) -> Result<OutputFile> {
+        let mut output = OutputFile {
+            destination: self.clone(),
+            content,
+            target: Target::Stdout,
+            buffer: Vec::new(),
+            remove_on_drop: false,
+        };
+        if self.is_stdout() {
+            return Ok(output);
+        }
+        if is_fifo(&self.path) {
+            output.target = Target::Fifo(None);
+            return Ok(output);
+        }
+        let is_new = self.path.symlink_metadata().is_err();
         // Always in append mode, so that a file which log rotation empties gets no hole.
         let file = File::options()
             .create(true)
             .append(true)
             .open(&self.path)
             .at(self)?;
-        let mut len = file.metadata().at(self)?.len();
-        if len > 0 && !self.append {
-            file.set_len(0).at(self)?;
-            len = 0;
+        if !file.metadata().at(self)?.is_file() {
+            output.target = Target::Stream(file);
+            return Ok(output);
         }
-        Ok((buffered(Box::new(file)), len == 0))
-    }
-
-    /// The same place with its content kept, unless it is a stream, which can't be opened again.
-    pub fn reopened(&self) -> Option<Self> {
-        (!self.is_stdout() && (self.path.is_file() || !self.path.exists())).then(|| Self {
-            path: self.path.clone(),
-            append: true,
-        })
+        // Where the file system has no locks, this run is taken to be alone.
+        let is_alone = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if !is_alone && !self.append {
+            bail!("{self}: another process is writing to this file; give each its own");
+        }
+        if self.append
+            && content == Content::Capture
+            && !torn::can_take_a_section(&self.path).at(self)?
+        {
+            bail!(
+                "{self}: packets can be added only to a pcapng file, and this is none; choose another name"
+            );
+        }
+        output.target = Target::Regular { file, is_alone };
+        output.remove_on_drop = is_new;
+        Ok(output)
     }
 }
 
@@ -69,63 +120,172 @@ impl fmt::Display for Destination {
     }
 }
 
-/// What a path leads to, whatever its spelling and links.
-#[derive(PartialEq)]
-enum Identity {
-    Existing(Handle),
-    New(PathBuf),
+/// An open output. What is written stays in a buffer until a flush, which must come between two
+/// records. A file takes all that is flushed or none of it, so a full disk tears no record.
+pub(crate) struct OutputFile {
+    destination: Destination,
+    content: Content,
+    target: Target,
+    pub buffer: Vec<u8>,
+    /// The file was made for a run that hasn't started.
+    remove_on_drop: bool,
 }
 
-fn identity(path: &Path, stream: fn() -> io::Result<Handle>) -> Option<Identity> {
-    if path == Path::new("-") {
-        return stream()
-            .ok()
-            .filter(|handle| handle.as_file().metadata().is_ok_and(|it| it.is_file()))
-            .map(Identity::Existing);
-    }
-    if path.exists() {
-        // Devices and pipes hold nothing that could be lost, and opening a pipe may block.
-        return path
-            .is_file()
-            .then(|| Handle::from_path(path).ok().map(Identity::Existing))?;
-    }
-    let path = std::path::absolute(path).ok()?;
-    Some(Identity::New(
-        path.parent()?.canonicalize().ok()?.join(path.file_name()?),
-    ))
+enum Target {
+    Stdout,
+    /// `is_alone` is false when another process had it locked, and so may be adding to it.
+    Regular {
+        file: File,
+        is_alone: bool,
+    },
+    Stream(File),
+    /// Opening blocks until there is a reader, so from the start it goes on in the background.
+    Fifo(Option<Background<io::Result<File>>>),
 }
 
-/// Refuses an output that is also an input or another output. `-` stands for the standard streams.
-pub(crate) fn refuse_overwrites(inputs: &[&Path], outputs: &[&Path]) -> Result<()> {
-    if outputs
-        .iter()
-        .filter(|&&path| path == Path::new("-"))
-        .count()
-        > 1
-    {
-        bail!("only one output can go to standard output (`-`)");
+impl OutputFile {
+    /// Empties the file, or mends its end if it is added to. Returns whether it is empty.
+    pub fn start(&mut self) -> Result<bool> {
+        self.prepare().at(&self.destination)
     }
-    let mut taken = Vec::new();
-    for output in outputs {
-        let Some(file) = identity(output, Handle::stdout) else {
-            continue;
-        };
-        if inputs
-            .iter()
-            .any(|input| identity(input, Handle::stdin).as_ref() == Some(&file))
-        {
-            bail!(
-                "{}: this output is also an input, and writing would destroy it; choose another name",
-                output.display()
-            );
+
+    fn prepare(&mut self) -> io::Result<bool> {
+        self.remove_on_drop = false;
+        let Destination { path, append, .. } = &self.destination;
+        match &mut self.target {
+            Target::Stdout | Target::Stream(_) => Ok(true),
+            Target::Fifo(opening) => {
+                let path = path.clone();
+                *opening = Some(Background::start("FIFO", move || {
+                    File::options().append(true).open(path)
+                })?);
+                Ok(true)
+            }
+            Target::Regular { file, is_alone } => {
+                if *is_alone && file.metadata()?.len() > 0 {
+                    match (append, self.content) {
+                        (false, _) => file.set_len(0)?,
+                        (true, Content::Lines) => torn::end_last_line(path, file)?,
+                        (true, Content::Capture) => torn::cut_last_block(path, file)?,
+                    }
+                }
+                // Others may add to it from now on, and nobody may empty it.
+                let _ = file.try_lock_shared();
+                Ok(file.metadata()?.len() == 0)
+            }
         }
-        if taken.contains(&file) {
-            bail!(
-                "{}: two outputs would write to this file; give each its own",
-                output.display()
-            );
+    }
+
+    /// Writes what is in the buffer.
+    pub fn commit(&mut self) -> Result<()> {
+        self.flush().at(&self.destination)
+    }
+
+    fn write_buffer(&mut self) -> io::Result<()> {
+        match &mut self.target {
+            Target::Stdout => {
+                let mut stdout = io::stdout().lock();
+                stdout.write_all(&self.buffer)?;
+                stdout.flush()
+            }
+            Target::Stream(file) => file.write_all(&self.buffer),
+            Target::Regular { file, .. } => write_all_or_none(file, &self.buffer),
+            Target::Fifo(opening) => {
+                let timeout = self.destination.reader_timeout;
+                let Some(file) = opening.as_ref().and_then(|opening| opening.wait(timeout)) else {
+                    let message =
+                        format!("nobody opened this FIFO for reading within {READER_TIMEOUT:?}");
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+                };
+                self.target = Target::Stream(file?);
+                self.write_buffer()
+            }
         }
-        taken.push(file);
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let outcome = self.write_buffer();
+        self.buffer.clear();
+        outcome
+    }
+}
+
+impl Drop for OutputFile {
+    fn drop(&mut self) {
+        if self.remove_on_drop {
+            let _ = std::fs::remove_file(&self.destination.path);
+        }
+    }
+}
+
+/// An output of lines that can be opened again, and that starts with a header if it is empty.
+pub(super) struct LineFile {
+    pub file: OutputFile,
+    header: String,
+    has_failed: bool,
+}
+
+impl LineFile {
+    pub fn open(destination: &Destination, header: String) -> Result<Self> {
+        Ok(Self {
+            file: destination.open(Content::Lines)?,
+            header,
+            has_failed: false,
+        })
+    }
+
+    /// The header stays in the buffer, since writing may block.
+    pub fn start(&mut self) -> Result<()> {
+        if self.file.start()? {
+            self.file.buffer.extend_from_slice(self.header.as_bytes());
+        }
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.file.commit().inspect_err(|_| self.has_failed = true)
+    }
+
+    pub fn reopen(&mut self) -> Result<()> {
+        let destination = &self.file.destination;
+        if destination.is_worth_reopening(self.has_failed) {
+            self.file = destination.appending().open(Content::Lines)?;
+            self.has_failed = false;
+            self.start()?;
+        } else if self.has_failed {
+            bail!("{destination} can't be opened again");
+        }
+        Ok(())
+    }
+}
+
+fn write_all_or_none(file: &mut File, bytes: &[u8]) -> io::Result<()> {
+    let mut written = 0;
+    while written < bytes.len() {
+        match file.write(&bytes[written..]) {
+            Ok(len @ 1..) => written += len,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            failure => {
+                file.set_len(file.metadata()?.len().saturating_sub(written as u64))?;
+                return failure.and(Err(io::ErrorKind::WriteZero.into()));
+            }
+        }
     }
     Ok(())
+}
+
+fn is_fifo(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path
+        .metadata()
+        .is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_fifo(&file.file_type()));
+    #[cfg(not(unix))]
+    return false;
 }
