@@ -3,37 +3,44 @@
 use std::net::IpAddr;
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use sha1::{Digest, Sha1};
 
-/// The ID of a TCP, UDP or SCTP flow, written into `text`.
+/// The ID of a TCP, UDP or SCTP flow: `1:`, and a SHA-1 hash in base64.
+#[inline(always)]
 pub(super) fn community_id(
     protocol: u8,
     addresses: [IpAddr; 2],
     ports: [u16; 2],
-    text: &mut String,
-) -> Option<&str> {
+) -> Option<[u8; 30]> {
+    const SEED_LEN: usize = 2;
     if !matches!(protocol, 6 | 17 | 132) {
         return None;
     }
-    let order = if (addresses[0], ports[0]) <= (addresses[1], ports[1]) {
-        [0, 1]
-    } else {
-        [1, 0]
+    let lower = usize::from((addresses[0], ports[0]) > (addresses[1], ports[1]));
+    let order = [lower, 1 - lower];
+    let mut input = [0; SEED_LEN + 2 * 16 + 2 + 2 * 2];
+    let mut len = SEED_LEN;
+    let mut push = |bytes: &[u8]| {
+        input[len..][..bytes.len()].copy_from_slice(bytes);
+        len += bytes.len();
     };
-    let mut hash = Sha1::new_with_prefix([0, 0]);
     for side in order {
         match addresses[side] {
-            IpAddr::V4(address) => hash.update(address.octets()),
-            IpAddr::V6(address) => hash.update(address.octets()),
+            IpAddr::V4(address) => push(&address.octets()),
+            IpAddr::V6(address) => push(&address.octets()),
         }
     }
-    hash.update([protocol, 0]);
-    order
-        .into_iter()
-        .for_each(|side| hash.update(ports[side].to_be_bytes()));
-    text.replace_range(.., "1:");
-    base64::engine::general_purpose::STANDARD.encode_string(hash.finalize(), text);
-    Some(text)
+    push(&[protocol, 0]);
+    for side in order {
+        push(&ports[side].to_be_bytes());
+    }
+    let mut id = [0; 30];
+    id[..2].copy_from_slice(b"1:");
+    STANDARD
+        .encode_slice(Sha1::digest(&input[..len]), &mut id[2..])
+        .ok()?;
+    Some(id)
 }
 
 #[cfg(test)]
@@ -45,10 +52,10 @@ mod tests {
         let (a, b) = ([128, 232, 110, 120].into(), [66, 35, 250, 204].into());
         for (addresses, ports) in [([a, b], [34855, 80]), ([b, a], [80, 34855])] {
             assert_eq!(
-                community_id(6, addresses, ports, &mut "old".into()),
-                Some("1:LQU9qZlK+B5F3KDmev6m5PMibrg=")
+                community_id(6, addresses, ports),
+                Some(*b"1:LQU9qZlK+B5F3KDmev6m5PMibrg=")
             );
         }
-        assert_eq!(community_id(1, [a, b], [0, 0], &mut String::new()), None);
+        assert_eq!(community_id(1, [a, b], [0, 0]), None);
     }
 }
