@@ -1,0 +1,144 @@
+//! `--ipfix`: flow records to a collector, over UDP.
+
+mod message;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::time::{Duration, Instant};
+
+use message::{Encoder, Message};
+
+use crate::base::error::{Context, bail};
+use crate::base::log::warn;
+use crate::base::text::counted;
+use crate::pipeline::{Flow, Sink, Summary, Wants};
+use crate::policy::Policy;
+use crate::{Error, Result};
+
+/// Messages that may go out together. A default receive buffer holds about ninety.
+const BURST: u32 = 16;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// Time for an ICMP error about the last message to come back.
+const LAST_ERROR_TIMEOUT: Duration = Duration::from_millis(50);
+const ADVICE: &str = "Is a collector listening on that UDP port?";
+
+/// What lost records make of a run. Sending goes on in any case, since the collector may come back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnLoss {
+    Warn,
+    FailAtTheEnd,
+}
+
+pub(crate) struct IpfixSink {
+    name: String,
+    encoder: Encoder,
+    socket: UdpSocket,
+    /// UDP has no backpressure, so messages are paced. A burst would overflow the collector in silence.
+    gap: Duration,
+    due: Instant,
+    /// The records of the last message that went out, which an ICMP error may yet say were lost.
+    unconfirmed: u32,
+    lost: u64,
+    on_loss: OnLoss,
+    last_error: Option<io::Error>,
+    warned: Option<Instant>,
+}
+
+impl IpfixSink {
+    pub fn connect(collector: &str, messages_per_second: u32, on_loss: OnLoss) -> Result<Self> {
+        let name = format!("IPFIX collector {collector}");
+        let addresses = collector
+            .to_socket_addrs()
+            .at(format_args!("{name} (HOST:PORT)"))?;
+        // Collectors listen on IPv4 unless told otherwise.
+        let Some(address) = addresses.min_by_key(SocketAddr::is_ipv6) else {
+            bail!("{name}: the name has no address")
+        };
+        let any: IpAddr = if address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        let socket = UdpSocket::bind((any, 0)).at(&name)?;
+        socket.connect(address).at(&name)?;
+        Ok(Self {
+            name,
+            encoder: Encoder::default(),
+            socket,
+            gap: Duration::from_secs(1) / messages_per_second,
+            due: Instant::now(),
+            unconfirmed: 0,
+            lost: 0,
+            on_loss,
+            last_error: None,
+            warned: None,
+        })
+    }
+
+    fn send(&mut self, message: &Message) {
+        let now = Instant::now();
+        self.due = self.due.max(now) + self.gap;
+        if self.due - now > BURST * self.gap {
+            std::thread::sleep(self.due - now);
+        }
+        self.check_last_message();
+        self.unconfirmed = message.records;
+        if let Err(error) = self.socket.send(&message.bytes) {
+            self.note_loss(error);
+        }
+    }
+
+    fn check_last_message(&mut self) {
+        if let Ok(Some(error)) = self.socket.take_error() {
+            self.note_loss(error);
+        }
+    }
+
+    fn note_loss(&mut self, error: io::Error) {
+        self.lost += u64::from(std::mem::take(&mut self.unconfirmed));
+        let is_due = self
+            .warned
+            .is_none_or(|warned| warned.elapsed() >= WARNING_INTERVAL);
+        if self.on_loss == OnLoss::Warn && is_due {
+            warn(format_args!(
+                "{}: {error}; flow records were lost. {ADVICE}",
+                self.name
+            ));
+            self.warned = Some(Instant::now());
+        }
+        self.last_error = Some(error);
+    }
+}
+
+impl Sink for IpfixSink {
+    fn wants(&self) -> Wants {
+        Wants::FLOW_ENDS
+    }
+
+    fn flows(&mut self, flows: &[Flow]) -> Result<()> {
+        for message in self.encoder.encode(flows) {
+            self.send(&message);
+        }
+        self.check_last_message();
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Summary, _: &Policy) -> Result<()> {
+        std::thread::sleep(LAST_ERROR_TIMEOUT);
+        self.check_last_message();
+        match self.last_error.take() {
+            Some(error) if self.on_loss == OnLoss::FailAtTheEnd => {
+                let records = counted(self.lost, "flow record was", "flow records were");
+                Err(
+                    Error::new(format!("{}: {error}; {records} lost. {ADVICE}", self.name))
+                        .with_cause(error),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn lost(&self) -> u64 {
+        self.lost
+    }
+}
