@@ -43,8 +43,15 @@ fn sample(count: usize, longest: usize, mixed: bool) -> Vec<Owned> {
 
 fn written(frames: &[Owned], pcapng: bool) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut writer =
-        CaptureWriter::new(&mut bytes, (!pcapng).then_some(LinkType::ETHERNET)).unwrap();
+    let mut writer = CaptureWriter::new(
+        &mut bytes,
+        if pcapng {
+            CaptureFormat::PCAPNG_FOR_ANY_LENGTH
+        } else {
+            CaptureFormat::Pcap(LinkType::ETHERNET)
+        },
+    )
+    .unwrap();
     for (data, wire_len, time, link) in frames {
         writer
             .write(&Frame {
@@ -52,6 +59,7 @@ fn written(frames: &[Owned], pcapng: bool) -> Vec<u8> {
                 wire_len: *wire_len,
                 time: *time,
                 link: *link,
+                direction: None,
             })
             .unwrap();
     }
@@ -283,8 +291,8 @@ fn read_side_by_side(files: CaptureFiles) -> (Vec<Owned>, Option<String>) {
 #[test]
 fn threads_side_by_side_read_what_one_does_up_to_the_damage() {
     let dir = tempfile::tempdir().unwrap();
-    // Some records straddle two chunks, and some several.
-    let frames = [sample(3000, 700, false), sample(4, 900_000, false)].concat();
+    // Some records straddle two chunks by more than the room that is kept for that.
+    let frames = [sample(3000, 700, false), sample(9, 262_000, false)].concat();
     let pcapng = written(&frames, true);
     let contents = [
         written(&frames, false),

@@ -11,148 +11,189 @@ use pcap_file::pcapng::blocks::interface_description::{
 use pcap_file::pcapng::{PcapNgWriter, RawBlock};
 use pcap_file::{DataLink, Endianness};
 
-use super::Frame;
 use super::pcap::{self, Pcap};
+use super::{Frame, MAX_RECORD_LEN};
 use crate::Result;
 use crate::base::decompress::decompressed;
 use crate::base::error::{Context, bail};
 use crate::packet::LinkType;
 
-/// libpcap's largest. It refuses longer packets, whatever a header says.
-const SNAP_LEN: u32 = 262_144;
+/// In a pcap file, libpcap refuses a longer packet whatever the header says.
+const USUAL_SNAP_LEN: usize = 262_144;
+const WRITING: &str = "writing a packet";
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum CaptureFormat {
+    /// For packets that are all of this link type.
+    Pcap(LinkType),
+    Pcapng {
+        snap_len: usize,
+    },
+}
+
+impl CaptureFormat {
+    /// For a file that may be added to. libpcap wants the same snap length in all its sections.
+    pub const PCAPNG: Self = Self::Pcapng {
+        snap_len: USUAL_SNAP_LEN,
+    };
+    /// For any packet that a capture can hold.
+    pub const PCAPNG_FOR_ANY_LENGTH: Self = Self::Pcapng {
+        snap_len: MAX_RECORD_LEN,
+    };
+
+    /// The most bytes of a packet that are written.
+    pub fn snap_len(self) -> usize {
+        match self {
+            Self::Pcap(_) => USUAL_SNAP_LEN,
+            Self::Pcapng { snap_len } => snap_len,
+        }
+    }
+
+    /// Pcap if `inputs` are all regular pcap files of one link type, and else pcapng.
+    pub fn for_copies_from(inputs: &[impl AsRef<Path>]) -> Self {
+        let mut links = inputs.iter().map(|path| single_link_type(path.as_ref()));
+        match links.next().flatten() {
+            Some(link) if links.all(|other| other == Some(link)) => Self::Pcap(link),
+            _ => Self::PCAPNG_FOR_ANY_LENGTH,
+        }
+    }
+}
+
+/// The link type of a regular file in the classic format, which has just one.
+fn single_link_type(path: &Path) -> Option<LinkType> {
+    let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
+    let mut header = [0; pcap::HEADER_LEN];
+    decompressed(file).ok()?.read_exact(&mut header).ok()?;
+    Pcap::new(&header).ok().map(|pcap| pcap.link)
+}
 
 pub(crate) enum CaptureWriter<W: Write> {
     Pcap(PcapWriter<W>, LinkType),
-    /// With the link type of each interface so far, and room to build a block in.
-    Pcapng(PcapNgWriter<W>, Vec<LinkType>, Vec<u8>),
+    Pcapng(Section<W>),
 }
 
 impl<W: Write> CaptureWriter<W> {
-    /// Writes pcap for a single link type, and pcapng when there may be several.
-    pub fn new(output: W, link: Option<LinkType>) -> Result<Self> {
+    pub fn new(output: W, format: CaptureFormat) -> Result<Self> {
+        const DOING: &str = "writing the header";
         let endianness = Endianness::Little;
-        Ok(match link {
-            Some(link) => {
+        Ok(match format {
+            CaptureFormat::Pcap(link) => {
                 let header = PcapHeader {
-                    snaplen: SNAP_LEN,
+                    snaplen: USUAL_SNAP_LEN as u32,
                     datalink: data_link(link),
                     ts_resolution: PcapTsResolution::NanoSecond,
                     endianness,
                     ..Default::default()
                 };
-                Self::Pcap(
-                    PcapWriter::with_header(output, header).at("writing the header")?,
-                    link,
-                )
+                Self::Pcap(PcapWriter::with_header(output, header).at(DOING)?, link)
             }
-            None => Self::Pcapng(
-                PcapNgWriter::with_endianness(output, endianness).at("writing the header")?,
-                Vec::new(),
-                Vec::new(),
-            ),
+            CaptureFormat::Pcapng { snap_len } => {
+                let writer = PcapNgWriter::with_endianness(output, endianness).at(DOING)?;
+                Self::Pcapng(Section {
+                    writer,
+                    snap_len,
+                    interfaces: Vec::new(),
+                    body: Vec::new(),
+                })
+            }
         })
     }
 
-    /// Raw blocks keep a frame unchanged even where its lengths contradict each other. A frame
+    /// Raw records keep a frame unchanged even where its lengths contradict each other. A frame
     /// without a time that the format can hold gets time zero.
     pub fn write(&mut self, frame: &Frame<'_>) -> Result<()> {
-        let captured = frame.data.len() as u32;
-        if let Self::Pcapng(writer, links, _) = self
-            && !links.contains(&frame.link)
-        {
-            let options = vec![InterfaceDescriptionOption::IfTsResol(
-                InterfaceTsResolution::NANO,
-            )];
-            writer
-                .write_pcapng_block(InterfaceDescriptionBlock {
-                    linktype: data_link(frame.link),
-                    snaplen: SNAP_LEN,
-                    options,
-                })
-                .at("writing an interface")?;
-            links.push(frame.link);
-        }
         match self {
             Self::Pcap(_, link) if *link != frame.link => {
                 bail!("the link type changes, which pcap can't hold; end the name in .pcapng")
             }
             Self::Pcap(writer, _) => {
-                let (ts_sec, ts_frac) = (
-                    frame.time.seconds().try_into().unwrap_or(0),
-                    frame.time.subsec_nanos(),
-                );
-                writer
-                    .write_raw_packet(&RawPcapPacket {
-                        ts_sec,
-                        ts_frac,
-                        incl_len: captured,
-                        orig_len: frame.wire_len,
-                        data: frame.data.into(),
-                    })
-                    .at("writing a packet")?;
+                let data = &frame.data[..frame.data.len().min(USUAL_SNAP_LEN)];
+                let packet = RawPcapPacket {
+                    ts_sec: frame.time.seconds().try_into().unwrap_or(0),
+                    ts_frac: frame.time.subsec_nanos(),
+                    incl_len: data.len() as u32,
+                    orig_len: frame.wire_len,
+                    data: data.into(),
+                };
+                writer.write_raw_packet(&packet).map(drop).at(WRITING)
             }
-            Self::Pcapng(writer, links, body) => {
-                const ENHANCED_PACKET: u32 = 6;
-                let interface = links.iter().take_while(|&&link| link != frame.link).count() as u32;
-                let time = frame.time.nanos().unwrap_or(0);
-                body.clear();
-                body.extend(
-                    [
-                        interface,
-                        (time >> 32) as u32,
-                        time as u32,
-                        captured,
-                        frame.wire_len,
-                    ]
-                    .map(u32::to_le_bytes)
-                    .as_flattened(),
-                );
-                body.extend(frame.data);
-                body.resize(body.len().next_multiple_of(4), 0);
-                let len = body.len() as u32 + 12;
-                writer
-                    .write_raw_block(&RawBlock {
-                        type_: ENHANCED_PACKET,
-                        initial_len: len,
-                        body: body.as_slice().into(),
-                        trailer_len: len,
-                    })
-                    .at("writing a packet")?;
-            }
+            Self::Pcapng(section) => section.write(frame),
         }
-        Ok(())
     }
 
     pub fn flush(&mut self) -> Result<()> {
         match self {
-            Self::Pcap(writer, _) => writer.flush().at("writing a packet"),
-            Self::Pcapng(writer, ..) => writer.get_mut().flush().at("writing a packet"),
+            Self::Pcap(writer, _) => writer.flush().at(WRITING),
+            Self::Pcapng(section) => section.writer.get_mut().flush().at(WRITING),
         }
     }
 
     /// Flushes, and gives a pcapng file without packets the interface that libpcap insists on.
     pub fn finish(&mut self) -> Result<()> {
-        if let Self::Pcapng(writer, links, _) = self
-            && links.is_empty()
+        if let Self::Pcapng(section) = self
+            && section.interfaces.is_empty()
         {
-            writer
-                .write_pcapng_block(InterfaceDescriptionBlock {
-                    linktype: DataLink::ETHERNET,
-                    snaplen: SNAP_LEN,
-                    options: Vec::new(),
-                })
-                .at("writing an interface")?;
+            section.interface_for(LinkType::ETHERNET)?;
         }
         self.flush()
     }
 }
 
-/// The link type of a regular file in the classic format, which has just one.
-pub(crate) fn single_link_type(path: &Path) -> Option<LinkType> {
-    let file = File::open(Some(path).filter(|path| path.is_file())?).ok()?;
-    let mut header = [0; pcap::HEADER_LEN];
-    decompressed(file).ok()?.read_exact(&mut header).ok()?;
-    Pcap::new(&header).ok().map(|pcap| pcap.link)
+pub(crate) struct Section<W: Write> {
+    writer: PcapNgWriter<W>,
+    snap_len: usize,
+    /// The link type of each interface so far.
+    interfaces: Vec<LinkType>,
+    /// Room to build a block in.
+    body: Vec<u8>,
+}
+
+impl<W: Write> Section<W> {
+    /// The number of the interface with this link type, which is described if it is new.
+    fn interface_for(&mut self, link: LinkType) -> Result<u32> {
+        if let Some(number) = self.interfaces.iter().position(|&known| known == link) {
+            return Ok(number as u32);
+        }
+        let block = InterfaceDescriptionBlock {
+            linktype: data_link(link),
+            snaplen: self.snap_len as u32,
+            options: vec![InterfaceDescriptionOption::IfTsResol(
+                InterfaceTsResolution::NANO,
+            )],
+        };
+        self.writer
+            .write_pcapng_block(block)
+            .at("writing an interface")?;
+        self.interfaces.push(link);
+        Ok(self.interfaces.len() as u32 - 1)
+    }
+
+    fn write(&mut self, frame: &Frame<'_>) -> Result<()> {
+        const ENHANCED_PACKET: u32 = 6;
+        let interface = self.interface_for(frame.link)?;
+        let time = frame.time.nanos().unwrap_or(0);
+        let data = &frame.data[..frame.data.len().min(self.snap_len)];
+        self.body.clear();
+        for field in [
+            interface,
+            (time >> 32) as u32,
+            time as u32,
+            data.len() as u32,
+            frame.wire_len,
+        ] {
+            self.body.extend(field.to_le_bytes());
+        }
+        self.body.extend(data);
+        self.body.resize(self.body.len().next_multiple_of(4), 0);
+        let len = self.body.len() as u32 + 12;
+        let block = RawBlock {
+            type_: ENHANCED_PACKET,
+            initial_len: len,
+            body: self.body.as_slice().into(),
+            trailer_len: len,
+        };
+        self.writer.write_raw_block(&block).map(drop).at(WRITING)
+    }
 }
 
 fn data_link(link: LinkType) -> DataLink {

@@ -1,63 +1,169 @@
 //! `--write-blocked` and `--write-passed`.
 
-use super::file::{Destination, Writer};
+use std::fs::File;
+use std::io::{self, Seek};
+
+use super::file::{Content, Destination, OutputFile};
 use crate::Result;
-use crate::base::error::Context;
-use crate::capture::CaptureWriter;
-use crate::packet::LinkType;
-use crate::pipeline::{PacketBatch, Sink, State, Summary, Wants};
+use crate::base::error::{Context, bail};
+use crate::base::log::warn;
+use crate::base::text::grouped;
+use crate::capture::{CaptureFiles, CaptureFormat, CaptureWriter, Frame, Progress, Source};
+use crate::pipeline::{Packets, Sink, Summary, Wants};
 use crate::policy::{Policy, Verdict};
 
 pub(crate) struct CaptureSink {
     destination: Destination,
-    writer: CaptureWriter<Writer>,
-    blocked: bool,
+    format: CaptureFormat,
+    /// It takes the blocked packets, or else all others.
+    takes_blocked: bool,
+    /// The file is here until the run starts, and then in `writer` until a write fails.
+    unstarted: Option<OutputFile>,
+    writer: Option<CaptureWriter<OutputFile>>,
+    has_cut_a_packet: bool,
 }
 
 impl CaptureSink {
-    /// Takes the blocked packets, or else all others. Writes pcap when every packet will be of one
-    /// known `link` type, unless the name asks for pcapng or the file is added to.
-    pub fn open(destination: Destination, blocked: bool, link: Option<LinkType>) -> Result<Self> {
-        let link = link.filter(|_| !destination.has_extension("pcapng") && !destination.append);
+    pub fn open(
+        destination: Destination,
+        format: CaptureFormat,
+        takes_blocked: bool,
+    ) -> Result<Self> {
+        let unstarted = Some(destination.open(Content::Capture)?);
         Ok(Self {
-            writer: CaptureWriter::new(destination.open()?.0, link).at(&destination)?,
             destination,
-            blocked,
+            format,
+            takes_blocked,
+            unstarted,
+            writer: None,
+            has_cut_a_packet: false,
         })
     }
-}
 
-impl Sink for CaptureSink {
-    fn wants(&self) -> Wants {
-        Wants {
-            packets: true,
-            frames: true,
-            ..Wants::default()
+    fn take_file(&mut self, mut file: OutputFile) -> Result<()> {
+        file.start()?;
+        self.writer = Some(CaptureWriter::new(file, self.format)?);
+        Ok(())
+    }
+
+    /// Writes through `write`, and lets go of the file if that fails.
+    fn with_writer(
+        &mut self,
+        write: impl FnOnce(&mut CaptureWriter<OutputFile>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(mut writer) = self.writer.take() else {
+            bail!("{} is not open", self.destination)
+        };
+        write(&mut writer).at(&self.destination)?;
+        self.writer = Some(writer);
+        Ok(())
+    }
+
+    fn write_all<'a>(&mut self, frames: impl Iterator<Item = Frame<'a>>) -> Result<()> {
+        self.with_writer(|writer| {
+            for frame in frames {
+                writer.write(&frame)?;
+            }
+            writer.flush()
+        })
+    }
+
+    /// Makes room for a packet that is longer than the snap length, or else says that it is cut.
+    fn prepare_for_long_packet(&mut self, len: usize) -> Result<()> {
+        if matches!(self.format, CaptureFormat::Pcap(_))
+            && !self.destination.is_stdout()
+            && self.destination.path.is_file()
+        {
+            let name = &self.destination;
+            warn(format_args!(
+                "{name}: libpcap reads no pcap with a packet of {} bytes, so this is pcapng",
+                grouped(len)
+            ));
+            return self.rewrite_as_pcapng();
         }
-    }
-
-    fn packets(&mut self, batch: &PacketBatch, _: &Policy) -> Result<()> {
-        let mut wanted = batch
-            .frames()
-            .filter(|&(verdict, _)| (verdict == Verdict::Blocked) == self.blocked);
-        wanted
-            .try_for_each(|(_, frame)| self.writer.write(&frame))
-            .at(&self.destination)
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.writer.flush().at(&self.destination)
-    }
-
-    /// Starts a new pcapng section, which may follow another in the same file.
-    fn reopen(&mut self) -> Result<()> {
-        if let Some(destination) = self.destination.reopened() {
-            *self = Self::open(destination, self.blocked, None)?;
+        if !std::mem::replace(&mut self.has_cut_a_packet, true) {
+            let limit = grouped(self.format.snap_len());
+            warn(format_args!(
+                "{}: packets are cut to {limit} bytes, and one has {}",
+                self.destination,
+                grouped(len)
+            ));
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &State, _: &Summary) -> Result<()> {
-        self.writer.finish().at(&self.destination)
+    fn rewrite_as_pcapng(&mut self) -> Result<()> {
+        self.with_writer(CaptureWriter::flush)?;
+        self.writer = None;
+        let mut written = CaptureFiles::new();
+        written.add_reader(
+            "the packets so far",
+            copy_of(&self.destination).at(&self.destination)?,
+        );
+        self.format = CaptureFormat::PCAPNG_FOR_ANY_LENGTH;
+        self.take_file(self.destination.open(Content::Capture)?)?;
+        let mut outcome = Ok(());
+        loop {
+            let progress = written.read(&mut |batch| {
+                if outcome.is_ok() {
+                    outcome = self.write_all(batch.frames().iter().copied());
+                }
+            })?;
+            if outcome.is_err() || progress == Progress::End {
+                return outcome;
+            }
+        }
+    }
+}
+
+/// A temporary copy of a file, beside it.
+fn copy_of(destination: &Destination) -> io::Result<File> {
+    let path = std::path::absolute(&destination.path)?;
+    let mut copy = tempfile::tempfile_in(path.parent().unwrap_or(&path))?;
+    io::copy(&mut File::open(&path)?, &mut copy)?;
+    copy.rewind()?;
+    Ok(copy)
+}
+
+impl Sink for CaptureSink {
+    fn wants(&self) -> Wants {
+        Wants::FRAMES
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.unstarted
+            .take()
+            .map_or(Ok(()), |file| self.take_file(file))
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.with_writer(CaptureWriter::flush)
+    }
+
+    fn packets(&mut self, packets: &Packets) -> Result<()> {
+        let takes_blocked = self.takes_blocked;
+        let wanted = || {
+            let all = packets.with_frames();
+            all.filter(move |(packet, _)| {
+                (packet.decision.verdict == Verdict::Blocked) == takes_blocked
+            })
+            .map(|(_, frame)| frame)
+        };
+        if let Some(long) = wanted().find(|frame| frame.data.len() > self.format.snap_len()) {
+            self.prepare_for_long_packet(long.data.len())?;
+        }
+        self.write_all(wanted())
+    }
+
+    /// Starts a new pcapng section, which may follow another in the same file.
+    fn reopen(&mut self) -> Result<()> {
+        if self.destination.is_worth_reopening(self.writer.is_none()) {
+            self.take_file(self.destination.appending().open(Content::Capture)?)?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Summary, _: &Policy) -> Result<()> {
+        self.with_writer(CaptureWriter::finish)
     }
 }

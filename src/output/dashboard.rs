@@ -86,7 +86,7 @@ fn draw(
     let mut facts: Vec<_> = view
         .facts()
         .into_iter()
-        .filter(|(name, _)| ["Flows", "Lost"].contains(name))
+        .filter(|(name, _)| ["Flows", "Lost", "Output"].contains(name))
         .collect();
     facts.push((
         "Latency",
@@ -259,7 +259,7 @@ mod tests {
             summary: &summary,
             policy: &policy,
             options: &Options {
-                live: true,
+                clock: pipeline::Clock::System,
                 ..Options::default()
             },
         };

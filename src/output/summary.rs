@@ -7,9 +7,9 @@ use itertools::Itertools;
 use super::table::Table;
 use crate::Timestamp;
 use crate::base::ranking::Ranked;
-use crate::base::text::{counted, grouped, nanoseconds, percent, scaled};
+use crate::base::text::{counted, grouped, nanoseconds, percent, printable, scaled};
 use crate::list::Action;
-use crate::pipeline::{Flood, Options, Summary};
+use crate::pipeline::{Clock, Flood, Options, Summary};
 use crate::policy::{BAN, Match, Policy};
 
 /// Rows of each ranking on a terminal.
@@ -26,9 +26,13 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
+    fn is_live(&self) -> bool {
+        self.options.clock == Clock::System
+    }
+
     /// A monitor sees only copies of packets.
     pub fn blocked(&self) -> &'static str {
-        if self.options.live && !self.options.enforcing {
+        if self.is_live() && !self.options.kernel_drops {
             "would block"
         } else {
             "blocked"
@@ -331,7 +335,7 @@ impl View<'_> {
                 percent(filter.false_positive_rate)
             ),
         ));
-        if self.options.live {
+        if self.is_live() {
             let [kernel, analysis, alerts, output] =
                 [lost.kernel, lost.analysis, lost.alerts, lost.output].map(grouped);
             facts.push((
@@ -339,10 +343,30 @@ impl View<'_> {
                 format!("{kernel} in the kernel, {analysis} from flows, {alerts} from alerts, {output} from outputs"),
             ));
         }
+        for output in self
+            .summary
+            .outputs
+            .iter()
+            .filter(|output| output.lost > 0 || output.state != "on")
+        {
+            let cause = output
+                .error
+                .as_deref()
+                .map(|error| format!(" ({})", printable(error)))
+                .unwrap_or_default();
+            let lost = counted(output.lost, "record", "records");
+            facts.push((
+                "Output",
+                format!(
+                    "{} is {}{cause}, and has lost {lost}",
+                    output.name, output.state
+                ),
+            ));
+        }
         let rate = |amount: u64, unit| scaled(amount as f64 / seconds, unit);
         let [took, p50, p99] = [(seconds * 1e9) as u64, latency.p50, latency.p99].map(nanoseconds);
         facts.push((
-            if self.options.live { "Rate" } else { "Speed" },
+            if self.is_live() { "Rate" } else { "Speed" },
             format!(
                 "{}, {} over {took}; latency p50 {p50}, p99 {p99}",
                 rate(*packets, "pps"),

@@ -3,38 +3,37 @@
 mod plot;
 mod timeline;
 
-use std::io::Write;
-
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use timeline::Timeline;
 
-use super::file::{Destination, Writer};
+use super::file::{Content, Destination, OutputFile};
 use super::summary::View;
 use super::table::Table;
-use crate::base::error::Context;
+
 use crate::base::text::{counted, grouped};
 use crate::list::Action;
-use crate::pipeline::{PacketBatch, Sink, State, Summary, Wants};
+use crate::pipeline::{Options, Packets, Sink, Summary, Wants};
 use crate::policy::{Policy, Verdict};
 use crate::{Result, Timestamp};
 
 pub(crate) struct ReportSink {
-    destination: Destination,
-    writer: Writer,
+    file: OutputFile,
+    options: Options,
     /// The captures or interfaces.
     subject: String,
     timeline: Timeline,
 }
 
 impl ReportSink {
-    pub fn open(destination: Destination, subject: String) -> Result<Self> {
-        let destination = Destination {
+    pub fn open(destination: Destination, subject: String, options: Options) -> Result<Self> {
+        let file = Destination {
             append: false,
             ..destination
-        };
+        }
+        .open(Content::Lines)?;
         Ok(Self {
-            writer: destination.open()?.0,
-            destination,
+            file,
+            options,
             subject,
             timeline: Timeline::new(),
         })
@@ -113,35 +112,36 @@ fn tables<const N: usize>(tables: [Table; N]) -> Markup {
 
 impl Sink for ReportSink {
     fn wants(&self) -> Wants {
-        Wants {
-            packets: true,
-            ..Wants::default()
-        }
+        Wants::PACKETS
     }
 
-    fn packets(&mut self, batch: &PacketBatch, _: &Policy) -> Result<()> {
-        for packet in &batch.packets {
+    fn start(&mut self) -> Result<()> {
+        self.file.start().map(drop)
+    }
+
+    fn packets(&mut self, packets: &Packets) -> Result<()> {
+        for packet in packets.as_slice() {
             if let Some(time) = packet.time.nanos() {
                 self.timeline
-                    .add(time, packet.verdict == Verdict::Blocked, 1);
+                    .add(time, packet.decision.verdict == Verdict::Blocked, 1);
             }
         }
         Ok(())
     }
 
-    fn dropped(&mut self, time: Timestamp, packets: u64) {
+    fn kernel_drops(&mut self, time: Timestamp, packets: u64) {
         self.timeline.add(time.nanos().unwrap_or(0), true, packets);
     }
 
-    fn finish(&mut self, state: &State, summary: &Summary) -> Result<()> {
-        let page = self.page(View {
-            summary,
-            policy: &state.policy(),
-            options: &state.options,
-        });
-        self.writer
-            .write_all(page.0.as_bytes())
-            .and_then(|()| self.writer.flush())
-            .at(&self.destination)
+    fn finish(&mut self, summary: &Summary, policy: &Policy) -> Result<()> {
+        self.file.buffer = self
+            .page(View {
+                summary,
+                policy,
+                options: &self.options,
+            })
+            .0
+            .into_bytes();
+        self.file.commit()
     }
 }
