@@ -166,10 +166,8 @@ impl Service {
     fn answer(&self, request: Request) -> Result<Reply> {
         let mut reply = Reply::default();
         reply.output = match request {
-            Request::Status { json: true } => json(&self.status(self.state.summary()))?,
-            Request::Status { json: false } => {
-                self.status(self.state.summary()).text(&self.state, false)
-            }
+            Request::Status { json: true } => json(&self.status(self.run.summary()))?,
+            Request::Status { json: false } => self.status(self.run.summary()).text(self, false),
             Request::Reload { force } => {
                 let (lines, errors): (Vec<String>, Vec<Error>) =
                     itertools::Itertools::partition_result(self.reload_all(force).into_iter());
@@ -188,7 +186,7 @@ impl Service {
                     ban.expires
                         .map_or("it is unblocked".into(), |_| clock(ban.expiry()) + " UTC")
                 );
-                if self.state.policy().allows_part_of(entry) {
+                if self.run.policy().get().allows_part_of(entry) {
                     let _ = write!(
                         line,
                         ", but an allowlist still wins for {}",
@@ -210,7 +208,7 @@ impl Service {
                 json: as_json,
             } => {
                 let bans = lock(&self.bans);
-                let policy = self.state.policy_for_long();
+                let policy = self.run.policy().get();
                 let answer = Answer::new(&policy, address).with_bans(bans.covering(address));
                 reply.nothing_matched = !answer.is_blocked();
                 if as_json {

@@ -7,7 +7,7 @@ use super::{Enforcement, Enforcer};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::live::index_of;
-use crate::pipeline::{HitReporter, State, Tally};
+use crate::pipeline::{Handle, HitReporter, KernelReport, Tally, Wants};
 use crate::policy::{Match, Policy};
 use crate::xdp::{Attachment, Counters, OBJECT, Program};
 use crate::{Result, Timestamp};
@@ -86,23 +86,23 @@ impl Enforcer for Kernel {
         lock(&self.0).program.set_bans(policy)
     }
 
-    fn poll(&self, state: &State) -> Result<()> {
+    fn poll(&self, run: &Handle) -> Result<()> {
         let mut attached = lock(&self.0);
         if attached.finished {
             return Ok(());
         }
         attached.follow_interfaces();
-        attached.collect(state)
+        attached.collect(run)
     }
 
-    fn finish(&self, state: &State) -> Result<()> {
+    fn finish(&self, run: &Handle) -> Result<()> {
         let mut attached = lock(&self.0);
         attached.finished = true;
         for interface in &mut attached.interfaces {
             interface.attachment = None;
         }
-        attached.collect(state)?;
-        attached.drops.hits.advance(state, u64::MAX);
+        attached.collect(run)?;
+        attached.drops.hits.flush(&run.outlets);
         Ok(())
     }
 
@@ -180,39 +180,44 @@ impl Attached {
         }
     }
 
-    fn collect(&mut self, state: &State) -> Result<()> {
+    fn collect(&mut self, run: &Handle) -> Result<()> {
         let started = Instant::now();
         let now = Timestamp::now();
-        let before = self.drops.tally.blocked;
+        let before = self.drops.tally.blocked.packets;
         for (counters, _) in &mut self.replaced {
-            self.drops.add(counters, now, state)?;
+            self.drops.add(counters, now, run)?;
         }
         self.replaced
             .retain(|&(_, replaced_at)| started < replaced_at + REPLACED_PROGRAM_GRACE);
-        self.drops.add(&mut self.program.counters, now, state)?;
+        self.drops.add(&mut self.program.counters, now, run)?;
 
         let tally = &mut self.drops.tally;
-        if tally.blocked > before {
-            tally.cover(now, now);
-            state.note_dropped(now, tally.blocked - before, tally);
+        let packets = tally.blocked.packets - before;
+        if packets > 0 {
+            tally.cover(now);
+            let report = KernelReport {
+                tally: tally.clone(),
+                hits_left_out: self.drops.hits.left_out,
+            };
+            run.note_kernel_drops(now, packets, report);
         }
         Ok(())
     }
 }
 
 impl Drops {
-    fn add(&mut self, counters: &mut Counters, now: Timestamp, state: &State) -> Result<()> {
+    fn add(&mut self, counters: &mut Counters, now: Timestamp, run: &Handle) -> Result<()> {
         let counts = counters.take()?;
         let totals = counts.totals;
         let tally = &mut self.tally;
         tally.packets += totals.dropped.packets;
         tally.bytes += totals.dropped.bytes;
-        tally.blocked += totals.dropped.packets;
-        tally.blocked_bytes += totals.dropped.bytes;
-        tally.banned += totals.banned;
-        tally.by_list.follow(counters.policy());
+        tally.blocked.packets += totals.dropped.packets;
+        tally.blocked.bytes += totals.dropped.bytes;
+        tally.blocked.banned += totals.banned;
+        tally.blocked.by_list.follow(counters.policy());
         for (cause, packets) in counts.by_cause {
-            tally.by_list.add(counters.policy(), cause, packets);
+            tally.blocked.by_list.add(counters.policy(), cause, packets);
         }
         self.unparsed += totals.unparsed;
         if self.unpaired == 0 && totals.unpaired > 0 {
@@ -223,15 +228,15 @@ impl Drops {
         self.unpaired += totals.unpaired;
 
         let time = now.nanos().unwrap_or(0);
-        let wants_hits = state.outlets.wants.events;
+        let wants_hits = run.outlets.wants.includes(Wants::EVENTS);
         while let Some(sample) = counters.next_sample() {
-            let blocked = sample.addresses[usize::from(!sample.cause.blocks_side(0))];
+            let blocked = sample.addresses[sample.cause.first_side()];
             tally
                 .top_blocked
                 .add(blocked, sample.amount.packets, sample.amount.bytes);
             if wants_hits {
                 self.hits.see(
-                    state,
+                    &run.outlets,
                     counters.policy(),
                     time,
                     sample.addresses,
@@ -240,7 +245,7 @@ impl Drops {
             }
         }
         if wants_hits {
-            self.hits.leave_out(state, time, totals.unsampled);
+            self.hits.leave_out(&run.outlets, time, totals.unsampled);
         }
         counters.tick()
     }

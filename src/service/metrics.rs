@@ -45,10 +45,9 @@ fn answer(service: &Service, mut client: &Socket) -> io::Result<()> {
         ) {
             (Ok(httparse::Status::Partial), ..) if read > 0 => continue,
             (Ok(httparse::Status::Partial) | Err(_), ..) => ("400 Bad Request", String::new()),
-            (_, Some("GET" | "HEAD"), Some("/metrics")) => (
-                "200 OK",
-                exposition(&service.status(service.state.summary())),
-            ),
+            (_, Some("GET" | "HEAD"), Some("/metrics")) => {
+                ("200 OK", exposition(&service.status(service.run.summary())))
+            }
             (_, Some("GET" | "HEAD"), _) => {
                 ("404 Not Found", "The metrics are at /metrics\n".into())
             }
@@ -130,6 +129,20 @@ fn exposition(status: &Status) -> String {
         "Packets, rows and events that a stage had no room for.",
         "stage",
         by_stage,
+    );
+
+    let outputs = || summary.outputs.iter();
+    page.labelled(
+        "output_lost_total",
+        "Rows and events that the output lost.",
+        "output",
+        outputs().map(|output| (output.name.as_str(), output.lost)),
+    );
+    page.labelled(
+        "output_up",
+        "0 while the output is off or stalled.",
+        "output",
+        outputs().map(|output| (output.name.as_str(), u8::from(output.state == "on"))),
     );
 
     let mut by_list = |name, help, value: fn(&ListSummary) -> u64| {

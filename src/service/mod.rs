@@ -23,15 +23,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub(crate) use bans::Bans;
+use crossbeam_channel::Receiver;
 pub(crate) use fleet::Fleet;
 pub(crate) use reload::refuse_lockout;
 pub(crate) use sources::ListSources;
 pub(crate) use status::Status;
 
-use crate::Result;
+use crate::base::address::IpRange;
 use crate::base::error::Context;
-use crate::pipeline::State;
+use crate::pipeline::{EventKind, Handle, Options};
 use crate::policy::Policy;
+use crate::{Result, Timestamp};
 
 /// How often expiry, signals and the kernel's counts are looked at.
 const TICK: Duration = Duration::from_millis(100);
@@ -42,9 +44,9 @@ pub(crate) trait Enforcer: Send + Sync {
     fn set_lists(&self, policy: &Policy) -> Result<()>;
     fn set_bans(&self, policy: &Policy) -> Result<()>;
     /// Adds what has been dropped to the run's counts and events.
-    fn poll(&self, state: &State) -> Result<()>;
+    fn poll(&self, run: &Handle) -> Result<()>;
     /// Stops dropping, and polls a last time.
-    fn finish(&self, state: &State) -> Result<()>;
+    fn finish(&self, run: &Handle) -> Result<()>;
     fn status(&self) -> Enforcement;
 }
 
@@ -59,8 +61,11 @@ pub(crate) struct Enforcement {
 }
 
 pub(crate) struct Settings {
+    pub options: Options,
     pub refresh: Duration,
     pub auto_ban: Option<Duration>,
+    /// The sources that flood in each second.
+    pub flooding_sources: Receiver<Vec<IpRange>>,
     /// Refuse lists that would block a protected address.
     pub guard_lists: bool,
     /// Set by SIGHUP, which must be caught from the start.
@@ -69,7 +74,7 @@ pub(crate) struct Settings {
 
 /// The parts of a live run that are off the packet path.
 pub(crate) struct Service {
-    pub state: Arc<State>,
+    pub run: Handle,
     settings: Settings,
     lists: reload::Lists,
     /// Also held while the policy is swapped, so that a reload and a ban can't undo each other.
@@ -81,7 +86,7 @@ pub(crate) struct Service {
 impl Service {
     /// Starts the threads that keep lists, bans and the fleet current.
     pub fn start(
-        state: Arc<State>,
+        run: Handle,
         settings: Settings,
         lists: ListSources,
         bans: Bans,
@@ -89,7 +94,7 @@ impl Service {
         fleet: Option<Fleet>,
     ) -> Result<Arc<Self>> {
         let service = Arc::new(Self {
-            state,
+            run,
             settings,
             lists: reload::Lists::new(lists),
             bans: Mutex::new(bans),
@@ -100,27 +105,24 @@ impl Service {
         service.spawn("housekeeping", move |service| {
             while service.pause(TICK) {
                 if service.settings.hangup.swap(false, Relaxed) {
-                    service.state.outlets.reopen();
+                    service.run.reopen_sinks();
                     service.reload_soon();
                 }
                 service
                     .enforcer
                     .as_ref()
-                    .map_or(Ok(()), |enforcer| enforcer.poll(&service.state))?;
+                    .map_or(Ok(()), |enforcer| enforcer.poll(&service.run))?;
                 service.expire_bans();
                 service.retry_held_back_bans();
-                service.state.free_retired();
+                service.run.policy().free_retired();
             }
             Ok(())
         })?;
         if let Some(length) = service.settings.auto_ban {
             service.spawn("auto-ban", move |service| {
-                service
-                    .state
-                    .flooding
-                    .1
-                    .iter()
-                    .for_each(|sources| service.ban_flooding(sources, length));
+                for sources in &service.settings.flooding_sources {
+                    service.ban_flooding(sources, length);
+                }
                 Ok(())
             })?;
         }
@@ -129,11 +131,15 @@ impl Service {
         Ok(service)
     }
 
+    pub fn options(&self) -> &Options {
+        &self.settings.options
+    }
+
     /// Ends enforcement, and gives the last counts to the run.
     pub fn finish(&self) -> Result<()> {
         self.enforcer
             .as_ref()
-            .map_or(Ok(()), |enforcer| enforcer.finish(&self.state))
+            .map_or(Ok(()), |enforcer| enforcer.finish(&self.run))
     }
 
     /// Starts a thread whose failure ends the run. It is never joined, so a stalled server or
@@ -146,13 +152,17 @@ impl Service {
         let service = Arc::clone(self);
         let thread = std::thread::Builder::new().name(name.into());
         thread
-            .spawn(move || service.state.guard(name, || work(&service)))
+            .spawn(move || service.run.ending.guard(name, || work(&service)))
             .map(drop)
             .at(format_args!("starting the {name} thread"))
     }
 
+    fn emit(&self, event: EventKind) {
+        self.run.outlets.send_event(Timestamp::now(), event);
+    }
+
     /// Waits, and says whether the run is still going.
     fn pause(&self, length: Duration) -> bool {
-        !self.state.has_ended_within(length)
+        !self.run.input_ends_within(length)
     }
 }

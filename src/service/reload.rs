@@ -18,7 +18,7 @@ use crate::base::text::counted;
 use crate::list::{Action, List};
 use crate::pipeline::EventKind;
 use crate::policy::Match;
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result};
 
 /// Files are polled, which also works for symbolic links and network file systems.
 const POLL: Duration = Duration::from_millis(250);
@@ -111,7 +111,7 @@ impl Service {
             .iter()
             .map(|path| (Stamp::of(path), Instant::now()))
             .collect();
-        while !self.state.is_stopping() {
+        while !self.run.ending.is_stopping() {
             let woken = self.lists.wakers[0].1.recv_timeout(POLL).is_ok();
             let mut due = Vec::new();
             for ((&at, path), (stamp, since)) in files.iter().zip(&paths).zip(&mut seen) {
@@ -136,7 +136,7 @@ impl Service {
 
     fn refresh_feed(&self, group: usize) {
         let feed = &self.lists.groups[group];
-        while !self.state.is_stopping() {
+        while !self.run.ending.is_stopping() {
             let wait = match &lock(&self.lists.sources[feed[0]]).place {
                 Place::Feed(feed) => feed.next_wait(self.settings.refresh),
                 Place::File(_) => return,
@@ -197,14 +197,14 @@ impl Service {
 
     fn put_in_force(&self, attempts: &mut [Attempt<'_>]) -> Result<()> {
         let _compiling = lock(&self.lists.compiling);
-        let old = self.state.policy_for_long();
+        let old = self.run.policy().get();
         let mut lists = old.lists().to_vec();
         attempts
             .iter()
             .for_each(|attempt| attempt.put_into(&mut lists));
         if self.settings.guard_lists {
             // An address that is blocked already is no reason to refuse a change.
-            let mut protected = Protected::find().for_side(self.state.options.judged);
+            let mut protected = Protected::find().for_side(self.settings.options.judged);
             protected.0.retain(|&address, _| !old.blocks(address));
             let banned: Vec<IpAddr> = protected
                 .0
@@ -239,12 +239,12 @@ impl Service {
         let Ok(_compiling) = self.lists.compiling.try_lock() else {
             return Ok(());
         };
-        self.recompile(self.state.policy().lists().to_vec())
+        self.recompile(self.run.policy().get().lists().to_vec())
     }
 
     fn recompile(&self, lists: Vec<Arc<List>>) -> Result<()> {
         let spare_keys = lock(&self.bans).spare_keys();
-        let policy = self.state.policy_for_long().recompiled(lists, spare_keys)?;
+        let policy = self.run.policy().get().recompiled(lists, spare_keys)?;
         // With the bans from the start, so that none lapses while the kernel's program is swapped.
         let mut bans = lock(&self.bans);
         let policy = bans.applied_to(&policy);
@@ -252,7 +252,7 @@ impl Service {
             enforcer.set_lists(&policy)?;
         }
         bans.filter_is_new(spare_keys);
-        self.state.set_policy(policy);
+        self.run.policy().set(policy);
         Ok(())
     }
 
@@ -270,14 +270,11 @@ impl Service {
                 let (entries, rejected) = (candidate.list.entries(), candidate.list.rejected());
                 source.warn_of(&candidate.list, SHOWN_REJECTIONS);
                 source.accept(Some(candidate));
-                self.state.emit(
-                    Timestamp::now(),
-                    EventKind::Reload {
-                        list: name.clone(),
-                        entries,
-                        rejected,
-                    },
-                );
+                self.emit(EventKind::Reload {
+                    list: name.clone(),
+                    entries,
+                    rejected,
+                });
                 Ok(format!(
                     "reloaded {name}: {}",
                     counted(entries, "entry", "entries")
@@ -290,13 +287,10 @@ impl Service {
             }
             Err(error) => {
                 source.error = Some(error.to_string());
-                self.state.emit(
-                    Timestamp::now(),
-                    EventKind::ReloadFailed {
-                        list: name.clone(),
-                        reason: error.to_string(),
-                    },
-                );
+                self.emit(EventKind::ReloadFailed {
+                    list: name.clone(),
+                    reason: error.to_string(),
+                });
                 Err(Error::new(format!("{name} stays as it was: {error}")))
                     .inspect_err(|error| warn(error))
             }

@@ -25,7 +25,7 @@ impl Service {
     ) -> Result<()> {
         self.spawn(name, move |service| {
             let mut clients = VecDeque::<Weak<Socket>>::new();
-            while !service.state.is_stopping() {
+            while !service.run.ending.is_stopping() {
                 let Ok((client, _)) = listener.accept() else {
                     // Out of descriptors, most likely, until some client leaves.
                     service.pause(super::TICK);

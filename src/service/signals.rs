@@ -1,7 +1,9 @@
 //! Signals, as flags that the threads look at.
 
+use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -9,32 +11,60 @@ use signal_hook::flag;
 use crate::Result;
 use crate::base::error::Context;
 
-/// Makes SIGINT and SIGTERM set `stop`, and returns a flag that says one did. The same signal a
-/// second time ends the process at once, in case an output is stuck.
-pub(crate) fn stop_on_interrupt(stop: &Arc<AtomicBool>) -> Result<Arc<AtomicBool>> {
+const DOING: &str = "catching signals";
+/// `timeout` and `sudo` deliver one signal twice, so a second only counts after this pause.
+const PAUSE: Duration = Duration::from_millis(500);
+/// The process ends this long after a signal, whatever it is still waiting for.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// What SIGHUP means to a command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hangup {
+    /// As SIGTERM, unless the process was started with it ignored, as by `nohup`.
+    Stops,
+    /// See [`hangups`].
+    Reloads,
+}
+
+/// Makes the signals that end a run set `stop`, and returns a flag that says one did. A second
+/// signal ends the process at once.
+pub(crate) fn stop_on_interrupt(stop: &Arc<AtomicBool>, hangup: Hangup) -> Result<Arc<AtomicBool>> {
+    let mut signals = vec![SIGINT, SIGTERM];
+    #[cfg(unix)]
+    if hangup == Hangup::Stops && !is_ignored(libc::SIGHUP) {
+        signals.push(libc::SIGHUP);
+    }
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        flag::register(signal, Arc::clone(stop))
-            .and_then(|_| flag::register(signal, Arc::clone(&interrupted)))
-            .at("catching signals")?;
+    for &signal in &signals {
+        flag::register(signal, Arc::clone(&interrupted)).at(DOING)?;
+        flag::register(signal, Arc::clone(stop)).at(DOING)?;
     }
     let watched = Arc::clone(&interrupted);
-    std::thread::Builder::new()
-        .name("signals".into())
-        .spawn(move || arm_second_signal(&watched))
-        .at("catching signals")?;
+    let thread = std::thread::Builder::new().name("signals".into());
+    thread.spawn(move || force_the_end(&watched)).at(DOING)?;
     Ok(interrupted)
 }
 
-/// `timeout` and `sudo` deliver one signal twice, so a second only counts after a pause.
-fn arm_second_signal(interrupted: &Arc<AtomicBool>) {
-    let pause = || std::thread::sleep(std::time::Duration::from_millis(500));
-    while !interrupted.load(std::sync::atomic::Ordering::Relaxed) {
-        pause();
+fn force_the_end(interrupted: &Arc<AtomicBool>) {
+    while !interrupted.load(Relaxed) {
+        std::thread::sleep(PAUSE);
     }
-    pause();
+    std::thread::sleep(PAUSE);
     for signal in [SIGINT, SIGTERM] {
         let _ = flag::register_conditional_default(signal, Arc::clone(interrupted));
+    }
+    std::thread::sleep(EXIT_TIMEOUT);
+    signal_hook::low_level::exit(2);
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the old.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 
@@ -42,6 +72,13 @@ fn arm_second_signal(interrupted: &Arc<AtomicBool>) {
 pub(crate) fn hangups() -> Result<Arc<AtomicBool>> {
     let hangup = Arc::new(AtomicBool::new(false));
     #[cfg(unix)]
-    flag::register(signal_hook::consts::SIGHUP, Arc::clone(&hangup)).at("catching signals")?;
+    flag::register(libc::SIGHUP, Arc::clone(&hangup)).at(DOING)?;
     Ok(hangup)
+}
+
+/// Makes a write beyond the limit on file sizes fail as on a full disk, and not end the process.
+pub(crate) fn survive_file_size_limit() -> Result<()> {
+    #[cfg(unix)]
+    flag::register(libc::SIGXFSZ, Arc::default()).at(DOING)?;
+    Ok(())
 }

@@ -7,7 +7,7 @@ use super::{Enforcement, Service};
 use crate::base::sync::lock;
 use crate::base::text::{grouped, printable, scaled};
 use crate::output::summary::View;
-use crate::pipeline::{State, Summary};
+use crate::pipeline::Summary;
 
 #[derive(Serialize)]
 pub(crate) struct Status {
@@ -67,11 +67,11 @@ impl Service {
 }
 
 impl Status {
-    pub fn text(&self, state: &State, colour: bool) -> String {
+    pub fn text(&self, service: &Service, colour: bool) -> String {
         View {
             summary: &self.summary,
-            policy: &state.policy(),
-            options: &state.options,
+            policy: &service.run.policy().get(),
+            options: service.options(),
         }
         .text(self.facts(), colour)
     }

@@ -13,13 +13,13 @@ use record::{Held, now_micros, now_seconds};
 
 use super::Service;
 use super::protected::Protected;
+use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::base::sync::lock;
 use crate::base::text::grouped;
 use crate::policy::Policy;
-use crate::{Result, Timestamp};
 
 /// Bans end on a whole second, and never early.
 fn expiry_after(length: Duration) -> u64 {
@@ -36,7 +36,7 @@ impl Service {
     ) -> Result<Record> {
         let protected = Protected::find_for([entry].into_iter());
         if let Some((address, role)) =
-            endangered(entry, &protected, &self.state.policy()).filter(|_| !force)
+            endangered(entry, &protected, &self.run.policy().get()).filter(|_| !force)
         {
             bail!(
                 "{entry} covers {address}, {role}, which is protected; add --force to ban it all the same"
@@ -79,7 +79,7 @@ impl Service {
                 Some(wider) => {
                     bail!("{entry} has no ban of its own, but {wider} has; unblock that")
                 }
-                None if self.state.policy().blocks(entry.first()) => {
+                None if self.run.policy().get().blocks(entry.first()) => {
                     bail!(
                         "{entry} is not banned: a list blocks it; edit the list, or put it on an allowlist"
                     )
@@ -97,7 +97,7 @@ impl Service {
         sources.dedup();
         let (protected, policy) = (
             Protected::find_for(sources.iter().copied()),
-            self.state.policy_for_long(),
+            self.run.policy().get(),
         );
         let (mut bans, mut changes) = (lock(&self.bans), Vec::new());
         for source in sources {
@@ -153,7 +153,7 @@ impl Service {
         }
         records.sort_by_key(|record| record.stamp);
         let protected = Protected::find_for(records.iter().map(|record| record.entry));
-        let policy = self.state.policy_for_long();
+        let policy = self.run.policy().get();
         let (mut bans, mut changes, mut added) = (lock(&self.bans), Vec::new(), 0);
         let mut restored = Vec::new();
         for mut held in records.into_iter().map(Held::from) {
@@ -210,10 +210,8 @@ impl Service {
         if let Some(fleet) = self.fleet.as_ref().filter(|_| origin != Origin::Fleet) {
             fleet.share(entries);
         }
-        let installed = self.install(bans, &self.state.policy_for_long());
-        events
-            .into_iter()
-            .for_each(|event| self.state.emit(Timestamp::now(), event));
+        let installed = self.install(bans, &self.run.policy().get());
+        events.into_iter().for_each(|event| self.emit(event));
         installed
     }
 
@@ -225,7 +223,7 @@ impl Service {
             .as_ref()
             .map_or(Ok(()), |enforcer| enforcer.set_bans(&policy));
         bans.unenforced = enforced.is_err();
-        self.state.set_policy(policy);
+        self.run.policy().set(policy);
         enforced
     }
 
@@ -237,14 +235,12 @@ impl Service {
             return;
         }
         bans.held_back.1 = now_seconds() + PAUSE_SECONDS;
-        let policy = self.state.policy_for_long();
+        let policy = self.run.policy().get();
         let events = bans.release(&Protected::find(), &policy);
         if !events.is_empty() {
             self.install(&mut bans, &policy).unwrap_or_else(warn);
         }
-        events
-            .into_iter()
-            .for_each(|event| self.state.emit(Timestamp::now(), event));
+        events.into_iter().for_each(|event| self.emit(event));
     }
 
     pub(super) fn expire_bans(&self) {
@@ -256,11 +252,9 @@ impl Service {
         };
         if !events.is_empty() || bans.unenforced {
             // A failure was reported when it first happened, and is tried again at the next tick.
-            let _ = self.install(&mut bans, &self.state.policy_for_long());
+            let _ = self.install(&mut bans, &self.run.policy().get());
         }
-        events
-            .into_iter()
-            .for_each(|event| self.state.emit(Timestamp::now(), event));
+        events.into_iter().for_each(|event| self.emit(event));
         if bans.filter_is_full() {
             drop(bans);
             self.rebuild_filter().unwrap_or_else(warn);

@@ -105,7 +105,7 @@ impl Service {
             while let Some(fleet) = service
                 .fleet
                 .as_ref()
-                .filter(|_| !service.state.is_stopping())
+                .filter(|_| !service.run.ending.is_stopping())
             {
                 fleet.set_connection(service.follow(fleet).err().map(explain));
                 service.pause(RETRY);
@@ -117,7 +117,7 @@ impl Service {
             while let Some(fleet) = service
                 .fleet
                 .as_ref()
-                .filter(|_| !service.state.is_stopping())
+                .filter(|_| !service.run.ending.is_stopping())
             {
                 let _ = fleet.waker.1.recv_timeout(RETRY);
                 // A connection that has lain idle may be dead, so a failure gets one try at once.
@@ -133,7 +133,7 @@ impl Service {
 
     fn follow(&self, fleet: &Fleet) -> RedisResult<()> {
         let mut store = Store::connect(&fleet.client)?;
-        while !self.state.is_stopping() {
+        while !self.run.ending.is_stopping() {
             let (mut position, all) = store.snapshot()?;
             let theirs: HashMap<_, _> = all
                 .records
