@@ -6,5 +6,5 @@ mod traffic;
 mod workload;
 
 pub(crate) use stages::{Settings, measure};
-pub(crate) use traffic::{FloodKind, FrameSize, Generator, Recipe};
+pub(crate) use traffic::{FloodKind, FrameSize, Generator, RECORDS_PER_FLUSH, Recipe};
 pub(crate) use workload::Workload;

@@ -10,7 +10,7 @@ use crate::base::error::bail;
 use crate::capture::Source;
 use crate::packet;
 use crate::packet::BATCH;
-use crate::pipeline::{Options, Outcome, Pipeline, Tally};
+use crate::pipeline::{Builder, Options, latency_histogram};
 use crate::policy::{Family, Lookup, Policy, ProbeCounts};
 
 pub(crate) struct Settings {
@@ -84,7 +84,7 @@ fn lookups(
         packets: 0,
         blocked: 0,
         seconds: 0.0,
-        latency: Tally::new(0).latency,
+        latency: latency_histogram(),
     };
     let started = Instant::now();
     let run = |number: usize| {
@@ -158,15 +158,19 @@ fn pipeline(
             settings.rate.map(|rate| rate as f64 / threads),
         )
     };
-    let (mut players, flows): (Vec<_>, _) =
-        ((0..settings.threads).map(player).collect(), options.flows);
-    let sources = players
-        .iter_mut()
-        .map(|player| Box::new(player) as Box<dyn Source>)
-        .collect();
-    let Outcome { summary, errors } =
-        Pipeline::new(policy.clone(), options, sources, Vec::new())?.run(|_| Ok(()));
-    errors.into_iter().next().map_or(Ok(()), Err)?;
+    let mut players: Vec<_> = (0..settings.threads).map(player).collect();
+    let flows = options.flows;
+    let summary = std::thread::scope(|scope| {
+        let sources = players
+            .iter_mut()
+            .map(|player| Box::new(player) as Box<dyn Source>)
+            .collect();
+        Builder::from_sources(policy.clone(), sources)
+            .options(options)
+            .start_in(scope)?
+            .wait()
+            .into_result()
+    })?;
     check(
         "packets",
         summary.packets,

@@ -17,6 +17,8 @@ use crate::packet::LinkType;
 use crate::policy::Policy;
 use crate::{Result, Timestamp};
 
+/// An output holds what it is given until it is flushed.
+pub(crate) const RECORDS_PER_FLUSH: u64 = 2048;
 /// 2026-01-01.
 const START_SECONDS: i64 = 1_767_225_600;
 /// The frame check sequence, which counts in a frame's size and is not captured.
@@ -111,7 +113,13 @@ impl Recipe {
             "# Synthetic, from `bloomgate generate --seed {} --entries {}`.",
             self.seed, self.entries
         )?;
-        (0..self.entries).try_for_each(|number| writeln!(out, "{}", self.entry(number).1))
+        for number in 0..self.entries {
+            writeln!(out, "{}", self.entry(number).1)?;
+            if number.is_multiple_of(RECORDS_PER_FLUSH) {
+                out.flush()?;
+            }
+        }
+        Ok(())
     }
 
     pub fn policy(&self) -> Result<Policy> {

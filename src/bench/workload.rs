@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Generator, Recipe};
 use crate::base::cpu::prefetch;
-use crate::base::error::bail;
+use crate::base::error::{Context, bail};
 use crate::base::pages::Pages;
 use crate::capture::{Batch, Frame, Progress, Source};
 use crate::packet::BATCH;
@@ -37,13 +37,14 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    fn new() -> Self {
-        Self {
-            data: Pages::growing(MAX_BYTES),
+    fn new() -> Result<Self> {
+        let data = Pages::growing(MAX_BYTES).at("reserving memory for the packets")?;
+        Ok(Self {
+            data,
             len: 0,
             descriptors: Vec::new(),
             distinct: 0,
-        }
+        })
     }
 
     /// Returns whether there was room.
@@ -68,17 +69,19 @@ impl Workload {
     }
 
     /// The verdicts are the generator's own.
-    pub fn generate(recipe: &Recipe) -> Self {
-        let (mut workload, mut generator) = (Self::new(), Generator::new(recipe));
+    pub fn generate(recipe: &Recipe) -> Result<Self> {
+        let mut workload = Self::new()?;
+        let mut generator = Generator::new(recipe);
         while generator
             .next()
             .is_some_and(|(frame, listed)| workload.push(&frame, listed))
         {}
-        workload
+        Ok(workload)
     }
 
     pub fn read(mut source: impl Source) -> Result<Self> {
-        let (mut workload, mut has_room) = (Self::new(), true);
+        let mut workload = Self::new()?;
+        let mut has_room = true;
         while source.read(&mut |batch| {
             has_room = has_room && batch.frames.iter().all(|frame| workload.push(frame, false))
         })? != Progress::End
@@ -137,6 +140,7 @@ impl Workload {
             wire_len: packet.wire_len,
             time,
             link: packet.link,
+            direction: None,
         }
     }
 }

@@ -1,6 +1,5 @@
 //! `bloomgate bench`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::bench::{self, Settings, Workload};
 use crate::capture::live::MAX_CAPTURE_THREADS;
-use crate::output::{Destination, refuse_overwrites};
+use crate::output::{Content, Destination, refuse_overwrites};
 use crate::pipeline::{MAX_WORKERS, Options};
 
 /// Measure throughput and latency against line rates, from memory
@@ -57,12 +56,10 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         .chain(sources.paths())
         .collect();
     refuse_overwrites(&inputs, args.histogram_log.as_deref().as_slice())?;
-    let log = args.histogram_log.clone().map(|path| Destination {
-        path,
-        append: false,
-    });
-    let log = log
-        .map(|destination| destination.open().map(|(out, _)| (out, destination)))
+    let log = args
+        .histogram_log
+        .as_deref()
+        .map(|path| Destination::new(path).open(Content::Lines))
         .transpose()?;
     let default = Options::default();
     let options = Options {
@@ -82,7 +79,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         recipe.policy()?
     };
     let mut workload = if args.captures.is_empty() {
-        Workload::generate(&recipe)
+        Workload::generate(&recipe)?
     } else {
         Workload::read(super::replay::open(&args.captures)?)?
     };
@@ -97,11 +94,10 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         threads: args.capture_threads as usize,
     };
     let results = bench::measure(&workload, &policy, &options, &settings)?;
-    if let Some((mut out, destination)) = log {
-        results
-            .write_log(&mut out)
-            .and_then(|()| out.flush())
-            .at(destination)?;
+    if let Some(mut log) = log {
+        log.start()?;
+        results.write_log(&mut log).at("--histogram-log")?;
+        log.commit()?;
     }
     if args.json {
         print_json(&results)

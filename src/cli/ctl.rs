@@ -104,7 +104,7 @@ pub(super) fn run(args: Args) -> Result<Status> {
             .errors
             .into_iter()
             .map(Error::new)
-            .chain(printed.err()),
+            .chain(printed.err().and_then(super::unless_closed)),
     ) {
         Status::Done => Ok(Status::matched(!reply.nothing_matched)),
         failed => Ok(failed),

@@ -1,6 +1,5 @@
 //! `bloomgate generate`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::Status;
@@ -10,9 +9,9 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::base::log::note;
 use crate::base::text::{counted, grouped};
-use crate::bench::Generator;
-use crate::capture::CaptureWriter;
-use crate::output::{Destination, refuse_overwrites};
+use crate::bench::{Generator, RECORDS_PER_FLUSH, Recipe};
+use crate::capture::{CaptureFormat, CaptureWriter};
+use crate::output::{Content, Destination, OutputFile, refuse_overwrites};
 use crate::packet::LinkType;
 
 /// Write a synthetic capture and a list to go with it
@@ -40,34 +39,59 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             .filter_map(Option::as_deref)
             .collect::<Vec<&Path>>(),
     )?;
-    let to = |path: &Option<PathBuf>| {
-        path.clone().map(|path| Destination {
-            path,
-            append: false,
-        })
-    };
-    if let Some(list) = to(&args.list) {
-        let mut out = list.open()?.0;
-        recipe
-            .write_list(&mut out)
-            .and_then(|()| out.flush())
-            .at(&list)?;
-        note(format_args!("{list}: {} entries", grouped(recipe.entries)));
+    // Both are opened before either is emptied.
+    let list = args
+        .list
+        .as_deref()
+        .map(|path| open(path, Content::Lines))
+        .transpose()?;
+    let capture = args
+        .output
+        .as_deref()
+        .map(|path| open(path, Content::Capture))
+        .transpose()?;
+    if let Some((name, mut file)) = list {
+        file.start()?;
+        recipe.write_list(&mut file).at(&name)?;
+        file.commit()?;
+        note(format_args!("{name}: {} entries", grouped(recipe.entries)));
     }
-    if let Some(capture) = to(&args.output) {
-        let link = (!capture.has_extension("pcapng")).then_some(LinkType::ETHERNET);
-        let mut writer = CaptureWriter::new(capture.open()?.0, link).at(&capture)?;
-        let (mut generator, mut listed) = (Generator::new(&recipe), 0u64);
-        while let Some((frame, is_listed)) = generator.next() {
-            writer.write(&frame).at(&capture)?;
-            listed += u64::from(is_listed);
-        }
-        writer.finish().at(&capture)?;
+    if let Some((name, mut file)) = capture {
+        file.start()?;
+        let format = if name.has_extension("pcapng") {
+            CaptureFormat::PCAPNG
+        } else {
+            CaptureFormat::Pcap(LinkType::ETHERNET)
+        };
+        let listed = write_capture(&recipe, CaptureWriter::new(file, format)?).at(&name)?;
+        let packets = counted(recipe.packets, "packet", "packets");
         note(format_args!(
-            "{capture}: {}, {} from listed sources",
-            counted(recipe.packets, "packet", "packets"),
+            "{name}: {packets}, {} from listed sources",
             grouped(listed)
         ));
     }
     Ok(Status::Done)
+}
+
+fn open(path: &Path, content: Content) -> Result<(Destination, OutputFile)> {
+    let destination = Destination::new(path);
+    let file = destination.open(content)?;
+    Ok((destination, file))
+}
+
+/// Returns how many packets are from listed sources.
+fn write_capture(recipe: &Recipe, mut writer: CaptureWriter<OutputFile>) -> Result<u64> {
+    let mut generator = Generator::new(recipe);
+    let mut written = 0u64;
+    let mut listed = 0;
+    while let Some((frame, is_listed)) = generator.next() {
+        writer.write(&frame)?;
+        listed += u64::from(is_listed);
+        written += 1;
+        if written.is_multiple_of(RECORDS_PER_FLUSH) {
+            writer.flush()?;
+        }
+    }
+    writer.finish()?;
+    Ok(listed)
 }

@@ -6,6 +6,7 @@ mod check;
 mod config;
 #[cfg(unix)]
 mod ctl;
+mod display;
 mod enforce;
 mod filter;
 mod generate;
@@ -26,7 +27,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::base::error::Context;
 use crate::output::console::{self as stderr, print_line};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const STDOUT: &str = "standard output";
 
@@ -76,24 +77,26 @@ impl Status {
         }
     }
 
-    /// Prints errors. A closed pipe is none.
+    /// Prints errors.
     fn of(errors: impl IntoIterator<Item = Error>) -> Self {
-        let printed = errors
-            .into_iter()
-            .filter(|error| error.kind() != crate::ErrorKind::Closed)
-            .inspect(|error| print_line(format_args!("error: {error}")));
-        if printed.count() > 0 {
-            Self::Failed
-        } else {
-            Self::Done
+        let mut status = Self::Done;
+        for error in errors {
+            print_line(format_args!("error: {error}"));
+            status = Self::Failed;
         }
+        status
     }
+}
+
+/// A command's results are of no use once their reader has gone, so that is no error.
+fn unless_closed(error: Error) -> Option<Error> {
+    (error.kind() != ErrorKind::Closed).then_some(error)
 }
 
 /// Runs the program. This is for the `bloomgate` binary, and no part of the library's interface.
 pub fn main() -> ExitCode {
     stderr::show_log();
-    let status = run().unwrap_or_else(|error| Status::of([error]));
+    let status = run().unwrap_or_else(|error| Status::of(unless_closed(error)));
     stderr::flush();
     ExitCode::from(status as u8)
 }

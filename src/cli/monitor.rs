@@ -5,25 +5,29 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 
-use super::Status;
 use super::live_args::LiveArgs;
-use super::output_args::Run;
+use super::output_args::{OutputPlan, Outputs, take_early_end};
+use super::{Status, display};
 use crate::Result;
-use crate::base::error::{Context, bail};
+use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
-use crate::output::console::{self, Input};
-use crate::output::dashboard::Dashboard;
-use crate::output::rates::Rates;
-use crate::output::summary::View;
-use crate::pipeline::{Options, Outcome, Pipeline};
+use crate::capture::CaptureFormat;
+use crate::output::{Destination, OnLoss, console};
+use crate::pipeline::{Builder, Clock, Handle, Options, Outcome, WhenFull};
 use crate::policy::{Match, Policy};
 #[cfg(unix)]
 use crate::service::control::ControlSocket;
 use crate::service::metrics::MetricsSocket;
-use crate::service::{self, Bans, Enforcer, Fleet, Service, Settings, signals};
+use crate::service::signals::{self, Hangup};
+use crate::service::{self, Bans, Enforcer, Fleet, Service, Settings};
+
+/// How long the end of a run waits for the terminal to be given back.
+const DISPLAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// Seconds of flooding sources that may wait to be banned.
+const QUEUED_FLOOD_SECONDS: usize = 4;
 
 /// Judge live traffic, and drop nothing
 #[derive(clap::Args)]
@@ -44,25 +48,22 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 
 pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Result<Status> {
     crate::base::pages::return_large_blocks_at_once();
+    console::never_wait()?;
+    signals::survive_file_size_limit()?;
     let options = Options {
-        live: true,
-        enforcing: enforcing.is_some(),
-        count: args.count.unwrap_or(u64::MAX),
+        when_workers_full: WhenFull::Shed,
+        clock: Clock::System,
+        kernel_drops: enforcing.is_some(),
+        max_packets: args.count,
         ..args.analysis.options(&args.lists)
     };
-    let (capture, mut lists, fleet) = (
-        args.capture(),
-        args.lists.sources()?,
-        args.fleet.as_deref().map(Fleet::new).transpose()?,
-    );
+    let capture = args.capture();
+    let mut lists = args.lists.sources()?;
+    let fleet = args.fleet.as_deref().map(Fleet::new).transpose()?;
     capture.check()?;
     check(args, &options)?;
-    args.outputs.refuse_overwrites(
-        &lists
-            .paths()
-            .chain(args.config.as_deref())
-            .collect::<Vec<&Path>>(),
-    )?;
+    let inputs: Vec<&Path> = lists.paths().chain(args.config.as_deref()).collect();
+    args.outputs.refuse_overwrites(&inputs)?;
     let hangup = signals::hangups()?;
     let guard_lists = enforcing.as_ref().is_some_and(|enforcing| !enforcing.force);
     let loaded = lists.load_guarded(|lists| {
@@ -73,23 +74,17 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
         }
     })?;
     let policy = Policy::compile(loaded, Bans::SPARE_KEYS, options.seed)?;
-    let entries = counted(
-        policy.lists().iter().map(|list| list.entries()).sum(),
-        "entry",
-        "entries",
-    );
-    let loaded = format!(
-        "{entries} in {}",
-        counted(policy.lists().len() as u64, "list", "lists")
-    );
+    let contents = describe_lists(&policy);
     if args.validate {
-        return super::print_text(format_args!("the settings are valid: {loaded}\n"));
+        return super::print_text(format_args!("the settings are valid: {contents}\n"));
     }
 
-    console::never_wait()?;
-    // Outputs are opened last, so that a start that fails leaves their files as they were.
-    let bans = Bans::open(args.state_dir.as_deref(), fleet.is_some(), &policy)?;
-    let policy = bans.applied_to(&policy);
+    // All that can fail comes before the start of the run, which is what empties the output files.
+    let subject = capture.interfaces.join(", ");
+    let outputs = open_outputs(args, &options, &subject);
+    if !outputs.errors.is_empty() {
+        return Ok(Status::of(outputs.errors));
+    }
     #[cfg(unix)]
     let control = args
         .control
@@ -101,97 +96,126 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
         .as_deref()
         .map(MetricsSocket::bind)
         .transpose()?;
+    let bans = Bans::open(args.state_dir.as_deref(), fleet.is_some(), &policy)?;
+    let policy = bans.applied_to(&policy);
     let enforcer = enforcing
         .map(|enforcing| (enforcing.attach)(&policy))
         .transpose()?;
-    let sources = capture.open()?;
-    let subject = capture.interfaces.join(", ");
-    let (sinks, unopened) = args.outputs.open(&Run {
-        subject: subject.clone(),
-        link: None,
-        live: true,
-        append: args.append,
-    });
-    if !unopened.is_empty() {
-        return Ok(Status::of(unopened));
-    }
-    let effect = match &enforcer {
-        Some(enforcer) => format!(
-            "dropping with XDP ({})",
-            itertools::join(
-                enforcer
-                    .status()
-                    .modes
-                    .iter()
-                    .map(|(name, mode)| format!("{name}: {mode} mode")),
-                ", "
-            )
-        ),
-        None => "nothing is dropped".into(),
+    let effect = describe_effect(enforcer.as_deref());
+    let (banner, flooding_sources) = crossbeam_channel::bounded(QUEUED_FLOOD_SECONDS);
+    let builder = Builder::from_sources(policy, capture.open()?)
+        .options(options.clone())
+        .flooding_sources(banner);
+    let on_error = outputs.on_error;
+    let run = outputs.add_to(builder).start()?;
+
+    signals::stop_on_interrupt(&run.handle().ending.stop_flag, Hangup::Reloads)?;
+    let command = if options.kernel_drops {
+        "enforce"
+    } else {
+        "monitor"
     };
-
-    let pipeline = Pipeline::new(policy, options, sources, sinks)?;
-    let state = Arc::clone(&pipeline.state);
-    signals::stop_on_interrupt(&state.stopping)?;
-    let service = Service::start(
-        Arc::clone(&state),
-        Settings {
-            refresh: args.refresh,
-            auto_ban: args.auto_ban,
-            guard_lists,
-            hangup,
-        },
-        lists,
-        bans,
-        enforcer,
-        fleet,
-    )?;
+    let settings = Settings {
+        options,
+        refresh: args.refresh,
+        auto_ban: args.auto_ban,
+        flooding_sources,
+        guard_lists,
+        hangup,
+    };
+    let service: Arc<Service> =
+        Service::start(run.handle().clone(), settings, lists, bans, enforcer, fleet)?;
     #[cfg(unix)]
-    control
-        .as_ref()
-        .map_or(Ok(()), |control| control.serve(&service))?;
-    metrics.map_or(Ok(()), |metrics| metrics.serve(&service))?;
+    if let Some(control) = &control {
+        control.serve(&service)?;
+    }
+    if let Some(metrics) = metrics {
+        metrics.serve(&service)?;
+    }
+    note(format_args!(
+        "listening on {subject} with {contents}; {effect}"
+    ));
+    #[cfg(unix)]
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        warn(format_args!(
+            "telling systemd that the service is ready: {error}"
+        ));
+    }
 
+    let display = display::start(
+        &service,
+        args.dashboard
+            .then(|| format!("bloomgate {command} {subject}")),
+    )?;
+    wait_for_the_end(run.handle(), args.duration);
+    let finishing = service.finish();
+    display.wait(Some(DISPLAY_TIMEOUT));
     let Outcome {
         summary,
         mut errors,
-    } = pipeline.run(|_| {
-        note(format_args!(
-            "listening on {subject} with {loaded}; {effect}"
-        ));
-        #[cfg(unix)]
-        sd_notify::notify(&[sd_notify::NotifyState::Ready]).unwrap_or_else(|error| {
-            warn(format_args!(
-                "telling systemd that the service is ready: {error}"
-            ))
-        });
-        let shown = show(
-            args,
-            &service,
-            &format!(
-                "bloomgate {} {subject}",
-                if state.options.enforcing {
-                    "enforce"
-                } else {
-                    "monitor"
-                }
-            ),
-        );
-        state.stop();
-        shown.and(service.finish())
-    });
-    if !errors
-        .iter()
-        .any(|error| error.kind() == crate::ErrorKind::Closed)
-    {
+    } = run.wait();
+    errors.extend(finishing.err());
+    if !take_early_end(on_error, &mut errors) {
         let status = service.status(summary);
-        errors.extend(
-            args.outputs
-                .print_summary(&status, |colour| status.text(&state, colour))
-                .err(),
-        );
+        let text = |colour| status.text(&service, colour);
+        errors.extend(args.outputs.print_summary(&status, text, || false).err());
     }
     Ok(Status::of(errors))
+}
+
+fn open_outputs(args: &LiveArgs, options: &Options, subject: &str) -> Outputs {
+    let serves_others = args.control.is_some() || args.metrics.is_some() || args.fleet.is_some();
+    args.outputs.open(&OutputPlan {
+        options,
+        subject: subject.into(),
+        destination: &|path| Destination {
+            path: path.into(),
+            append: args.append,
+            reader_timeout: None,
+        },
+        capture_format: CaptureFormat::PCAPNG,
+        when_full: WhenFull::Shed,
+        on_ipfix_loss: OnLoss::Warn,
+        serves_only_outputs: !(options.kernel_drops || serves_others || args.dashboard),
+    })
+}
+
+fn describe_lists(policy: &Policy) -> String {
+    let entries = counted(
+        policy.lists().iter().map(|list| list.entries()).sum(),
+        "entry",
+        "entries",
+    );
+    format!(
+        "{entries} in {}",
+        counted(policy.lists().len() as u64, "list", "lists")
+    )
+}
+
+fn describe_effect(enforcer: Option<&dyn Enforcer>) -> String {
+    let Some(enforcer) = enforcer else {
+        return "nothing is dropped".into();
+    };
+    let modes = enforcer.status().modes;
+    format!(
+        "dropping with XDP ({})",
+        modes
+            .iter()
+            .map(|(name, mode)| format!("{name}: {mode} mode"))
+            .join(", ")
+    )
+}
+
+/// Stops the run after `duration`, unless it has stopped by then.
+fn wait_for_the_end(run: &Handle, duration: Option<Duration>) {
+    const POLL: Duration = Duration::from_millis(100);
+    let started = Instant::now();
+    while !run.ending.is_stopping() {
+        let left = duration.map_or(POLL, |duration| duration.saturating_sub(started.elapsed()));
+        if left.is_zero() || run.input_ends_within(left.min(POLL)) {
+            run.stop();
+        }
+    }
 }
 
 fn check(args: &LiveArgs, options: &Options) -> Result<()> {
@@ -217,61 +241,5 @@ fn check(args: &LiveArgs, options: &Options) -> Result<()> {
     if args.lists.block.is_empty() {
         warn("no blocklist was given (-b), so only bans block anything");
     }
-    Ok(())
-}
-
-/// Keeps the terminal current, if there is one, until the run is to end.
-fn show(args: &LiveArgs, service: &Service, title: &str) -> Result<()> {
-    const SECOND: Duration = Duration::from_secs(1);
-    let (state, started) = (&service.state, Instant::now());
-    let mut dashboard = args
-        .dashboard
-        .then(|| Dashboard::open(title))
-        .transpose()
-        .at("--dashboard")?;
-    let line = console::show(ProgressBar::no_length().with_style(
-        ProgressStyle::with_template("{wide_msg}").expect("the template is a constant"),
-    ));
-    let (mut rates, mut sampled, mut input) = (Rates::default(), started, Input::Resized);
-    while !state.is_stopping() && input != Input::Quit {
-        let due = sampled.elapsed() >= SECOND;
-        if (due || input == Input::Resized) && (dashboard.is_some() || !line.is_hidden()) {
-            let (status, policy) = (service.status(state.summary()), state.policy_for_long());
-            let view = View {
-                summary: &status.summary,
-                policy: &policy,
-                options: &state.options,
-            };
-            if due {
-                rates.add(view.summary);
-                sampled = Instant::now();
-            }
-            match &mut dashboard {
-                Some(dashboard) => dashboard
-                    .draw(view, &rates, status.facts())
-                    .at("--dashboard")?,
-                None => line.set_message(
-                    rates.status_line(view)
-                        + if status.is_cut_off() {
-                            "; cut off from the fleet"
-                        } else {
-                            ""
-                        },
-                ),
-            }
-        }
-        let Some(left) = args.duration.map_or(Some(SECOND), |duration| {
-            duration.checked_sub(started.elapsed())
-        }) else {
-            break;
-        };
-        let timeout = left.min(SECOND / 10);
-        input = match &dashboard {
-            Some(dashboard) => dashboard.input(timeout).at("--dashboard")?,
-            None if state.has_ended_within(timeout) => Input::Quit,
-            None => Input::Nothing,
-        };
-    }
-    line.finish_and_clear();
     Ok(())
 }

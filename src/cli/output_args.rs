@@ -2,15 +2,22 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::values::{count, host_and_port};
-use crate::base::error::Context;
-use crate::output::{self, CaptureSink, Destination, EventSink, IpfixSink, ReportSink, RowSink};
-use crate::packet::LinkType;
-use crate::pipeline::Sink;
-use crate::{Error, Result};
+use crate::base::error::{Context, bail};
+use crate::base::sync::Background;
+use crate::capture::CaptureFormat;
+use crate::output::{
+    self, CaptureSink, Destination, EventSink, IpfixSink, OnLoss, ReportSink, RowSink,
+};
+use crate::pipeline::{Builder, OnError, Options, Sink, WhenFull};
+use crate::{Error, ErrorKind, Result};
+
+/// How long a run that was told to end waits for its summary to be taken.
+const SUMMARY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(
@@ -46,14 +53,51 @@ pub(super) struct OutputArgs {
     ipfix_rate: u64,
 }
 
-/// What the outputs need to know of a run.
-pub(super) struct Run {
+/// How a command wants its outputs.
+pub(super) struct OutputPlan<'a> {
+    pub options: &'a Options,
     /// The captures or interfaces, for the report's title.
     pub subject: String,
-    /// The link type of every packet, when that is known.
-    pub link: Option<LinkType>,
-    pub live: bool,
-    pub append: bool,
+    pub destination: &'a dyn Fn(&Path) -> Destination,
+    /// For a capture whose name doesn't ask for pcapng.
+    pub capture_format: CaptureFormat,
+    pub when_full: WhenFull,
+    pub on_ipfix_loss: OnLoss,
+    /// The run has no other purpose, so it may end when the reader of its only output has gone.
+    pub serves_only_outputs: bool,
+}
+
+/// Outputs that are open, and have changed no file yet.
+pub(super) struct Outputs {
+    sinks: Vec<(&'static str, Box<dyn Sink>)>,
+    /// The errors of those that didn't open.
+    pub errors: Vec<Error>,
+    when_full: WhenFull,
+    pub on_error: OnError,
+}
+
+impl Outputs {
+    fn add(&mut self, name: &'static str, sink: Result<impl Sink>) {
+        match sink {
+            Ok(sink) => self.sinks.push((name, Box::new(sink))),
+            Err(error) => self.errors.push(error),
+        }
+    }
+
+    pub fn add_to(self, mut builder: Builder<'static>) -> Builder<'static> {
+        for (name, sink) in self.sinks {
+            builder = builder.sink(name, sink, self.when_full, self.on_error);
+        }
+        builder
+    }
+}
+
+/// Whether a run ended because the reader of its only output left. That is no error, as in
+/// `bloomgate replay ... --packets - | head`, so it is taken out of `errors`.
+pub(super) fn take_early_end(on_error: OnError, errors: &mut Vec<Error>) -> bool {
+    let count = errors.len();
+    errors.retain(|error| on_error != OnError::EndRunIfClosed || error.kind() != ErrorKind::Closed);
+    errors.len() < count
 }
 
 impl OutputArgs {
@@ -83,56 +127,97 @@ impl OutputArgs {
         output::refuse_overwrites(inputs, &self.paths())
     }
 
-    /// The sinks that opened, and the errors of those that didn't.
-    pub fn open(&self, run: &Run) -> (Vec<Box<dyn Sink>>, Vec<Error>) {
-        fn boxed(sink: Result<impl Sink + 'static>) -> Result<Box<dyn Sink>> {
-            Ok(Box::new(sink?))
-        }
-        let to = |path: &Option<PathBuf>| {
-            path.clone().map(|path| Destination {
-                path,
-                append: run.append,
-            })
+    pub fn open(&self, plan: &OutputPlan<'_>) -> Outputs {
+        // A JSON summary on standard output is an output too.
+        let count = self.paths().len()
+            + usize::from(self.ipfix.is_some())
+            + usize::from(self.json && !self.uses_stdout());
+        let on_error = if count == 1 && plan.serves_only_outputs {
+            OnError::EndRunIfClosed
+        } else {
+            OnError::GoOff
         };
-        let sinks = [
-            to(&self.packets).map(|file| boxed(RowSink::packets(file))),
-            to(&self.flows).map(|file| boxed(RowSink::flows(file))),
-            to(&self.events).map(|file| boxed(EventSink::open(file))),
-            to(&self.write_blocked).map(|file| boxed(CaptureSink::open(file, true, run.link))),
-            to(&self.write_passed).map(|file| boxed(CaptureSink::open(file, false, run.link))),
-            to(&self.report).map(|file| boxed(ReportSink::open(file, run.subject.clone()))),
-            self.ipfix.as_ref().map(|collector| {
-                boxed(IpfixSink::connect(
-                    collector,
-                    self.ipfix_rate as u32,
-                    run.live,
-                ))
-            }),
-        ];
-        itertools::Itertools::partition_result(sinks.into_iter().flatten())
+        let mut outputs = Outputs {
+            sinks: Vec::new(),
+            errors: Vec::new(),
+            when_full: plan.when_full,
+            on_error,
+        };
+        let to = |path: &Option<PathBuf>| path.as_deref().map(plan.destination);
+        if let Some(destination) = to(&self.packets) {
+            outputs.add("packets", RowSink::packets(&destination));
+        }
+        if let Some(destination) = to(&self.flows) {
+            outputs.add("flows", RowSink::flows(&destination));
+        }
+        if let Some(destination) = to(&self.events) {
+            outputs.add("events", EventSink::open(&destination));
+        }
+        for (name, path, takes_blocked) in [
+            ("write-blocked", &self.write_blocked, true),
+            ("write-passed", &self.write_passed, false),
+        ] {
+            let Some(destination) = to(path) else {
+                continue;
+            };
+            let format = match plan.capture_format {
+                CaptureFormat::Pcap(_) if destination.has_extension("pcapng") => {
+                    CaptureFormat::PCAPNG_FOR_ANY_LENGTH
+                }
+                format => format,
+            };
+            outputs.add(name, CaptureSink::open(destination, format, takes_blocked));
+        }
+        if let Some(destination) = to(&self.report) {
+            outputs.add(
+                "report",
+                ReportSink::open(destination, plan.subject.clone(), plan.options.clone()),
+            );
+        }
+        if let Some(collector) = &self.ipfix {
+            outputs.add(
+                "ipfix",
+                IpfixSink::connect(collector, self.ipfix_rate as u32, plan.on_ipfix_loss),
+            );
+        }
+        outputs
     }
 
-    /// Prints the summary, on standard error when an output has standard output.
+    /// Prints the summary, on standard error when an output has standard output. It waits for a
+    /// slow reader for as long as `may_wait` says.
     pub fn print_summary(
         &self,
         summary: &impl Serialize,
         text: impl FnOnce(bool) -> String,
+        may_wait: impl Fn() -> bool,
     ) -> Result<()> {
-        let (mut out, name, colour): (Box<dyn Write>, _, _) = if self.uses_stdout() {
+        let (mut out, name, colour): (Box<dyn Write + Send>, _, _) = if self.uses_stdout() {
             (
                 Box::new(io::stderr()),
                 "standard error",
                 console::colors_enabled_stderr(),
             )
         } else {
-            (Box::new(super::stdout()), super::STDOUT, super::colour())
+            (Box::new(io::stdout()), super::STDOUT, super::colour())
         };
+        let mut bytes = Vec::new();
         if self.json {
-            output::json_line(&mut out, summary)
+            output::json_line(&mut bytes, summary).at(name)?;
         } else {
-            out.write_all(text(colour).as_bytes())
+            bytes = text(colour).into_bytes();
         }
-        .and_then(|()| out.flush())
-        .at(name)
+        output::console::flush();
+        let writing = Background::start("summary", move || {
+            out.write_all(&bytes).and_then(|()| out.flush())
+        })
+        .at(name)?;
+        loop {
+            match writing.wait(Some(SUMMARY_TIMEOUT)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+                Some(outcome) => return outcome.at(name),
+                None if may_wait() => {}
+                None => bail!("{name} took no summary within {SUMMARY_TIMEOUT:?}"),
+            }
+        }
     }
 }
