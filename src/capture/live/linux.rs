@@ -65,12 +65,12 @@ impl PacketSocket {
 
     /// Lets in the first `len` bytes of each packet.
     pub fn accept(&self, len: u32) -> io::Result<()> {
-        self.0.attach_filter(&[SockFilter::new(
-            (libc::BPF_RET | libc::BPF_K) as u16,
-            0,
-            0,
-            len,
-        )])
+        let keep = SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, len);
+        self.attach_filter(&[keep])
+    }
+
+    pub fn attach_filter(&self, program: &[SockFilter]) -> io::Result<()> {
+        self.0.attach_filter(program)
     }
 
     fn bind_to(&self, index: u32, protocol: u16) -> io::Result<()> {

@@ -1,10 +1,18 @@
 //! Packets from network interfaces.
 
 #[cfg(target_os = "linux")]
+mod links;
+#[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod offload;
 mod portable;
 #[cfg(target_os = "linux")]
+mod repeats;
+#[cfg(target_os = "linux")]
 mod ring;
+#[cfg(target_os = "linux")]
+mod ring_packet;
 
 use std::io;
 

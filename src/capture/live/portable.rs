@@ -8,6 +8,10 @@ use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, Network
 
 #[cfg(target_os = "linux")]
 use super::linux::{Framing, InterfaceWatch, PacketSocket};
+#[cfg(target_os = "linux")]
+use super::offload::{Longest, OffloadWatch};
+#[cfg(target_os = "linux")]
+use super::repeats::RepeatFilter;
 use super::{ANY, TIMEOUT};
 use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
@@ -23,12 +27,41 @@ struct Receiver {
     /// Bytes of a header that pnet makes up.
     skipped: usize,
     #[cfg(target_os = "linux")]
+    linux: LinuxSocket,
+}
+
+#[cfg(target_os = "linux")]
+struct LinuxSocket {
     socket: PacketSocket,
+    interface_index: u32,
+    repeats: Option<RepeatFilter>,
+    offload: OffloadWatch,
+}
+
+#[cfg(target_os = "linux")]
+impl LinuxSocket {
+    fn after_read(&mut self, frame_len: usize) {
+        if let Some(repeats) = &mut self.repeats {
+            repeats.refresh_if_due(&self.socket);
+        }
+        self.offload.see(Longest {
+            len: frame_len as u32,
+            interface_index: self.interface_index,
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Settings {
+    promiscuous: bool,
+    /// It is one of the sockets that make up `any`.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    is_part_of_any: bool,
 }
 
 struct Portable {
     name: String,
-    promiscuous: bool,
+    settings: Settings,
     /// `None` while the interface is down.
     receiver: Option<Receiver>,
     dropped: u64,
@@ -36,11 +69,15 @@ struct Portable {
 
 /// pnet can't tell link types apart on one socket, so `any` opens each interface that exists now.
 pub(super) fn open(name: &str, promiscuous: bool) -> io::Result<Vec<Box<dyn Source>>> {
+    let settings = Settings {
+        promiscuous,
+        is_part_of_any: name == ANY,
+    };
     let open = |interface: NetworkInterface| {
-        let receiver = Some(connect(&interface, promiscuous)?);
+        let receiver = Some(connect(&interface, settings)?);
         Ok(Box::new(Portable {
             name: interface.name,
-            promiscuous,
+            settings,
             receiver,
             dropped: 0,
         }) as Box<dyn Source>)
@@ -68,7 +105,7 @@ fn channel(interface: &NetworkInterface, config: Config) -> io::Result<Box<dyn D
 
 /// With a socket of our own, the buffer can be raised and drops can be counted.
 #[cfg(target_os = "linux")]
-fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiver> {
+fn connect(interface: &NetworkInterface, settings: Settings) -> io::Result<Receiver> {
     const BUFFER: [u32; 1] = [32 << 20];
     let socket = PacketSocket::new()?;
     socket
@@ -89,22 +126,32 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
     let packets = channel(
         interface,
         Config {
-            promiscuous,
+            promiscuous: settings.promiscuous,
             socket_fd,
             ..Config::default()
         },
     )?;
-    socket.accept(u32::MAX)?;
+    let repeats = if settings.is_part_of_any {
+        Some(RepeatFilter::attach(&socket, u32::MAX)?)
+    } else {
+        socket.accept(u32::MAX)?;
+        None
+    };
     Ok(Receiver {
         packets,
         link,
         skipped: 0,
-        socket,
+        linux: LinuxSocket {
+            socket,
+            interface_index: interface.index,
+            repeats,
+            offload: OffloadWatch::default(),
+        },
     })
 }
 
 #[cfg(not(target_os = "linux"))]
-fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiver> {
+fn connect(interface: &NetworkInterface, settings: Settings) -> io::Result<Receiver> {
     let (link, skipped) = if interface.is_loopback() || interface.is_point_to_point() {
         (LinkType::RAW, 14)
     } else {
@@ -114,7 +161,7 @@ fn connect(interface: &NetworkInterface, promiscuous: bool) -> io::Result<Receiv
         packets: channel(
             interface,
             Config {
-                promiscuous,
+                promiscuous: settings.promiscuous,
                 ..Config::default()
             },
         )?,
@@ -131,11 +178,16 @@ impl Source for Portable {
                 .into_iter()
                 .find(|interface| interface.name == self.name && interface.is_up());
             self.receiver = interface
-                .and_then(|interface| connect(&interface, self.promiscuous).ok())
+                .and_then(|interface| connect(&interface, self.settings).ok())
                 .inspect(|_| note(format_args!("{} is up again", self.name)));
             return Ok(Progress::Idle);
         };
-        match receiver.packets.next() {
+        let received = receiver.packets.next();
+        #[cfg(target_os = "linux")]
+        receiver
+            .linux
+            .after_read(received.as_ref().map_or(0, |data| data.len()));
+        match received {
             Ok(data) => {
                 let frame = Frame::new(
                     receiver.link,
@@ -169,7 +221,7 @@ impl Source for Portable {
     fn dropped(&mut self) -> u64 {
         #[cfg(target_os = "linux")]
         if let Some(receiver) = &self.receiver {
-            self.dropped += receiver.socket.take_drops();
+            self.dropped += receiver.linux.socket.take_drops();
         }
         self.dropped
     }

@@ -1,20 +1,21 @@
 //! Capture through a TPACKET_V3 ring: no system call and no copy for a packet.
 
 use std::io;
-use std::mem::offset_of;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use libc::{SOL_PACKET, sockaddr_ll, tpacket3_hdr};
+use libc::SOL_PACKET;
 
-use super::LiveCapture;
 use super::linux::{Blocks, PacketSocket, index_of};
+use super::offload::{Longest, OffloadWatch};
+use super::repeats::RepeatFilter;
+use super::ring_packet::PacketHeader;
+use super::{ANY, LiveCapture};
+use crate::Result;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
-use crate::capture::{Batch, Direction, Frame, Progress, Source};
+use crate::capture::{Batch, Progress, Source};
 use crate::packet::BATCH;
-use crate::packet::LinkType;
-use crate::{Result, Timestamp};
 
 /// Also the limit on what is captured of one packet.
 const BLOCK_LEN: usize = 256 << 10;
@@ -41,19 +42,26 @@ struct Ring {
     /// Only one of an interface's threads speaks of it.
     speaks: bool,
     down: bool,
+    /// Only `any` has one.
+    repeats: Option<RepeatFilter>,
+    offload: OffloadWatch,
 }
 
 pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn Source>>> {
-    let (group, index) = (
-        Group::default(),
-        index_of(name).ok_or(io::ErrorKind::NotFound)?,
-    );
+    let group = Group::default();
+    let index = index_of(name).ok_or(io::ErrorKind::NotFound)?;
+    let offload = OffloadWatch::default();
     let sockets: Vec<_> = (0..settings.threads)
         .map(|_| connect(index, settings, &group))
         .collect::<io::Result<_>>()?;
     let start = |(number, (socket, blocks)): (usize, (PacketSocket, Blocks))| {
         // Only now, since a socket that hasn't joined its group gets every packet.
-        socket.accept(snap_len(settings))?;
+        let repeats = if name == ANY {
+            Some(RepeatFilter::attach(&socket, snap_len(settings))?)
+        } else {
+            socket.accept(snap_len(settings))?;
+            None
+        };
         let ring = Ring {
             name: name.into(),
             settings: settings.clone(),
@@ -63,6 +71,8 @@ pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn
             dropped: 0,
             speaks: number == 0,
             down: false,
+            repeats,
+            offload: offload.clone(),
         };
         Ok(Box::new(ring) as Box<dyn Source>)
     };
@@ -82,10 +92,8 @@ fn connect(
     settings: &LiveCapture,
     group: &Group,
 ) -> io::Result<(PacketSocket, Blocks)> {
-    let (socket, count) = (
-        PacketSocket::new()?,
-        (BLOCKS / settings.threads).max(MIN_BLOCKS),
-    );
+    let socket = PacketSocket::new()?;
+    let count = (BLOCKS / settings.threads).max(MIN_BLOCKS);
     socket.set(
         SOL_PACKET,
         libc::PACKET_VERSION,
@@ -142,7 +150,15 @@ fn connect(
 
 impl Source for Ring {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
-        if self.blocks.read_next(|block| walk(block, deliver)) {
+        if let Some(repeats) = &mut self.repeats {
+            repeats.refresh_if_due(&self.socket);
+        }
+        let mut longest = Longest::default();
+        if self
+            .blocks
+            .read_next(|block| longest = walk(block, deliver))
+        {
+            self.offload.see(longest);
             if std::mem::take(&mut self.down) && self.speaks {
                 note(format_args!("{} is up again", self.name));
             }
@@ -165,7 +181,8 @@ impl Source for Ring {
             && socket.accept(snap_len(&self.settings)).is_ok()
         {
             self.dropped();
-            (self.socket, self.blocks) = (socket, blocks);
+            self.socket = socket;
+            self.blocks = blocks;
         }
         Ok(Progress::Idle)
     }
@@ -177,105 +194,31 @@ impl Source for Ring {
 }
 
 /// Delivers the packets of a block, which starts after its status word.
-fn walk(block: &mut [u8], deliver: &mut dyn FnMut(Batch<'_>)) {
-    let (count, first) = (word(block, 0), word(block, 4) as usize);
-    let (mut rest, mut frames, mut arrived) = (
-        &mut block[first - Blocks::HEAD..],
-        Vec::with_capacity(BATCH),
-        Instant::now(),
-    );
+fn walk(block: &mut [u8], deliver: &mut dyn FnMut(Batch<'_>)) -> Longest {
+    let [count, first]: [u32; 2] = bytemuck::pod_read_unaligned(&block[..8]);
+    let mut rest = &mut block[first as usize - Blocks::HEAD..];
+    let mut frames = Vec::with_capacity(BATCH);
+    let mut arrived = Instant::now();
+    let mut longest = Longest::default();
     for left in (0..count).rev() {
-        let len = if left == 0 {
-            rest.len()
-        } else {
-            word(rest, offset_of!(tpacket3_hdr, tp_next_offset)) as usize
+        let header = PacketHeader::at_start_of(rest);
+        let len = match left {
+            0 => rest.len(),
+            _ => header.next_offset as usize,
         };
         let (packet, after) = rest.split_at_mut(len);
-        frames.extend(frame(packet));
         rest = after;
+        frames.extend(header.frame(packet));
+        // Loopback's frames really are long, and would hide those of other interfaces.
+        if header.wire_len > longest.len && header.hardware != libc::ARPHRD_LOOPBACK {
+            longest.len = header.wire_len;
+            longest.interface_index = header.interface_index;
+        }
         if frames.len() == BATCH || left == 0 && !frames.is_empty() {
             deliver(Batch::new(&frames, arrived));
             frames.clear();
             arrived = Instant::now();
         }
     }
-}
-
-/// The frame as it was on the wire, from a `tpacket3_hdr`, a `sockaddr_ll` and the packet's bytes.
-#[inline(always)]
-fn frame(packet: &mut [u8]) -> Option<Frame<'_>> {
-    const ADDRESS: usize = size_of::<tpacket3_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
-    const VLAN: usize = offset_of!(tpacket3_hdr, hv1);
-    let head: [u8; ADDRESS + size_of::<sockaddr_ll>()] = *packet.first_chunk()?;
-    let half = |at: usize| u16::from_ne_bytes([head[at], head[at + 1]]);
-    let (mut start, status) = (
-        usize::from(half(offset_of!(tpacket3_hdr, tp_mac))),
-        word(&head, offset_of!(tpacket3_hdr, tp_status)),
-    );
-    let end = start + word(&head, offset_of!(tpacket3_hdr, tp_snaplen)) as usize;
-    let uncaptured =
-        word(&head, offset_of!(tpacket3_hdr, tp_len)).saturating_sub((end - start) as u32);
-    let (hardware, direction) = (
-        half(ADDRESS + offset_of!(sockaddr_ll, sll_hatype)),
-        head[ADDRESS + offset_of!(sockaddr_ll, sll_pkttype)],
-    );
-    let link = match hardware {
-        libc::ARPHRD_LOOPBACK if direction == libc::PACKET_OUTGOING => return None,
-        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => {
-            if status & libc::TP_STATUS_VLAN_VALID != 0 && end - start >= 12 {
-                let tag = word(
-                    &head,
-                    VLAN + offset_of!(libc::tpacket_hdr_variant1, tp_vlan_tci),
-                ) as u16;
-                let kind = if status & libc::TP_STATUS_VLAN_TPID_VALID == 0 {
-                    0x8100
-                } else {
-                    half(VLAN + offset_of!(libc::tpacket_hdr_variant1, tp_vlan_tpid))
-                };
-                packet.copy_within(start..start + 12, start - 4);
-                packet[start + 8..start + 12]
-                    .copy_from_slice([kind, tag].map(u16::to_be_bytes).as_flattened());
-                start -= 4;
-            }
-            LinkType::ETHERNET
-        }
-        libc::ARPHRD_IEEE80211 => LinkType(105),
-        libc::ARPHRD_IEEE80211_RADIOTAP => LinkType(127),
-        // Any other link header is skipped. What isn't IP gets a cooked header, which says what it is.
-        _ => {
-            let protocol = u16::from_be(half(ADDRESS + offset_of!(sockaddr_ll, sll_protocol)));
-            start = usize::from(half(offset_of!(tpacket3_hdr, tp_net))).clamp(start, end);
-            if matches!(protocol.into(), libc::ETH_P_IP | libc::ETH_P_IPV6) {
-                LinkType::RAW
-            } else {
-                start -= 16;
-                packet[start..start + 16].copy_from_slice(
-                    [direction.into(), hardware, 0, 0, 0, 0, 0, protocol]
-                        .map(u16::to_be_bytes)
-                        .as_flattened(),
-                );
-                LinkType(113)
-            }
-        }
-    };
-    let time = Timestamp::new(
-        word(&head, offset_of!(tpacket3_hdr, tp_sec)).into(),
-        word(&head, offset_of!(tpacket3_hdr, tp_nsec)).into(),
-    );
-    Some(Frame {
-        data: &packet[start..end],
-        wire_len: (end - start) as u32 + uncaptured,
-        time,
-        link,
-        direction: Some(if direction == libc::PACKET_OUTGOING {
-            Direction::Out
-        } else {
-            Direction::In
-        }),
-    })
-}
-
-#[inline(always)]
-fn word(bytes: &[u8], at: usize) -> u32 {
-    crate::capture::u32_at(bytes, at, cfg!(target_endian = "big"))
+    longest
 }
