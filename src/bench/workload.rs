@@ -64,7 +64,8 @@ impl Workload {
             link: frame.link,
             blocked,
         });
-        (self.len, self.distinct) = (self.len + frame.data.len(), self.distinct + 1);
+        self.len += frame.data.len();
+        self.distinct += 1;
         true
     }
 
@@ -179,17 +180,13 @@ impl<'a> Player<'a> {
 impl Source for &mut Player<'_> {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         const BATCHES_PER_READ: usize = 64;
-        const AHEAD: usize = 16;
-        let (started, workload) = (
-            *self.started.get_or_insert_with(Instant::now),
-            self.workload,
-        );
+        const AHEAD: usize = 32;
+        let started = *self.started.get_or_insert_with(Instant::now);
+        let workload = self.workload;
         for _ in 0..BATCHES_PER_READ {
             let mut arrived = Instant::now();
-            let (elapsed, mut count) = (
-                arrived - started,
-                BATCH.min(workload.descriptors.len() - self.at),
-            );
+            let elapsed = arrived - started;
+            let mut count = BATCH.min(workload.descriptors.len() - self.at);
             if elapsed >= self.duration && self.played > 0 {
                 return Ok(Progress::End);
             }
@@ -204,10 +201,8 @@ impl Source for &mut Player<'_> {
             if count == 0 {
                 continue;
             }
-            let (time, packets) = (
-                Timestamp::new(elapsed.as_secs() as i64, elapsed.subsec_nanos().into()),
-                &workload.descriptors[self.at..self.at + count],
-            );
+            let time = Timestamp::new(elapsed.as_secs() as i64, elapsed.subsec_nanos().into());
+            let packets = &workload.descriptors[self.at..self.at + count];
             packets
                 .iter()
                 .take(AHEAD)
@@ -216,10 +211,8 @@ impl Source for &mut Player<'_> {
             self.frames
                 .extend(packets.iter().map(|packet| workload.frame(packet, time)));
             self.blocked += packets.iter().filter(|packet| packet.blocked).count() as u64;
-            (self.at, self.played) = (
-                (self.at + count) % workload.descriptors.len(),
-                self.played + count as u64,
-            );
+            self.at = (self.at + count) % workload.descriptors.len();
+            self.played += count as u64;
             deliver(Batch {
                 frames: &self.frames,
                 arrived,

@@ -3,8 +3,13 @@
 use std::net::IpAddr;
 
 use crate::base::address::Address;
+use crate::base::cpu::prefetch;
 use crate::capture::{Direction, Frame};
 use crate::packet::{self, BATCH, Details, FastPath, Ip, Skip, Transport};
+
+/// How many frames before its turn a frame is fetched, and which of its bytes.
+const AHEAD: usize = 32;
+const MIDDLE_OF_HEADERS: usize = 26;
 
 /// The columns that are filled besides the addresses. One that nobody asks for costs nothing.
 #[derive(Debug, Clone, Copy, Default)]
@@ -148,6 +153,9 @@ impl Columns {
         let mut slow_len = 0;
         let mut wire_bytes = 0;
         for (position, frame) in frames.iter().enumerate() {
+            if let Some(later) = frames.get(position + AHEAD) {
+                prefetch(later.data, MIDDLE_OF_HEADERS);
+            }
             let fast = FastPath::new(frame.link, frame.data);
             let is_fast = fast.applies & may_be_fast;
             // No branch: write the frame to both lists, and advance only the one that it belongs to.

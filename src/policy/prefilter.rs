@@ -13,6 +13,7 @@ use super::family::Family;
 use super::ranges::RangeTable;
 use super::sets::ListSet;
 use crate::base::address::{Address, IpRange};
+use crate::base::cpu::prefetch;
 use crate::base::keys;
 use crate::base::spans::Span;
 use crate::bloom::{BitArray, BlockedFilter};
@@ -22,6 +23,9 @@ use crate::list::List;
 const BITS_PER_KEY: f64 = 16.0;
 /// An IPv6 range that lies in more networks than this marks the cover instead.
 const MAX_NETWORKS: u64 = 16;
+
+/// How many addresses before its turn a word of a cover is fetched.
+const AHEAD: usize = 32;
 
 pub(crate) struct Prefilter {
     pub filter: BlockedFilter,
@@ -129,7 +133,7 @@ impl Prefilter {
     /// As [`Self::probe_v4`]. Each address takes two probes: for itself, and for its network.
     #[inline(always)]
     pub(super) fn probe_v6(&self, addresses: &[u128], answers: &mut [bool]) {
-        const CHUNK: usize = 128;
+        const CHUNK: usize = 64;
         let mut keys = [[0; 2]; CHUNK];
         let mut found = [[false; 2]; CHUNK];
         for (addresses, answers) in addresses.chunks(CHUNK).zip(answers.chunks_mut(CHUNK)) {
@@ -207,7 +211,10 @@ impl Cover {
     fn add_answers<A: Address>(&self, addresses: &[A], answers: &mut [bool]) {
         let words = self.marks.words();
         let top_bits = self.top_bits;
-        for (answer, address) in answers.iter_mut().zip(addresses) {
+        for (at, (answer, address)) in answers.iter_mut().zip(addresses).enumerate() {
+            if let Some(later) = addresses.get(at + AHEAD) {
+                prefetch(words, later.top(top_bits) / 64);
+            }
             let bit = address.top(top_bits);
             *answer |= (words[bit / 64].load(Relaxed) >> (bit % 64)) & 1 != 0;
         }
