@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Result, Timestamp};
 /// A batch of packets has a few thousand, and at most a little over 1 MiB of their bytes.
 const QUEUED_PACKET_BATCHES: usize = 64;
 /// Half a million flows, since a flood's all time out together.
-const QUEUED_FLOW_BATCHES: usize = 512;
+const QUEUED_FLOW_BATCHES: usize = 128;
 const QUEUED_EVENTS: usize = 16_384;
 /// At the end of a run, how long the sinks that may be given up on get in all.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(30);
