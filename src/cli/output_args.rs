@@ -48,7 +48,7 @@ pub(super) struct OutputArgs {
     /// Send flow records to a collector, over UDP
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     ipfix: Option<String>,
-    /// Most IPFIX messages a second, each with up to 26 records
+    /// Most IPFIX messages a second, each with up to 27 records
     #[arg(long, value_name = "N", default_value = "10k", value_parser = count(1..=10_000_000))]
     ipfix_rate: u64,
 }

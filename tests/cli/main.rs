@@ -1,6 +1,8 @@
 //! The commands that need no privilege, run as a user runs them.
 
 mod config;
+mod examples;
+mod failures;
 mod feeds;
 mod filter;
 mod lists;

@@ -235,6 +235,13 @@ fn an_output_that_fails_leaves_the_others_complete() {
             ),
             (3000, Some(3000))
         );
+        if output.starts_with("--ipfix") {
+            let ipfix = &ran.json()["outputs"][1];
+            assert!(
+                ipfix["name"] == "ipfix" && ipfix["lost"].as_u64().unwrap() > 0,
+                "{ipfix}"
+            );
+        }
     }
 }
 

@@ -77,11 +77,9 @@ fn tshark_finds_the_same_flows_and_valid_checksums() {
     );
 }
 
-#[test]
-#[ignore = "needs Debian's nfdump"]
+/// Has nfcapd collect the flows of `capture` into `nf`, and returns the replay's summary.
 #[cfg(target_os = "linux")]
-fn a_real_collector_gets_our_totals() {
-    let dir = Dir::new();
+fn collect_with_nfcapd(dir: &Dir, capture: &str) -> serde_json::Value {
     let port = std::net::UdpSocket::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
@@ -106,7 +104,7 @@ fn a_real_collector_gets_our_totals() {
     eventually("nfcapd listens", || queue().is_some());
     let summary = dir
         .run(&format!(
-            "bloomgate replay flood.pcap --json --ipfix 127.0.0.1:{port} --ipfix-rate 200"
+            "bloomgate replay {capture} --json --ipfix 127.0.0.1:{port} --ipfix-rate 200"
         ))
         .ok()
         .json();
@@ -115,13 +113,102 @@ fn a_real_collector_gets_our_totals() {
     });
     collector.signal("INT");
     collector.0.wait().unwrap();
+    summary
+}
+
+#[test]
+#[ignore = "needs Debian's nfdump"]
+#[cfg(target_os = "linux")]
+fn a_real_collector_gets_our_totals() {
+    let dir = Dir::new();
+    let summary = collect_with_nfcapd(&dir, "flood.pcap");
+    let ip_bytes = summary["bytes"].as_u64().unwrap() - 14 * summary["packets"].as_u64().unwrap();
     let totals = dir.run("nfdump -R nf -I").ok().out;
     for line in [
         format!("Packets: {}\n", summary["packets"]),
-        format!("Bytes: {}\n", summary["bytes"]),
+        format!("Bytes: {ip_bytes}\n"),
         "Sequence failures: 0\n".into(),
     ] {
         assert!(totals.contains(&line), "{line} in {totals}");
+    }
+}
+
+#[test]
+#[ignore = "needs Debian's nfdump"]
+#[cfg(target_os = "linux")]
+fn each_side_of_a_flow_has_its_own_flags_and_times_in_a_collector() {
+    let ip =
+        |from: u8, to: u8| etherparse::PacketBuilder::ipv4([192, 0, 2, from], [192, 0, 2, to], 64);
+    let mut frames = [const { Vec::new() }; 4];
+    for syn in &mut frames[..2] {
+        ip(1, 2).tcp(4000, 22, 1, 99).syn().write(syn, &[]).unwrap();
+    }
+    ip(2, 1)
+        .tcp(22, 4000, 1, 99)
+        .rst()
+        .ack(2)
+        .write(&mut frames[2], &[])
+        .unwrap();
+    ip(3, 2)
+        .icmpv4_echo_request(1, 1)
+        .write(&mut frames[3], &[])
+        .unwrap();
+    let dir = Dir::new();
+    let times = (1_700_000_000..).map(|second| second * 1_000_000);
+    dir.write("refused.pcap", pcap(101, times.zip(frames)));
+    collect_with_nfcapd(&dir, "refused.pcap");
+
+    for (filter, expected) in [
+        (
+            "flags S and not flags AR",
+            "192.0.2.1 1700000000.000 1700000001.000 2 80",
+        ),
+        (
+            "flags AR and not flags S",
+            "192.0.2.2 1700000002.000 1700000002.000 1 40",
+        ),
+        (
+            "icmp-type 8",
+            "192.0.2.3 1700000003.000 1700000003.000 1 28",
+        ),
+    ] {
+        let mut command = dir.command("nfdump -R nf -q -N -o");
+        let shown = command
+            .args(["fmt:%sa %tsr %ter %pkt %byt", filter])
+            .output()
+            .unwrap();
+        let shown = String::from_utf8(shown.stdout).unwrap();
+        assert_eq!(
+            shown.split_whitespace().collect::<Vec<_>>().join(" "),
+            expected
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs tcpdump"]
+fn a_packet_beyond_the_usual_snap_length_is_read_back_whole() {
+    let dir = Dir::new();
+    let short = udp_frame([198, 18, 0, 1].into(), 1, 18);
+    let long = [&short[..], &[7; 300_000]].concat();
+    dir.write(
+        "long.pcap",
+        pcap(1, (0..).zip([short.clone(), long, short])),
+    );
+    for name in ["p.pcap", "p.pcapng"] {
+        dir.run(&format!("bloomgate replay long.pcap --write-passed {name}"))
+            .ok();
+        assert_eq!(
+            dir.run(&format!("tcpdump -n -r {name}"))
+                .ok()
+                .out
+                .lines()
+                .count(),
+            3
+        );
+        dir.run(&format!("bloomgate replay {name} --packets rows"))
+            .ok();
+        assert_eq!(total(&dir.rows("rows"), &["captured_bytes"]), 300_180);
     }
 }
 

@@ -1,5 +1,5 @@
 use std::io::{Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use crate::support::sensor::Sensor;
 use crate::support::{BLOOMGATE, eventually, pcap, total, udp_frame};
@@ -287,4 +287,71 @@ fn systemd_is_told_when_it_is_ready() {
         .and_then(|()| systemd.recv(&mut message))
         .unwrap();
     assert_eq!(&message, b"READY=1");
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_packet_behind_a_bridge_counts_once_on_any() {
+    let net = net();
+    for line in [
+        "ip link add br0 address 02:00:00:00:00:02 arp off type bridge mcast_snooping 0",
+        "ip link set vrx master br0",
+        "ip link set br0 up",
+        "ip address add 192.0.2.1/24 dev br0",
+    ] {
+        net.run(line).ok();
+    }
+    for backend in BACKENDS {
+        let sensor = Sensor::start(&net, "s", &format!("monitor -i any -b list.txt {backend}"));
+        net.sender().send(&from("198.18.1.1", 100));
+        let socket = net.inside(|| UdpSocket::bind("192.0.2.1:0").unwrap());
+        for _ in 0..10 {
+            socket.send_to(b"out", "192.0.2.2:9").unwrap();
+        }
+        sensor.wait_for(110);
+        let verdicts = &sensor.stop()["verdicts"];
+        assert_eq!(
+            [&verdicts["blocked"], &verdicts["passed"]],
+            [100, 10],
+            "{backend}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn merged_segments_are_warned_of_once_and_jumbo_frames_are_not() {
+    let net = net();
+    net.run("ip link set vrx mtu 9000").ok();
+    net.run_at_sender("ip link set vtx mtu 9000").ok();
+    net.run("ip address add 192.0.2.1/24 dev vrx").ok();
+    net.run_at_sender("ip address add 192.0.2.2/24 dev vtx")
+        .ok();
+    net.run("ip link set vrx arp on").ok();
+    net.run_at_sender("ip link set vtx arp on").ok();
+    for backend in BACKENDS {
+        let sensor = Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {backend}"));
+        net.sender()
+            .send(&[udp_frame([198, 18, 1, 1].into(), 1, 8972)]);
+        sensor.wait_for(1);
+        assert!(!sensor.log().contains("offload"), "{backend}");
+
+        let listener = net.inside(|| TcpListener::bind("192.0.2.1:0").unwrap());
+        let address = listener.local_addr().unwrap();
+        let mut client = net.at_sender(|| TcpStream::connect(address).unwrap());
+        let (mut server, _) = listener.accept().unwrap();
+        eventually("it warns", || {
+            client.write_all(&[0; 30_000]).unwrap();
+            server.read_exact(&mut [0; 30_000]).unwrap();
+            sensor.log().contains("offload")
+        });
+        sensor.stop();
+        assert_eq!(
+            net.dir
+                .text("s.err")
+                .matches("ethtool -K vrx gro off")
+                .count(),
+            1
+        );
+    }
 }

@@ -1,17 +1,18 @@
 use std::io::Write;
+use std::net::Ipv4Addr;
 
-use crate::support::eventually;
 use crate::support::http::{WebServer, response};
 use crate::support::net::Net;
 use crate::support::sensor::{Sensor, filler};
+use crate::support::{eventually, pcap, udp_frame};
 use crate::{LIST, from, net, reload_under_load, traffic};
 
-fn is_attached(net: &Net) -> bool {
+pub fn is_attached(net: &Net) -> bool {
     net.run("ip link show vrx").out.contains("xdp")
 }
 
 /// Whether a packet from `source` gets through. An unlisted one after it shows when it would have.
-fn arrives(net: &Net, source: &str) -> bool {
+pub fn arrives(net: &Net, source: &str) -> bool {
     let (receiver, frames, mut arrived) = (
         net.receiver(),
         [from(source, 1), from("198.18.200.1", 1)].concat(),
@@ -216,4 +217,50 @@ fn tun_devices_and_generic_mode_drop_too() {
         .unwrap();
     sensor.wait_for(3);
     assert_eq!(sensor.stop()["dropped_packets"], 2);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn many_overlapping_lists_are_counted_as_a_replay_counts_them() {
+    let net = net();
+    let mut rng = fastrand::Rng::with_seed(8);
+    let hosts: Vec<Ipv4Addr> = (0..60_000)
+        .map(|number| (0xc613_0000 + number).into())
+        .collect();
+    let mut lists = String::new();
+    for number in 0..20 {
+        let chosen = hosts.iter().filter(|_| rng.u8(..10) < 3);
+        net.dir.write(
+            &format!("l{number}"),
+            chosen.map(|host| format!("{host}\n")).collect::<String>(),
+        );
+        lists += &format!(" -b l{number}");
+    }
+    let frames: Vec<_> = hosts
+        .iter()
+        .map(|&host| udp_frame(host.into(), 1, 18))
+        .collect();
+    net.dir
+        .write("sent.pcap", pcap(1, (0..).zip(frames.clone())));
+    let replayed = net
+        .run(&format!("bloomgate replay sent.pcap --json {lists}"))
+        .ok()
+        .json();
+
+    let sensor = Sensor::start(&net, "s", &format!("enforce -i vrx {lists}"));
+    for (round, frames) in frames.chunks(200).enumerate() {
+        net.sender().send(frames);
+        if round % 20 == 0 {
+            sensor.wait_for(200 * round);
+        }
+    }
+    sensor.wait_for(frames.len());
+    let counts = |summary: &serde_json::Value| -> Vec<u64> {
+        let lists = summary["lists"].as_array().unwrap();
+        lists
+            .iter()
+            .map(|list| list["blocked_packets"].as_u64().unwrap())
+            .collect()
+    };
+    assert_eq!(counts(&sensor.stop()), counts(&replayed));
 }

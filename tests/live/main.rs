@@ -6,6 +6,7 @@ mod bans;
 mod capture;
 mod enforce;
 mod fleet;
+mod outputs;
 mod released;
 mod reload;
 #[path = "../support/mod.rs"]

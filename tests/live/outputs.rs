@@ -1,0 +1,132 @@
+//! Outputs that fail, stall or are shared, while a sensor runs.
+
+use std::fs::File;
+use std::io::Write;
+
+use serde_json::Value;
+
+use crate::enforce::{arrives, is_attached};
+use crate::support::sensor::Sensor;
+use crate::support::{Background, eventually, total};
+use crate::{from, net, traffic};
+
+fn output<'a>(status: &'a Value, name: &str) -> &'a Value {
+    let outputs = status["outputs"].as_array().unwrap();
+    outputs
+        .iter()
+        .find(|output| output["name"] == name)
+        .unwrap()
+}
+
+fn stop(mut process: Background) -> i32 {
+    process.signal("TERM");
+    eventually("it ends", || process.0.try_wait().unwrap().is_some());
+    process.0.wait().unwrap().code().unwrap()
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn dropping_goes_on_when_the_reader_of_events_leaves() {
+    let net = net();
+    net.run("mkfifo pipe").ok();
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt --events pipe");
+    drop(File::open(net.dir.path("pipe")).unwrap());
+    assert!(!arrives(&net, "198.18.1.1"));
+    eventually("it says so", || {
+        sensor.log().contains("the events output is off")
+    });
+    assert_eq!(output(&sensor.status(), "events")["state"], "off");
+    assert!(is_attached(&net) && !arrives(&net, "198.18.1.2"));
+    assert_eq!(stop(sensor.process), 2);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_stalled_output_sheds_alone_and_is_named() {
+    let net = net();
+    net.run("mkfifo pipe").ok();
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "monitor -i vrx -b list.txt --packets pipe --write-passed p --write-blocked b",
+    );
+    let _stalled_reader = File::open(net.dir.path("pipe")).unwrap();
+    let (frames, _) = traffic(200);
+    let mut sent = 0;
+    while output(&sensor.status(), "packets")["lost"] == 0 {
+        assert!(sent < 100_000);
+        net.sender().send(&frames);
+        sent += frames.len();
+        sensor.wait_for(sent);
+    }
+    eventually("it says so", || {
+        sensor
+            .log()
+            .contains("the packets output is not keeping up")
+    });
+    assert_eq!(output(&sensor.status(), "write-passed")["lost"], 0);
+    assert_eq!(stop(sensor.process), 2);
+    assert_eq!(
+        net.run("bloomgate replay p b --json").ok().json()["packets"],
+        sent
+    );
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn neither_a_fifo_without_a_reader_nor_a_full_standard_error_holds_anything_up() {
+    let net = net();
+    net.run("mkfifo pipe").ok();
+    let (_unread, full) = std::io::pipe().unwrap();
+    (&full).write_all(&[b'.'; 65_536]).unwrap();
+    let line = net.line("bloomgate enforce -i vrx -b list.txt --events pipe --control s.sock");
+    let mut command = net.dir.command(&line);
+    command.stdout(full.try_clone().unwrap()).stderr(full);
+    let process = Background(command.spawn().unwrap());
+    eventually("it answers", || {
+        net.run("bloomgate ctl --control s.sock status").code == 0
+    });
+    net.dir
+        .write("list.txt", "198.18.1.0/24\n198.18.2.7\n198.18.9.9\n");
+    eventually("the list is reloaded", || !arrives(&net, "198.18.9.9"));
+    assert_eq!(stop(process), 2);
+    assert!(!is_attached(&net));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_sensor_that_never_starts_changes_no_file() {
+    let net = net();
+    net.dir.write("keep.csv", "old\n");
+    let monitor = "bloomgate monitor -i vrx -b list.txt --duration 5s --flows keep.csv";
+    net.run(&format!("{monitor} --events no/such"))
+        .fails(&["no/such"]);
+
+    let _first = Sensor::start(&net, "s", "monitor -i vrx -b list.txt --events e");
+    net.sender().send(&from("198.18.1.1", 1));
+    eventually("the hit is written", || net.dir.rows("e").len() == 1);
+    net.run(&format!("{monitor} --events e"))
+        .fails(&["another process"]);
+    assert_eq!(net.dir.text("keep.csv"), "old\n");
+    assert_eq!(net.dir.rows("e").len(), 1);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn what_is_appended_after_a_torn_end_can_be_read() {
+    let net = net();
+    for _ in 0..2 {
+        let outputs = "--append --write-blocked b --packets rows --count 10";
+        let sensor = Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {outputs}"));
+        net.sender().send(&from("198.18.1.1", 10));
+        sensor.summary();
+        net.run("truncate --size=-9 b rows").ok();
+    }
+    let read_back = net
+        .run("bloomgate replay b --json")
+        .fails(&["18 whole packets"]);
+    assert_eq!(read_back.json()["packets"], 18);
+    let rows = net.dir.text("rows");
+    let whole = rows.lines().flat_map(serde_json::from_str::<Value>);
+    assert_eq!(total(&whole.collect::<Vec<_>>(), &["wire_bytes"]), 18 * 60);
+}
