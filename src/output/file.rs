@@ -12,6 +12,7 @@ use super::torn;
 use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::sync::Background;
+use crate::pipeline::note_progress;
 
 /// How long an offline command waits for someone to open a FIFO that it writes to.
 const READER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -183,12 +184,8 @@ impl OutputFile {
 
     fn write_buffer(&mut self) -> io::Result<()> {
         match &mut self.target {
-            Target::Stdout => {
-                let mut stdout = io::stdout().lock();
-                stdout.write_all(&self.buffer)?;
-                stdout.flush()
-            }
-            Target::Stream(file) => file.write_all(&self.buffer),
+            Target::Stdout => write_in_pieces(&mut io::stdout().lock(), &self.buffer),
+            Target::Stream(file) => write_in_pieces(file, &self.buffer),
             Target::Regular { file, .. } => write_all_or_none(file, &self.buffer),
             Target::Fifo(opening) => {
                 let timeout = self.destination.reader_timeout;
@@ -264,6 +261,16 @@ impl LineFile {
         }
         Ok(())
     }
+}
+
+/// Tells the run of each piece, so that a slow reader isn't taken for a stalled one.
+fn write_in_pieces(stream: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    const PIECE_LEN: usize = 16 << 10;
+    for piece in bytes.chunks(PIECE_LEN) {
+        stream.write_all(piece)?;
+        note_progress();
+    }
+    stream.flush()
 }
 
 fn write_all_or_none(file: &mut File, bytes: &[u8]) -> io::Result<()> {

@@ -59,6 +59,7 @@ pub(crate) use hits::HitReporter;
 pub use judge::{Decision, Judge};
 pub use options::{Clock, Options};
 pub(crate) use options::{MAX_FLOWS, MAX_WORKERS};
+pub(crate) use outlet::note_progress;
 pub use packets::{JudgedPacket, Packets};
 pub use sink::{OnError, Sink, Wants, WhenFull};
 pub use summary::{FilterSummary, FlowSummary, Latency, ListSummary, Lost, Summary, Verdicts};

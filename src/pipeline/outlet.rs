@@ -1,5 +1,6 @@
 //! One sink's thread, and its health as the other threads see it.
 
+use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -15,8 +16,22 @@ use crate::flow::Flow;
 use crate::policy::Policy;
 use crate::{Error, ErrorKind, Result, Timestamp};
 
-/// A sink that has been in one call for this long is stalled.
+/// A sink that has been in one call for this long, and noted no progress, is stalled.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+thread_local! {
+    /// The health of the sink whose thread this is.
+    static OWN_HEALTH: OnceCell<Arc<Health>> = const { OnceCell::new() };
+}
+
+/// Says that the sink on this thread is getting on with a long call. Elsewhere it does nothing.
+pub(crate) fn note_progress() {
+    OWN_HEALTH.with(|own| {
+        if let Some(health) = own.get() {
+            lock(&health.state).busy_since = Some(Instant::now());
+        }
+    });
+}
 
 #[derive(Clone)]
 pub(super) enum Message {
@@ -127,6 +142,7 @@ impl Driver {
     }
 
     pub fn run(mut self, queue: &Receiver<Message>) {
+OWN_HEALTH.with(|own| drop(own.set(Arc::clone(&self.health))));
         if !self.health.is_off() {
             self.attempt(|sink| sink.begin());
         }

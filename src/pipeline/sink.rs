@@ -9,7 +9,8 @@ use crate::{Result, Timestamp};
 
 /// An output of a run. It has a thread and a bounded queue of its own, so it may block.
 ///
-/// After an error or a panic it gets nothing more, until it is reopened.
+/// After an error or a panic it gets nothing more, until it is reopened. Once the run has been
+/// told to stop, a call that takes over three seconds is not waited for.
 #[allow(unused_variables, reason = "the names are documentation")]
 pub trait Sink: Send + 'static {
     /// What it is to be given. A run prepares only what some sink wants.

@@ -129,3 +129,24 @@ fn a_hangup_ends_a_replay_as_sigterm_does() {
         assert_eq!(total(&dir.rows("f"), &["packets"]), u64::from(PACKETS));
     }
 }
+
+#[test]
+fn a_slow_reader_gets_every_row_of_a_run_that_was_stopped() {
+    const FLOWS: usize = 4096;
+    let dir = dir_with_many_packets();
+    let mut command = dir.command("bloomgate replay - --workers 1 --packets p --flows -");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut replay = Background(command.spawn().unwrap());
+    let capture = &dir.bytes("many.pcap")[..24 + FLOWS * (16 + 60)];
+    replay.0.stdin.as_ref().unwrap().write_all(capture).unwrap();
+    eventually("the packets are judged", || dir.rows("p").len() == FLOWS);
+    replay.signal("TERM");
+
+    // At this pace the one batch of rows takes longer than a stalled output is waited for.
+    let mut out = replay.0.stdout.take().unwrap();
+    let mut text = String::new();
+    while (&mut out).take(16 << 10).read_to_string(&mut text).unwrap() > 0 {
+        std::thread::sleep(std::time::Duration::from_millis(60));
+    }
+    assert_eq!(crate::support::rows(&text).len(), FLOWS);
+}

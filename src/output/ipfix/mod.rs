@@ -11,7 +11,7 @@ use message::{Encoder, Message};
 use crate::base::error::{Context, bail};
 use crate::base::log::warn;
 use crate::base::text::counted;
-use crate::pipeline::{Flow, Sink, Summary, Wants};
+use crate::pipeline::{Flow, Sink, Summary, Wants, note_progress};
 use crate::policy::Policy;
 use crate::{Error, Result};
 
@@ -118,6 +118,7 @@ impl Sink for IpfixSink {
     fn flows(&mut self, flows: &[Flow]) -> Result<()> {
         for message in self.encoder.encode(flows) {
             self.send(&message);
+note_progress();
         }
         self.check_last_message();
         Ok(())
