@@ -86,12 +86,12 @@ impl List {
         }
         let found = reader::Reader::new(origin, action)
             .read(crate::base::text::decoded(input).at(origin)?)?;
-        let (v4, v6) = (Entries::new(found.v4), Entries::new(found.v6));
+
         Ok(Self {
             name: name.into(),
             action,
-            v4,
-            v6,
+            v4: Entries::new(found.v4),
+            v6: Entries::new(found.v6),
             rejections: found.rejections,
             rejected: found.rejected,
         })

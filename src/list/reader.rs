@@ -7,9 +7,8 @@ use super::line::{Reading, read_line};
 use super::{Action, Rejection, json, plain};
 use crate::Result;
 use crate::base::address::IpRange;
-use crate::base::cpu::cores;
+use crate::base::cpu::Isa;
 use crate::base::error::{Context, bail};
-use crate::base::sync::side_by_side;
 use crate::base::text::{excerpt, grouped};
 
 const MAX_ENTRIES: usize = 50_000_000;
@@ -18,9 +17,7 @@ pub(super) const MAX_LINES: u32 = 500_000_000;
 const MAX_BYTES: u64 = 16 << 30;
 pub(crate) const MAX_LINE_LEN: usize = 1 << 20;
 const KEPT_REJECTIONS: usize = 1000;
-const BUFFER: usize = 1 << 20;
-/// Less text than this is not worth starting a second thread for.
-const MIN_SHARED_LEN: usize = 256 << 10;
+const BUFFER: usize = 128 << 10;
 
 pub(super) struct Reader<'a> {
     pub origin: &'a str,
@@ -32,6 +29,7 @@ pub(super) struct Reader<'a> {
     pub rejected: u64,
     /// The first line that is neither blank nor an entry, to show when there is no entry at all.
     first_other: Option<(u32, String)>,
+    isa: Isa,
 }
 
 impl<'a> Reader<'a> {
@@ -45,6 +43,7 @@ impl<'a> Reader<'a> {
             rejections: Vec::new(),
             rejected: 0,
             first_other: None,
+            isa: Isa::best(),
         }
     }
 
@@ -104,7 +103,6 @@ impl<'a> Reader<'a> {
         let mut partial = Vec::new();
         let mut number = 1;
         let mut after_cr = false;
-        let has_second_core = cores() > 1;
         loop {
             let buffer = input
                 .fill_buf()
@@ -117,14 +115,9 @@ impl<'a> Reader<'a> {
             } else {
                 buffer
             };
-            // Once for each buffer, since a half that can't be used was read for nothing.
-            let mut may_share = has_second_core;
             loop {
                 if partial.is_empty() {
-                    if std::mem::take(&mut may_share) {
-                        rest = self.read_plain_halves(rest, &mut number);
-                    }
-                    rest = read_plain_lines(rest, &mut number, &mut self.v4, &mut self.v6);
+                    rest = self.read_plain_lines(rest, &mut number);
                 }
                 let Some(len) = memchr::memchr2(b'\n', b'\r', rest) else {
                     break;
@@ -152,29 +145,32 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// As [`read_plain_lines`], with a second thread that starts in the middle. What that one
-    /// finds is used only if the first half turns out to be all plain.
-    fn read_plain_halves<'t>(&mut self, text: &'t [u8], number: &mut u32) -> &'t [u8] {
-        let Some(line_end) = memchr::memrchr(b'\n', &text[..text.len() / 2])
-            .filter(|_| text.len() >= MIN_SHARED_LEN && plain::line(text).is_some())
-        else {
-            return text;
-        };
-        let second_half = &text[line_end + 1..];
-        let mut later_lines = 0;
-        let mut later_v4 = Collected::default();
-        let mut later_v6 = Collected::default();
-        let (after_first, after_second) = side_by_side(
-            || read_plain_lines_before(text, second_half.len(), number, &mut self.v4, &mut self.v6),
-            || read_plain_lines(second_half, &mut later_lines, &mut later_v4, &mut later_v6),
-        );
-        if after_first.len() != second_half.len() {
-            return after_first;
+    /// Takes the plain lines that `text` starts with, and returns what follows them.
+    #[inline(never)]
+    fn read_plain_lines<'t>(&mut self, text: &'t [u8], number: &mut u32) -> &'t [u8] {
+        self.isa.run(
+            #[inline(always)]
+            || {
+                // As locals, these stay in registers.
+                let mut text = text;
+                let mut line = *number;
+                while let Some((entry, len)) = plain::line(text) {
+                    self.push(entry, line);
+                    text = &text[len..];
+                    line += 1;
+                }
+                *number = line;
+                text
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn push(&mut self, entry: IpRange, line: u32) {
+        match entry {
+            IpRange::V4(first, last) => self.v4.push(first, last, line),
+            IpRange::V6(first, last) => self.v6.push(first, last, line),
         }
-        self.v4.append(&mut later_v4, *number);
-        self.v6.append(&mut later_v6, *number);
-        *number += later_lines;
-        after_second
     }
 
     fn line(&mut self, number: u32, text: &[u8]) -> Result<()> {
@@ -197,7 +193,7 @@ impl<'a> Reader<'a> {
 
     pub fn record(&mut self, line: u32, text: &[u8], reading: Reading) -> Result<()> {
         match reading {
-            Reading::Entry(entry) => push(entry, line, &mut self.v4, &mut self.v6),
+            Reading::Entry(entry) => self.push(entry, line),
             Reading::Rejected(reason) => {
                 self.rejected += 1;
                 if self.rejections.len() < KEPT_REJECTIONS {
@@ -241,43 +237,6 @@ impl<'a> Reader<'a> {
             );
         }
         Ok(())
-    }
-}
-
-/// Takes the plain lines that `text` starts with, and returns what follows them.
-fn read_plain_lines<'t>(
-    text: &'t [u8],
-    number: &mut u32,
-    v4: &mut Collected<u32>,
-    v6: &mut Collected<u128>,
-) -> &'t [u8] {
-    read_plain_lines_before(text, 0, number, v4, v6)
-}
-
-/// As [`read_plain_lines`], but it takes no line that starts in the last `left_len` bytes.
-#[inline(never)]
-fn read_plain_lines_before<'t>(
-    mut text: &'t [u8],
-    left_len: usize,
-    number: &mut u32,
-    v4: &mut Collected<u32>,
-    v6: &mut Collected<u128>,
-) -> &'t [u8] {
-    while text.len() > left_len
-        && let Some((entry, len)) = plain::line(text)
-    {
-        push(entry, *number, v4, v6);
-        text = &text[len..];
-        *number += 1;
-    }
-    text
-}
-
-#[inline(always)]
-fn push(entry: IpRange, line: u32, v4: &mut Collected<u32>, v6: &mut Collected<u128>) {
-    match entry {
-        IpRange::V4(first, last) => v4.push(first, last, line),
-        IpRange::V6(first, last) => v6.push(first, last, line),
     }
 }
 

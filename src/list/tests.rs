@@ -348,27 +348,3 @@ fn no_bytes_panic_and_no_entry_is_reversed() {
         }
     }
 }
-
-#[test]
-fn two_threads_number_the_lines_as_one_does() {
-    const LINES: u32 = 30_000;
-    for odd_line in [None, Some(10), Some(14_999), Some(15_000), Some(29_990)] {
-        let mut text = String::new();
-        let mut expected = Vec::new();
-        for number in 1..=LINES {
-            let entry = match number % 50 {
-                0 => format!("2001:db8::{number:x}"),
-                1 => format!("198.{}.{}.0/24", number / 256, number % 256),
-                _ => format!("198.18.{}.{}", number / 256, number % 256),
-            };
-            let start = if odd_line == Some(number) {
-                "deny "
-            } else {
-                ""
-            };
-            text += &format!("{start}{entry}\r\n");
-            expected.push(format!("{number} {entry}"));
-        }
-        assert!(entries(&read(text).unwrap()) == expected, "{odd_line:?}");
-    }
-}

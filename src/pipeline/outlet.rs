@@ -142,7 +142,7 @@ impl Driver {
     }
 
     pub fn run(mut self, queue: &Receiver<Message>) {
-OWN_HEALTH.with(|own| drop(own.set(Arc::clone(&self.health))));
+        OWN_HEALTH.with(|own| drop(own.set(Arc::clone(&self.health))));
         if !self.health.is_off() {
             self.attempt(|sink| sink.begin());
         }

@@ -121,7 +121,8 @@ fn a_hangup_ends_a_replay_as_sigterm_does() {
             .write_all(&capture)
             .unwrap();
         eventually("the packets are written", || {
-            dir.text(&format!("{signal}.csv")).lines().count() > PACKETS as usize
+            std::fs::read_to_string(dir.path(&format!("{signal}.csv")))
+                .is_ok_and(|rows| rows.lines().count() > PACKETS as usize)
         });
         replay.signal(signal);
         eventually("it ends", || replay.0.try_wait().unwrap().is_some());
@@ -135,11 +136,16 @@ fn a_slow_reader_gets_every_row_of_a_run_that_was_stopped() {
     const FLOWS: usize = 4096;
     let dir = dir_with_many_packets();
     let mut command = dir.command("bloomgate replay - --workers 1 --packets p --flows -");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
     let mut replay = Background(command.spawn().unwrap());
     let capture = &dir.bytes("many.pcap")[..24 + FLOWS * (16 + 60)];
     replay.0.stdin.as_ref().unwrap().write_all(capture).unwrap();
-    eventually("the packets are judged", || dir.rows("p").len() == FLOWS);
+    eventually("the packets are judged", || {
+        dir.path("p").exists() && dir.rows("p").len() == FLOWS
+    });
     replay.signal("TERM");
 
     // At this pace the one batch of rows takes longer than a stalled output is waited for.

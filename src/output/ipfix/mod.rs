@@ -118,7 +118,7 @@ impl Sink for IpfixSink {
     fn flows(&mut self, flows: &[Flow]) -> Result<()> {
         for message in self.encoder.encode(flows) {
             self.send(&message);
-note_progress();
+            note_progress();
         }
         self.check_last_message();
         Ok(())
