@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::values::duration;
 use super::{Status, print_text};
+use crate::daemon::control::{self, Request};
 use crate::list::{parse_address, parse_entry};
-use crate::service::control::{self, Request};
 use crate::{Error, Result};
 
 /// Talk to a running monitor or enforce

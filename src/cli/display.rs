@@ -9,11 +9,11 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::base::log::warn;
 use crate::base::sync::Background;
+use crate::daemon::Service;
 use crate::output::console::{self, Input};
 use crate::output::dashboard::Dashboard;
 use crate::output::rates::Rates;
 use crate::output::summary::View;
-use crate::service::Service;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);

@@ -7,8 +7,8 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::capture::live::ANY;
+use crate::daemon::Enforcer;
 use crate::policy::{Match, Policy};
-use crate::service::Enforcer;
 
 /// As monitor, and drop blocked packets in the kernel
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 
 #[cfg(all(feature = "xdp", target_os = "linux"))]
 fn attach(interfaces: &[String], judged: Match, policy: &Policy) -> Result<Box<dyn Enforcer>> {
-    Ok(Box::new(crate::service::kernel::Kernel::attach(
+    Ok(Box::new(crate::daemon::kernel::Kernel::attach(
         interfaces, judged, policy,
     )?))
 }

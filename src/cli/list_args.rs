@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 
 use crate::Result;
+use crate::feed::ListSources;
 use crate::list::Action;
 use crate::policy::{Match, Policy};
-use crate::service::ListSources;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Side {

@@ -15,14 +15,14 @@ use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
 use crate::capture::CaptureFormat;
+#[cfg(unix)]
+use crate::daemon::control::ControlSocket;
+use crate::daemon::metrics::MetricsSocket;
+use crate::daemon::signals::{self, Hangup};
+use crate::daemon::{self, Bans, Enforcer, Fleet, Service, Settings};
 use crate::output::{Destination, OnLoss, console};
 use crate::pipeline::{Builder, Clock, Handle, Options, Outcome, WhenFull};
 use crate::policy::{Match, Policy};
-#[cfg(unix)]
-use crate::service::control::ControlSocket;
-use crate::service::metrics::MetricsSocket;
-use crate::service::signals::{self, Hangup};
-use crate::service::{self, Bans, Enforcer, Fleet, Service, Settings};
 
 /// How long the end of a run waits for the terminal to be given back.
 const DISPLAY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
     let guard_lists = enforcing.as_ref().is_some_and(|enforcing| !enforcing.force);
     let loaded = lists.load_guarded(|lists| {
         if guard_lists {
-            service::refuse_lockout(lists, options.judged)
+            daemon::refuse_lockout(lists, options.judged)
         } else {
             Ok(())
         }

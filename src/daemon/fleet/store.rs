@@ -6,7 +6,7 @@ use redis::streams::StreamReadReply;
 use redis::{Client, Connection, RedisResult, Script, cmd};
 
 use crate::Timestamp;
-use crate::service::bans::Record;
+use crate::daemon::bans::Record;
 
 /// The `v1` is the version of the layout. The braces keep the keys in one slot.
 const META: &str = "{bloomgate}:v1:meta";

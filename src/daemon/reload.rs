@@ -8,13 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use itertools::Itertools;
 
+use super::Service;
 use super::protected::Protected;
-use super::source::{Candidate, ListSource, Place, Stamp};
-use super::{ListSources, Service};
 use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::base::text::counted;
+use crate::feed::{Candidate, ListSource, ListSources, Place, Stamp};
 use crate::list::{Action, List};
 use crate::pipeline::EventKind;
 use crate::policy::Match;

@@ -49,12 +49,12 @@ struct Header {
     validators: Validators,
 }
 
-pub(super) struct Download {
+pub(crate) struct Download {
     validators: Validators,
     copy: Option<NamedTempFile>,
 }
 
-pub(super) struct Feed {
+pub(crate) struct Feed {
     /// Without the user and password, which are in `authorization`.
     url: Url,
     authorization: Option<String>,

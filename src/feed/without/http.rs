@@ -8,9 +8,9 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::list::{Action, List};
 
-pub(super) enum Download {}
+pub(crate) enum Download {}
 
-pub(super) struct Feed {
+pub(crate) struct Feed {
     pub shown: String,
     never: Infallible,
 }

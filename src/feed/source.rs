@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::feed::{Download, Feed};
+use super::http::{Download, Feed};
 use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::log::warn;
@@ -15,12 +15,12 @@ use crate::base::text::{counted, grouped};
 use crate::list::{Action, List, Rejection};
 use crate::output::summary::age;
 
-pub(super) enum Place {
+pub(crate) enum Place {
     File(PathBuf),
     Feed(Box<Feed>),
 }
 
-pub(super) struct ListSource {
+pub(crate) struct ListSource {
     pub name: String,
     action: Action,
     strict: bool,
@@ -38,14 +38,14 @@ pub(super) struct ListSource {
 }
 
 /// A version that has passed its own checks, and is not yet in force.
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     pub list: Arc<List>,
     download: Option<Download>,
 }
 
 /// What changes when a file is written or replaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     len: u64,
     modified: Option<SystemTime>,
     /// The inode and the time of its last change, which `cp -p` can't fake.

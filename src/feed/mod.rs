@@ -1,18 +1,23 @@
 //! The lists of a run: their names, and their first loading.
 
+#[cfg_attr(not(feature = "feeds"), path = "without/http.rs")]
+mod http;
+mod source;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::feed::Feed;
-use super::source::{Candidate, ListSource, Place};
+use http::Feed;
+pub(crate) use source::{Candidate, ListSource, Place, Stamp};
+
 use crate::base::error::bail;
 use crate::list::{Action, List, MAX_NAME_LEN, is_name, is_name_char};
 use crate::{Error, Result};
 
 pub(crate) struct ListSources {
-    pub(super) all: Vec<ListSource>,
+    pub(crate) all: Vec<ListSource>,
     /// Rejected lines shown for each list.
     pub most_warnings: usize,
 }

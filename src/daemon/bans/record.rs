@@ -13,7 +13,7 @@ const LONGEST_TEXT: usize = 200;
 
 /// The latest word on an entry. An unban is a record that has expired already.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::service) struct Record {
+pub(in crate::daemon) struct Record {
     pub entry: IpRange,
     /// Microseconds since 1970. Of two records for an entry, the later wins.
     pub stamp: u64,

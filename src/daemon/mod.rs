@@ -3,8 +3,7 @@
 mod bans;
 #[cfg(unix)]
 pub(crate) mod control;
-#[cfg_attr(not(feature = "feeds"), path = "without/feed.rs")]
-mod feed;
+
 #[cfg_attr(not(feature = "fleet"), path = "without/fleet.rs")]
 mod fleet;
 #[cfg(all(feature = "xdp", target_os = "linux"))]
@@ -14,8 +13,7 @@ mod protected;
 mod reload;
 mod server;
 pub(crate) mod signals;
-mod source;
-mod sources;
+
 mod status;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,11 +24,12 @@ pub(crate) use bans::Bans;
 use crossbeam_channel::Receiver;
 pub(crate) use fleet::Fleet;
 pub(crate) use reload::refuse_lockout;
-pub(crate) use sources::ListSources;
+
 pub(crate) use status::Status;
 
 use crate::base::address::IpRange;
 use crate::base::error::Context;
+use crate::feed::ListSources;
 use crate::pipeline::{EventKind, Handle, Options};
 use crate::policy::Policy;
 use crate::{Result, Timestamp};

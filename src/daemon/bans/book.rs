@@ -9,9 +9,9 @@ use super::record::{Held, Record, now_seconds};
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::log::warn;
+use crate::daemon::protected::Protected;
 use crate::pipeline::EventKind;
 use crate::policy::Policy;
-use crate::service::protected::Protected;
 
 pub(super) const MAX_BANS: usize = 250_000;
 pub(super) const MAX_AUTOMATIC: usize = 10_000;
@@ -27,10 +27,10 @@ pub(crate) struct Bans {
     pub(super) origin: String,
     /// Only a fleet needs to remember bans that have ended.
     shared: bool,
-    pub(in crate::service) in_force: usize,
-    pub(in crate::service) automatic: usize,
+    pub(in crate::daemon) in_force: usize,
+    pub(in crate::daemon) automatic: usize,
     /// Automatic and shared bans that a limit or the lockout guard turned down.
-    pub(in crate::service) refused: u64,
+    pub(in crate::daemon) refused: u64,
     /// No record expires or is forgotten before this second.
     pub(super) next_change: u64,
     /// Bans that the filter can take before it should be rebuilt.
@@ -209,24 +209,24 @@ impl Bans {
         events
     }
 
-    pub(in crate::service) fn records_in_force(&self) -> impl Iterator<Item = &Record> {
+    pub(in crate::daemon) fn records_in_force(&self) -> impl Iterator<Item = &Record> {
         self.held
             .values()
             .filter(|held| held.in_force)
             .map(|held| &held.record)
     }
 
-    pub(in crate::service) fn covering(&self, address: IpAddr) -> impl Iterator<Item = IpRange> {
+    pub(in crate::daemon) fn covering(&self, address: IpAddr) -> impl Iterator<Item = IpRange> {
         self.records_in_force()
             .map(|record| record.entry)
             .filter(move |entry| (entry.first()..=entry.last()).contains(&address))
     }
 
-    pub(in crate::service) fn record(&self, entry: IpRange) -> Option<&Record> {
+    pub(in crate::daemon) fn record(&self, entry: IpRange) -> Option<&Record> {
         self.held.get(&entry).map(|held| &held.record)
     }
 
-    pub(in crate::service) fn records(&self) -> impl Iterator<Item = &Record> {
+    pub(in crate::daemon) fn records(&self) -> impl Iterator<Item = &Record> {
         self.held.values().map(|held| &held.record)
     }
 
@@ -245,11 +245,11 @@ impl Bans {
         )
     }
 
-    pub(in crate::service) fn spare_keys(&self) -> usize {
+    pub(in crate::daemon) fn spare_keys(&self) -> usize {
         Self::SPARE_KEYS + self.in_force
     }
 
-    pub(in crate::service) fn filter_is_new(&mut self, spare_keys: usize) {
+    pub(in crate::daemon) fn filter_is_new(&mut self, spare_keys: usize) {
         self.filter_room = spare_keys as isize - self.in_force as isize;
     }
 
