@@ -13,7 +13,7 @@ use flate2::read::MultiGzDecoder;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
-use tempfile::NamedTempFile;
+
 use ureq::http::{Response, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
@@ -51,7 +51,7 @@ struct Header {
 
 pub(crate) struct Download {
     validators: Validators,
-    copy: Option<NamedTempFile>,
+    copy: Option<atomic_file::AtomicWriteFile>,
 }
 
 pub(crate) struct Feed {
@@ -282,8 +282,7 @@ impl Feed {
         let kept = match (download, &self.cache) {
             (Some(Download { validators, copy }), path) => {
                 self.validators = validators;
-                copy.zip(path.as_ref())
-                    .map(|(copy, path)| atomic_file::commit(copy, path))
+                copy.zip(path.as_ref()).map(|(copy, _)| copy.commit())
             }
             (None, path) => path
                 .as_ref()
@@ -374,7 +373,7 @@ fn read_cached(path: &Path, name: &str, action: Action) -> Result<(List, SystemT
     ))
 }
 
-fn start_copy(path: &Path, validators: &Validators) -> io::Result<NamedTempFile> {
+fn start_copy(path: &Path, validators: &Validators) -> io::Result<atomic_file::AtomicWriteFile> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let mut copy = atomic_file::beside(path)?;
     crate::output::json_line(
@@ -394,7 +393,7 @@ struct Tee<R> {
     len: u64,
     /// The first byte, and the last so far.
     ends: [u8; 2],
-    copy: Option<io::Result<NamedTempFile>>,
+    copy: Option<io::Result<atomic_file::AtomicWriteFile>>,
 }
 
 impl<R> Tee<R> {

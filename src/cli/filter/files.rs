@@ -86,7 +86,7 @@ impl<'a> Target<'a> {
         let new = atomic_file::beside(&self.path).at(&place)?;
         filter
             .write_to(new.as_file())
-            .and_then(|()| atomic_file::commit(new, &self.path))
+            .and_then(|()| new.commit())
             .at(&place)?;
         let info = Info::of(filter);
         if info.is_overfull() {

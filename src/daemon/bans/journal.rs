@@ -90,7 +90,7 @@ impl Journal {
             },
         )?;
         let lines = write(new.as_file(), all)?;
-        atomic_file::commit(new, &self.path)?;
+        new.commit()?;
         Ok((File::options().append(true).open(&self.path)?, lines))
     }
 }
