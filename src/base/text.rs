@@ -12,16 +12,19 @@ pub(crate) fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
         .build(plain))
 }
 
+/// Whether a terminal would obey a character instead of showing it.
+pub(crate) fn is_obeyed(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes whatever a terminal would obey instead of showing.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let obeyed =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(obeyed) {
+    if !text.contains(is_obeyed) {
         return text.into();
     }
     text.chars()
         .map(|c| {
-            if obeyed(c) {
+            if is_obeyed(c) {
                 c.escape_default().to_string()
             } else {
                 c.to_string()

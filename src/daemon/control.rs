@@ -157,9 +157,9 @@ struct BanRow<'a> {
 }
 
 fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value)
-        .map(|line| line + "\n")
-        .at("writing the answer")
+    let mut line = Vec::new();
+    json_line(&mut line, value).at("writing the answer")?;
+    String::from_utf8(line).at("writing the answer")
 }
 
 impl Service {
