@@ -4,19 +4,21 @@ use std::convert::Infallible;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::Result;
+use super::{CacheUse, ReadList};
 use crate::base::error::bail;
-use crate::list::{Action, List};
+use crate::list::List;
+use crate::{Error, Result};
 
 pub(crate) enum Download {}
 
 pub(crate) struct Feed {
     pub shown: String,
+    pub cache_use: CacheUse,
     never: Infallible,
 }
 
 impl Feed {
-    pub fn new(_: &str, _: Option<&str>, _: Option<&Path>) -> Result<(Self, String)> {
+    pub fn new(_: &str, _: Option<&str>, _: Option<&Path>, _: CacheUse) -> Result<(Self, String)> {
         bail!("a list is a URL, and this bloomgate was built without the `feeds` feature")
     }
 
@@ -24,19 +26,21 @@ impl Feed {
         match self.never {}
     }
 
-    pub fn cached(&mut self, _: &str, _: Action) -> Option<(List, SystemTime)> {
+    pub fn cached(&mut self, _: &ReadList<'_>) -> Option<(List, Download, SystemTime)> {
         match self.never {}
     }
-
-    pub fn trust_cached(&mut self) {}
-
-    pub fn fetch(&mut self, _: &str, _: Action, _: bool) -> Result<Option<(List, Download)>> {
-        match self.never {}
-    }
-
-    pub fn accept(&mut self, _: Option<Download>) {}
 
     pub fn next_wait(&self, _: Duration) -> Duration {
         match self.never {}
     }
+
+    pub fn last_refusal(&self, _: Duration) -> Option<Error> {
+        match self.never {}
+    }
+
+    pub fn fetch(&mut self, _: &ReadList<'_>) -> Result<Option<(List, Download)>> {
+        match self.never {}
+    }
+
+    pub fn accept(&mut self, _: Download) {}
 }

@@ -1,0 +1,260 @@
+//! A list at an http(s) URL.
+
+mod body;
+mod cache;
+mod proxy;
+mod request;
+mod schedule;
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use body::Body;
+use cache::{Cache, Validators};
+use percent_encoding::percent_decode_str;
+use request::{Request, header_text};
+use schedule::{Answer, Schedule};
+use ureq::http::{Response, header};
+use url::Url;
+
+use super::{CacheUse, ReadList};
+use crate::base::atomic_file::AtomicWriteFile;
+use crate::base::error::{Context, bail};
+use crate::base::log::warn;
+use crate::base::text::age;
+use crate::list::List;
+use crate::{Error, Result};
+
+/// What goes with a list from a feed, until that is accepted.
+pub(crate) struct Download {
+    validators: Validators,
+    copy: Option<AtomicWriteFile>,
+}
+
+pub(crate) struct Feed {
+    /// Without the user and password, which are in `authorization`.
+    url: Url,
+    authorization: Option<String>,
+    /// Without those, the query, or any of the path but its end.
+    pub shown: String,
+    cache: Option<Cache>,
+    pub cache_use: CacheUse,
+    /// Of the version in force.
+    validators: Validators,
+    schedule: Schedule,
+}
+
+impl Feed {
+    /// Also gives the name of the URL's file. Where the list has a `name`, even that isn't shown.
+    pub fn new(
+        text: &str,
+        name: Option<&str>,
+        cache_dir: Option<&Path>,
+        cache_use: CacheUse,
+    ) -> Result<(Self, String)> {
+        let mut url =
+            Url::parse(text).at("a list's URL (percent-encode any of / ? # @ in its password)")?;
+        if !matches!(url.scheme(), "http" | "https") {
+            bail!(
+                "a list's URL starts with {}://, where only http:// and https:// are fetched",
+                url.scheme()
+            );
+        }
+        let authorization = request::authorization_of(&url);
+        let _ = url.set_password(None);
+        let cache = cache_dir.map(|directory| Cache::new(directory, &url));
+        let _ = url.set_username("");
+
+        let segments: Vec<&str> = url
+            .path()
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .collect();
+        let last = segments
+            .last()
+            .and_then(|segment| segment.split([';', '&']).next())
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+        let site = url.origin().ascii_serialization();
+        let shown = match (name, &last) {
+            (Some(name), _) => format!("{name} at {site}"),
+            (None, Some(last)) if segments.len() > 1 => format!("{site}/.../{last}"),
+            (None, Some(last)) => format!("{site}/{last}"),
+            (None, None) => site,
+        };
+        let file_name = last.map_or_else(
+            || format!("{}.txt", url.host_str().unwrap_or_default()),
+            Into::into,
+        );
+        let feed = Self {
+            url,
+            authorization,
+            shown,
+            cache,
+            cache_use,
+            validators: Validators::default(),
+            schedule: Schedule::default(),
+        };
+        Ok((feed, file_name))
+    }
+
+    pub fn cache_path(&self) -> Option<&Path> {
+        self.cache.as_ref().map(|cache| cache.copy_path.as_path())
+    }
+
+    /// The cached copy, with the time at which it was last confirmed. A daemon also learns here
+    /// when the server last answered.
+    pub fn cached(&mut self, read: &ReadList<'_>) -> Option<(List, Download, SystemTime)> {
+        let cache = self.cache.as_ref()?;
+        let copy = match cache.read_copy(|origin, bytes| read.read(origin, bytes)) {
+            Ok(copy) => Some(copy),
+            Err(_) if !cache.copy_path.exists() => None,
+            Err(error) => {
+                warn(format_args!(
+                    "{error}; this cached copy of {} is not used",
+                    self.shown
+                ));
+                None
+            }
+        };
+        if self.cache_use == CacheUse::Daemon {
+            // A good answer whose copy is gone is no reason to go without the list.
+            let stored = cache
+                .read_answer()
+                .filter(|answer| answer.error.is_some() || copy.is_some());
+            let confirmed = copy.as_ref().map(|copy| Answer::at(copy.confirmed));
+            self.schedule.last_answer = confirmed
+                .into_iter()
+                .chain(stored)
+                .max_by_key(|answer| answer.time_ms);
+        }
+        let copy = copy?;
+        let download = Download {
+            validators: copy.validators,
+            copy: None,
+        };
+        Some((copy.list, download, copy.confirmed))
+    }
+
+    /// How long to wait before the next request.
+    pub fn next_wait(&self, refresh: Duration) -> Duration {
+        self.schedule.next_wait(SystemTime::now(), refresh)
+    }
+
+    /// Why the last answer brought no list, if it is too early to ask again.
+    pub fn last_refusal(&self, refresh: Duration) -> Option<Error> {
+        let error = self.schedule.last_answer.as_ref()?.error.as_ref()?;
+        let wait = Some(self.next_wait(refresh)).filter(|wait| !wait.is_zero())?;
+        Some(Error::new(format!(
+            "{error}, and it is not asked again for {}, unless you reload or remove {}",
+            age(wait.as_secs() + 1),
+            self.cache.as_ref()?.answer_path.display()
+        )))
+    }
+
+    /// `None` means that the version in force is still the server's.
+    pub fn fetch(&mut self, read: &ReadList<'_>) -> Result<Option<(List, Download)>> {
+        let wait = self.schedule.asked_to_wait(SystemTime::now());
+        if !wait.is_zero() && !read.checks.force {
+            bail!(
+                "{}: the server asked to be left alone for another {}",
+                self.shown,
+                age(wait.as_secs() + 1)
+            );
+        }
+        let request = Request {
+            url: &self.url,
+            authorization: self.authorization.as_deref(),
+            validators: &self.validators,
+        };
+        let response = match request.send() {
+            Ok(response) => response,
+            Err(error) => {
+                self.schedule.failures += 1;
+                bail!("{}: {error}", self.shown);
+            }
+        };
+        let retry_after_seconds = header_text(&response, header::RETRY_AFTER)
+            .filter(|_| response.status().as_u16() >= 400)
+            .and_then(|value| schedule::retry_after_seconds(&value, SystemTime::now()));
+        // The cache doesn't know the password, so it couldn't tell when that has been corrected.
+        let is_worth_keeping = response.status() != 401;
+        let fetched = self.read_response(response, read);
+        let answer = Answer {
+            retry_after_seconds,
+            error: fetched.as_ref().err().map(Error::to_string),
+            ..Answer::at(SystemTime::now())
+        };
+        if let Some(cache) = self
+            .cache
+            .as_ref()
+            .filter(|_| self.cache_use == CacheUse::Daemon && is_worth_keeping)
+            && let Err(error) = cache.write_answer(&answer)
+        {
+            self.warn_uncached(&error);
+        }
+        self.schedule = Schedule {
+            last_answer: Some(answer),
+            failures: 0,
+        };
+        fetched
+    }
+
+    fn read_response(
+        &self,
+        response: Response<ureq::Body>,
+        read: &ReadList<'_>,
+    ) -> Result<Option<(List, Download)>> {
+        match response.status().as_u16() {
+            200 | 203 => {}
+            304 => {
+                if let Some(Err(error)) = self.writable_cache().map(Cache::confirm_copy) {
+                    self.warn_uncached(&error);
+                }
+                return Ok(None);
+            }
+            _ => bail!("{}: the server answered {}", self.shown, response.status()),
+        }
+        let validators = Validators {
+            etag: header_text(&response, header::ETAG),
+            last_modified: header_text(&response, header::LAST_MODIFIED),
+        };
+        let copy = self
+            .writable_cache()
+            .map(|cache| cache.start_copy(&validators));
+        let mut body = Body::new(response, copy);
+        let list = read.read(&self.shown, &mut body)?;
+        if body.may_be_cut_within_an_entry() {
+            bail!(
+                "{}: the download may be cut short: it came with no length, and ends in the middle of a line",
+                self.shown
+            );
+        }
+        let copy = body.copy.transpose().unwrap_or_else(|error| {
+            self.warn_uncached(&error);
+            None
+        });
+        Ok(Some((list, Download { validators, copy })))
+    }
+
+    /// Keeps a download that has gone into force.
+    pub fn accept(&mut self, download: Download) {
+        self.validators = download.validators;
+        if let Some(Err(error)) = download.copy.map(AtomicWriteFile::commit) {
+            self.warn_uncached(&error);
+        }
+    }
+
+    fn writable_cache(&self) -> Option<&Cache> {
+        self.cache
+            .as_ref()
+            .filter(|_| self.cache_use != CacheUse::ReadOnly)
+    }
+
+    fn warn_uncached(&self, error: &io::Error) {
+        warn(format_args!(
+            "{}: no copy could be kept in --cache-dir: {error}",
+            self.shown
+        ));
+    }
+}
