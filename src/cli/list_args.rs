@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 
 use crate::Result;
-use crate::feed::ListSources;
+use crate::feed::{CacheUse, ListSources};
 use crate::list::Action;
 use crate::policy::{Match, Policy};
 
@@ -65,7 +65,12 @@ impl ListArgs {
                     .map(|spec| (spec.as_path(), Action::Allow)),
             )
             .collect();
-        ListSources::new(&specs, self.strict, self.cache_dir.as_deref())
+        ListSources::new(
+            &specs,
+            self.strict,
+            self.cache_dir.as_deref(),
+            CacheUse::Fallback,
+        )
     }
 }
 

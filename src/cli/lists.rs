@@ -34,7 +34,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         bail!("a run takes at most {MAX_LISTS} lists");
     }
     let mut sources = args.lists.sources()?;
-    sources.most_warnings = usize::MAX;
+    sources.max_warnings = usize::MAX;
     let lists = sources.load()?;
     match args.export {
         Some(format) => print(|out| export(&lists, format, out)),

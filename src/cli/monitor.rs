@@ -66,13 +66,10 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
     args.outputs.refuse_overwrites(&inputs)?;
     let hangup = signals::hangups()?;
     let guard_lists = enforcing.as_ref().is_some_and(|enforcing| !enforcing.force);
-    let loaded = lists.load_guarded(|lists| {
-        if guard_lists {
-            daemon::refuse_lockout(lists, options.judged)
-        } else {
-            Ok(())
-        }
-    })?;
+    let loaded = lists.load()?;
+    if guard_lists {
+        daemon::refuse_lockout(&loaded, options.judged)?;
+    }
     let policy = Policy::compile(loaded, Bans::SPARE_KEYS, options.seed)?;
     let contents = describe_lists(&policy);
     if args.validate {

@@ -16,10 +16,10 @@ use super::Service;
 use crate::base::address::IpRange;
 use crate::base::error::{Context, bail};
 use crate::base::sync::lock;
+use crate::base::text::clock;
 use crate::base::text::printable;
 use crate::output::answer::Answer;
 use crate::output::json_line;
-use crate::output::summary::clock;
 use crate::output::table::Table;
 use crate::{Error, Result, Timestamp};
 

@@ -14,7 +14,7 @@ use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::base::text::counted;
-use crate::feed::{Candidate, ListSource, ListSources, Place, Stamp};
+use crate::feed::{Candidate, Checks, ListSource, ListSources, Place, Stamp};
 use crate::list::{Action, List};
 use crate::pipeline::EventKind;
 use crate::policy::Match;
@@ -36,6 +36,7 @@ pub(super) struct Health {
 
 pub(super) struct Lists {
     sources: Vec<Mutex<ListSource>>,
+    strict: bool,
     pub health: Mutex<Vec<Health>>,
     /// Positions that are reloaded together: the files, then each feed by itself.
     groups: Vec<Vec<usize>>,
@@ -53,13 +54,14 @@ impl Lists {
             .chain(feeds.into_iter().map(|at| vec![at]))
             .collect();
         Self {
+            strict: sources.strict,
             health: Mutex::new(
                 sources
                     .all
                     .iter()
                     .map(|source| Health {
                         confirmed: source.confirmed,
-                        error: source.error.clone(),
+                        error: None,
                         failures: 0,
                     })
                     .collect(),
@@ -119,15 +121,15 @@ impl Service {
                 if now != *stamp {
                     (*stamp, *since) = (now, Instant::now());
                 }
-                if woken || since.elapsed() >= SETTLED && lock(&self.lists.sources[at]).stamp != now
-                {
+                let is_new = || matches!(&lock(&self.lists.sources[at]).place, Place::File(file) if file.stamp != now);
+                if woken || since.elapsed() >= SETTLED && is_new() {
                     due.push(at);
                 }
             }
             if !due.is_empty() {
                 // A change to an allowlist may be all that a refused list was waiting for.
                 let is_due =
-                    |at: &usize| due.contains(at) || lock(&self.lists.sources[*at]).error.is_some();
+                    |at: &usize| due.contains(at) || lock(&self.lists.health)[*at].error.is_some();
                 let due: Vec<usize> = files.iter().copied().filter(is_due).collect();
                 self.reload(&due, false);
             }
@@ -178,7 +180,11 @@ impl Service {
             let mut source = lock(&self.lists.sources[at]);
             Attempt {
                 at,
-                outcome: source.fetch(force),
+                outcome: source.fetch(Checks {
+                    strict: self.lists.strict,
+                    force,
+                    max_memory_bytes: None,
+                }),
                 source,
             }
         };
@@ -264,12 +270,12 @@ impl Service {
             outcome,
         }: Attempt<'_>,
     ) -> Result<String> {
-        let name = source.name.clone();
+        let name = source.spec.name.clone();
         let told = match outcome {
             Ok(Some(candidate)) => {
                 let (entries, rejected) = (candidate.list.entries(), candidate.list.rejected());
                 source.warn_of(&candidate.list, SHOWN_REJECTIONS);
-                source.accept(Some(candidate));
+                source.accept(candidate);
                 self.emit(EventKind::Reload {
                     list: name.clone(),
                     entries,
@@ -281,12 +287,8 @@ impl Service {
                 ))
                 .inspect(|line| note(line))
             }
-            Ok(None) => {
-                source.accept(None);
-                Ok(format!("{name} is unchanged"))
-            }
+            Ok(None) => Ok(format!("{name} is unchanged")),
             Err(error) => {
-                source.error = Some(error.to_string());
                 self.emit(EventKind::ReloadFailed {
                     list: name.clone(),
                     reason: error.to_string(),
@@ -298,7 +300,7 @@ impl Service {
         let health = &mut lock(&self.lists.health)[at];
         *health = Health {
             confirmed: source.confirmed,
-            error: source.error.clone(),
+            error: told.as_ref().err().map(Error::to_string),
             failures: health.failures + u64::from(told.is_err()),
         };
         told

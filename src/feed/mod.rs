@@ -1,30 +1,53 @@
-//! The lists of a run: their names, and their first loading.
+//! Fetching lists from wherever they are: files, pipes and URLs.
 
-#[cfg_attr(not(feature = "feeds"), path = "without/http.rs")]
-mod http;
+mod file;
 mod source;
+#[cfg_attr(not(feature = "feeds"), path = "without_web.rs")]
+mod web;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use file::ListFile;
+pub(crate) use file::Stamp;
 use itertools::Itertools;
+use source::ReadList;
+pub(crate) use source::{Candidate, Checks, ListSource, ListSpec, Place};
+use web::Feed;
 
-use http::Feed;
-pub(crate) use source::{Candidate, ListSource, Place, Stamp};
-
+use crate::Result;
 use crate::base::error::bail;
 use crate::list::{Action, List, MAX_NAME_LEN, is_name, is_name_char};
-use crate::{Error, Result};
 
+/// Rejected lines shown for each list.
+pub(crate) const MAX_WARNINGS: usize = 10;
+
+/// What a command does with `--cache-dir`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CacheUse {
+    /// It asks each feed, keeps the copy, and falls back on it.
+    Fallback,
+    /// It takes a copy without asking, and writes nothing: the directory is a daemon's.
+    ReadOnly,
+    /// It starts from the copy, and also keeps the time of each server's last answer.
+    Daemon,
+}
+
+/// The lists of a run, each with a name of its own.
 pub(crate) struct ListSources {
-    pub(crate) all: Vec<ListSource>,
-    /// Rejected lines shown for each list.
-    pub most_warnings: usize,
+    pub all: Vec<ListSource>,
+    pub strict: bool,
+    pub max_warnings: usize,
 }
 
 impl ListSources {
     /// Takes each list as `[NAME=]SOURCE`. Nothing is read yet.
-    pub fn new(specs: &[(&Path, Action)], strict: bool, cache_dir: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        specs: &[(&Path, Action)],
+        strict: bool,
+        cache_dir: Option<&Path>,
+        cache_use: CacheUse,
+    ) -> Result<Self> {
         let split: Vec<_> = specs
             .iter()
             .map(|(spec, _)| split(spec))
@@ -39,7 +62,7 @@ impl ListSources {
         let mut all = Vec::new();
         for ((given, source), &(_, action)) in split.into_iter().zip(specs) {
             let (place, file_name) = match source.to_str().filter(|text| is_url(text)) {
-                Some(url) => Feed::new(url, given, cache_dir)
+                Some(url) => Feed::new(url, given, cache_dir, cache_use)
                     .map(|(feed, file_name)| (Place::Feed(Box::new(feed)), file_name))?,
                 // It may hold a password, so the message doesn't quote it.
                 None if !source.exists() && is_like_url(&source.to_string_lossy()) => {
@@ -48,9 +71,11 @@ impl ListSources {
                         all.len() + 1
                     )
                 }
-                None if source == Path::new("-") => (Place::File(source), "stdin".into()),
+                None if source == Path::new("-") => {
+                    (Place::File(ListFile::new(source.clone())), "stdin".into())
+                }
                 None => (
-                    Place::File(source.clone()),
+                    Place::File(ListFile::new(source.clone())),
                     source
                         .file_name()
                         .unwrap_or_default()
@@ -60,7 +85,14 @@ impl ListSources {
             };
             let name = given.map_or_else(|| unused(&stem(&file_name), &taken), String::from);
             taken.push(name.clone());
-            all.push(ListSource::new(name, action, strict, place));
+            all.push(ListSource::new(
+                ListSpec {
+                    name,
+                    action,
+                    location: source,
+                },
+                place,
+            ));
         }
         if all
             .iter()
@@ -72,7 +104,8 @@ impl ListSources {
         }
         Ok(Self {
             all,
-            most_warnings: 10,
+            strict,
+            max_warnings: MAX_WARNINGS,
         })
     }
 
@@ -82,76 +115,43 @@ impl ListSources {
 
     /// Reads every list, several at a time, and warns of what they hold.
     pub fn load(&mut self) -> Result<Vec<Arc<List>>> {
-        self.load_guarded(|_| Ok(()))
-    }
-
-    /// As [`Self::load`]. Downloads that `guard` refuses give way to their cached copies, and never replace them.
-    pub fn load_guarded(
-        &mut self,
-        guard: impl Fn(&[Arc<List>]) -> Result<()>,
-    ) -> Result<Vec<Arc<List>>> {
-        let mut fetched = self.fetch_all();
-        let lists = |fetched: &[Result<Option<Candidate>>]| {
-            let newest =
-                |(source, fetched): (&ListSource, &Result<Option<Candidate>>)| match fetched {
-                    Ok(Some(candidate)) => Ok(Some(Arc::clone(&candidate.list))),
-                    Err(error) if source.current.is_none() => Err(error.clone()),
-                    _ => Ok(source.current.clone()),
-                };
-            self.all
-                .iter()
-                .zip(fetched)
-                .map(newest)
-                .flatten_ok()
-                .collect::<Result<Vec<_>>>()
+        let checks = Checks {
+            strict: self.strict,
+            ..Checks::default()
         };
-        if let Err(refusal) = guard(&lists(&fetched)?) {
-            let with_copies = self
-                .all
-                .iter()
-                .zip(&mut fetched)
-                .filter(|(source, _)| source.current.is_some());
-            for (source, fetched) in
-                with_copies.filter(|(_, fetched)| matches!(fetched, Ok(Some(_))))
-            {
-                *fetched = Err(Error::new(format!("{}: {refusal}", source.origin())));
-            }
-            guard(&lists(&fetched)?)?;
+        let loaded = for_each(&mut self.all, |source| source.load(checks));
+        let lists: Vec<_> = loaded.into_iter().collect::<Result<_>>()?;
+        for (source, list) in self.all.iter().zip(&lists) {
+            source.warn_of(list, self.max_warnings);
         }
-        let most_warnings = self.most_warnings;
-        let start = |(source, fetched): (&mut ListSource, _)| {
-            source
-                .start_with(fetched)
-                .inspect(|list| source.warn_of(list, most_warnings))
-        };
-        self.all.iter_mut().zip(fetched).map(start).collect()
+        Ok(lists)
     }
+}
 
-    fn fetch_all(&mut self) -> Vec<Result<Option<Candidate>>> {
-        const MAX_THREADS: usize = 8;
-        let share = self.all.len().div_ceil(MAX_THREADS).max(1);
-        std::thread::scope(|scope| {
-            let load = |sources: &mut [ListSource]| {
-                sources
-                    .iter_mut()
-                    .map(ListSource::fetch_first)
-                    .collect::<Vec<_>>()
-            };
-            let mut shares = self.all.chunks_mut(share);
-            let first = shares.next().unwrap_or_default();
-            let others: Vec<_> = shares
-                .map(|sources| scope.spawn(move || load(sources)))
-                .collect();
-            load(first)
-                .into_iter()
-                .chain(others.into_iter().flat_map(|thread| {
-                    thread
-                        .join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                }))
-                .collect()
-        })
-    }
+/// Does some work for each source, several at a time, and gives the results in order.
+pub(crate) fn for_each<T: Send>(
+    sources: &mut [ListSource],
+    work: impl Fn(&mut ListSource) -> T + Sync,
+) -> Vec<T> {
+    const MAX_THREADS: usize = 8;
+    let share = sources.len().div_ceil(MAX_THREADS).max(1);
+    let work_through = |sources: &mut [ListSource]| Vec::from_iter(sources.iter_mut().map(&work));
+    std::thread::scope(|scope| {
+        let mut shares = sources.chunks_mut(share);
+        let first = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares
+            .map(|sources| scope.spawn(move || work_through(sources)))
+            .collect();
+        let mut results = work_through(first);
+        for thread in others {
+            results.extend(
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            );
+        }
+        results
+    })
 }
 
 fn is_url(text: &str) -> bool {
@@ -230,12 +230,13 @@ mod tests {
             &specs.map(|spec| (Path::new(spec), Action::Block)),
             false,
             None,
+            CacheUse::Fallback,
         )
         .unwrap();
         let names: Vec<_> = sources
             .all
             .iter()
-            .map(|source| source.name.as_str())
+            .map(|source| source.spec.name.as_str())
             .collect();
         assert_eq!(
             names,
@@ -256,10 +257,15 @@ mod tests {
             "x=a/b?key=secret",
             "me:secret@a",
         ] {
-            let message = ListSources::new(&[(Path::new(spec), Action::Block)], false, None)
-                .err()
-                .unwrap()
-                .to_string();
+            let message = ListSources::new(
+                &[(Path::new(spec), Action::Block)],
+                false,
+                None,
+                CacheUse::Fallback,
+            )
+            .err()
+            .unwrap()
+            .to_string();
             assert!(
                 message.contains("mistyped URL") && !message.contains("secret"),
                 "{message}"
@@ -269,7 +275,8 @@ mod tests {
             ListSources::new(
                 &["x=a", "x=b"].map(|spec| (Path::new(spec), Action::Block)),
                 false,
-                None
+                None,
+                CacheUse::Fallback
             )
             .is_err()
         );

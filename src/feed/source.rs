@@ -1,225 +1,253 @@
 //! One list's file or URL, and the checks that a new version must pass.
 
-use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::http::{Download, Feed};
+use super::CacheUse;
+use super::file::ListFile;
+use super::web::{Download, Feed};
 use crate::Result;
-use crate::base::error::{Context, bail};
+use crate::base::error::bail;
 use crate::base::log::warn;
-use crate::base::text::{counted, grouped};
+use crate::base::text::{age, counted, grouped};
 use crate::list::{Action, List, Rejection};
-use crate::output::summary::age;
+
+/// A list of up to this many entries is edited by hand, and may lose any share of them.
+const SMALL_LIST: u64 = 100;
 
 pub(crate) enum Place {
-    File(PathBuf),
+    File(ListFile),
     Feed(Box<Feed>),
 }
 
-pub(crate) struct ListSource {
+/// What the operator said of a list. It may hold a password, so it is never shown.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct ListSpec {
     pub name: String,
-    action: Action,
-    strict: bool,
-    /// A pipe, which can be read only once.
-    stream: bool,
+    pub action: Action,
+    pub(super) location: PathBuf,
+}
+
+pub(crate) struct ListSource {
+    pub spec: ListSpec,
     pub place: Place,
     /// The version in force.
     pub current: Option<Arc<List>>,
     /// When the source was last known to hold that version.
     pub confirmed: SystemTime,
-    /// Why the last attempt brought no new version.
-    pub error: Option<String>,
-    /// The state of the file when it was last read.
-    pub stamp: Option<Stamp>,
+}
+
+/// What a version of a list must pass.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Checks {
+    /// Refuse a list with a rejected line.
+    pub strict: bool,
+    /// Accept a list that has shrunk, and wait neither for a line's end nor for a `Retry-After`.
+    pub force: bool,
+    /// Refuse a list that would take more than this to put in force.
+    pub max_memory_bytes: Option<u64>,
+}
+
+/// Turns the bytes of a source into its list.
+pub(crate) struct ReadList<'a> {
+    spec: &'a ListSpec,
+    pub checks: Checks,
+}
+
+impl ReadList<'_> {
+    pub fn read(&self, origin: &str, bytes: &mut dyn Read) -> Result<List> {
+        let ListSpec { name, action, .. } = self.spec;
+        let list = List::read_from(origin, name, *action, bytes, self.checks.max_memory_bytes)?;
+        if let Some(Rejection { line, text, reason }) =
+            list.rejections().first().filter(|_| self.checks.strict)
+        {
+            let rejected = counted(list.rejected(), "rejected line", "rejected lines");
+            bail!("{origin}:{line}: {reason}: `{text}`; --strict refuses a list with {rejected}");
+        }
+        Ok(list)
+    }
 }
 
 /// A version that has passed its own checks, and is not yet in force.
 pub(crate) struct Candidate {
     pub list: Arc<List>,
     download: Option<Download>,
-}
-
-/// What changes when a file is written or replaced.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    len: u64,
-    modified: Option<SystemTime>,
-    /// The inode and the time of its last change, which `cp -p` can't fake.
-    identity: (u64, i64, i64),
-}
-
-impl Stamp {
-    /// `None` for anything but a regular file.
-    pub fn of(path: &Path) -> Option<Self> {
-        let file = path.metadata().ok().filter(|file| file.is_file())?;
-        #[cfg(unix)]
-        let identity = {
-            use std::os::unix::fs::MetadataExt;
-            (file.ino(), file.ctime(), file.ctime_nsec())
-        };
-        #[cfg(not(unix))]
-        let identity = (0, 0, 0);
-        Some(Self {
-            len: file.len(),
-            modified: file.modified().ok(),
-            identity,
-        })
-    }
+    confirmed: SystemTime,
 }
 
 impl ListSource {
-    pub fn new(name: String, action: Action, strict: bool, place: Place) -> Self {
-        let stream = matches!(&place, Place::File(path) if path == Path::new("-") || path.exists() && !path.is_file());
+    pub(super) fn new(spec: ListSpec, place: Place) -> Self {
         Self {
-            name,
-            action,
-            strict,
-            stream,
+            spec,
             place,
             current: None,
             confirmed: SystemTime::now(),
-            error: None,
-            stamp: None,
         }
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Place::File(path) = &self.place {
-            Some(path)
-        } else {
-            None
+        match &self.place {
+            Place::File(file) => Some(&file.path),
+            Place::Feed(_) => None,
+        }
+    }
+
+    pub fn feed(&self) -> Option<&Feed> {
+        match &self.place {
+            Place::File(_) => None,
+            Place::Feed(feed) => Some(feed),
         }
     }
 
     /// The source as messages name it, without any secret.
     pub fn origin(&self) -> String {
         match &self.place {
-            Place::File(path) if path == Path::new("-") => "standard input".into(),
-            Place::File(path) => path.display().to_string(),
+            Place::File(file) => file.origin(),
             Place::Feed(feed) => feed.shown.clone(),
         }
     }
 
-    /// Takes the cached copy of a URL, if there is one, and then reads the source.
-    pub fn fetch_first(&mut self) -> Result<Option<Candidate>> {
-        if let Place::Feed(feed) = &mut self.place
-            && let Some((list, fetched)) = feed
-                .cached(&self.name, self.action)
-                .filter(|(list, _)| !self.strict || list.rejected() == 0)
-        {
-            (self.current, self.confirmed) = (Some(Arc::new(list)), fetched);
-            feed.trust_cached();
-        }
-        self.fetch(false)
-    }
-
-    /// The first version: what [`Self::fetch_first`] gave, or else the cached copy.
-    pub fn start_with(&mut self, fetched: Result<Option<Candidate>>) -> Result<Arc<List>> {
-        match (fetched, &self.current) {
-            (Ok(candidate), _) => self.accept(candidate),
-            (Err(error), None) => return Err(error),
-            (Err(error), Some(_)) => {
-                warn(format_args!(
-                    "{error}; using the cached copy, which is {} old",
-                    age(self.age_seconds())
-                ));
-                self.error = Some(error.to_string());
-            }
-        }
-        self.current.clone().ok_or_else(|| {
-            crate::Error::new(format!(
-                "{}: the server answered 304 to a plain request",
-                self.origin()
-            ))
+    /// The cached copy of a feed, if there is one.
+    pub fn cached(&mut self, checks: Checks) -> Option<Candidate> {
+        let Place::Feed(feed) = &mut self.place else {
+            return None;
+        };
+        let (list, download, confirmed) = feed.cached(&ReadList {
+            spec: &self.spec,
+            checks,
+        })?;
+        Some(Candidate {
+            list: Arc::new(list),
+            download: Some(download),
+            confirmed,
         })
     }
 
-    pub fn age_seconds(&self) -> u64 {
-        self.confirmed.elapsed().unwrap_or_default().as_secs()
+    /// The list for a command that runs once: the source's, or else the cached copy.
+    pub(super) fn load(&mut self, checks: Checks) -> Result<Arc<List>> {
+        let Some(cached) = self.cached(checks) else {
+            let candidate = self.fetch_first(checks)?;
+            return Ok(self.accept(candidate));
+        };
+        let list = self.accept(cached);
+        if self
+            .feed()
+            .is_some_and(|feed| feed.cache_use == CacheUse::ReadOnly)
+        {
+            return Ok(list);
+        }
+        match self.fetch(checks) {
+            Ok(Some(candidate)) => return Ok(self.accept(candidate)),
+            Ok(None) => {}
+            Err(error) => {
+                let seconds = self.confirmed.elapsed().unwrap_or_default().as_secs();
+                warn(format_args!(
+                    "{error}; using the cached copy, which is {} old",
+                    age(seconds)
+                ));
+            }
+        }
+        Ok(list)
     }
 
-    /// Reads the source again. `None` means that it hasn't changed. `force` accepts shrinkage.
-    pub fn fetch(&mut self, force: bool) -> Result<Option<Candidate>> {
-        let origin = self.origin();
-        let (list, download) = match &mut self.place {
-            Place::File(path) if self.current.is_some() && self.stream => {
-                self.stamp = Stamp::of(path);
-                return Ok(None);
-            }
-            Place::File(path) if path == Path::new("-") => (
-                List::read_from(&origin, &self.name, self.action, std::io::stdin())?,
+    /// Reads a source of which no version is in force.
+    pub fn fetch_first(&mut self, checks: Checks) -> Result<Candidate> {
+        let fetched = match &mut self.place {
+            Place::File(file) => Some((
+                file.read_first(&ReadList {
+                    spec: &self.spec,
+                    checks,
+                })?,
                 None,
-            ),
-            Place::File(path) => {
-                self.stamp = Stamp::of(path);
-                let list = List::read_from(
-                    &origin,
-                    &self.name,
-                    self.action,
-                    File::open(&*path).at(&origin)?,
-                )?;
-                if self.current.is_some() && Stamp::of(path) != self.stamp {
-                    bail!("{origin}: the file changed while it was being read");
-                }
-                (list, None)
-            }
-            Place::Feed(feed) => match feed.fetch(&self.name, self.action, force)? {
-                Some((list, download)) => (list, Some(download)),
-                None => return Ok(None),
-            },
+            )),
+            Place::Feed(_) => self.read(checks)?,
         };
-        if let (true, Some(Rejection { line, text, reason })) =
-            (self.strict, list.rejections().first())
-        {
+        let Some((list, download)) = fetched else {
             bail!(
-                "{origin}:{line}: {reason}: `{text}`; --strict refuses a list with {}",
-                counted(list.rejected(), "rejected line", "rejected lines")
-            );
-        }
-        if let Some(before) = self
-            .current
-            .as_ref()
-            .map(|list| list.entries())
-            .filter(|&before| !force && 2 * list.entries() < before)
-        {
-            let cached = if let Place::Feed(feed) = &self.place {
-                feed.cache_path()
-            } else {
-                None
-            };
-            let remove = cached
-                .map(|path| format!(", or remove {}", path.display()))
-                .unwrap_or_default();
-            bail!(
-                "{origin}: it has shrunk from {} to {}; to accept that, use `ctl reload --force`{remove}",
-                counted(before, "entry", "entries"),
-                grouped(list.entries())
-            );
+                "{}: the server answered 304 to a plain request",
+                self.origin()
+            )
+        };
+        Ok(Candidate {
+            list: Arc::new(list),
+            download,
+            confirmed: SystemTime::now(),
+        })
+    }
+
+    /// Reads the source again. `None` means that it hasn't changed.
+    pub fn fetch(&mut self, checks: Checks) -> Result<Option<Candidate>> {
+        let Some((list, download)) = self.read(checks)? else {
+            if self.current.is_none() {
+                bail!("{}: it gave no list", self.origin());
+            }
+            self.confirmed = SystemTime::now();
+            return Ok(None);
+        };
+        if !checks.force {
+            self.refuse_shrinkage(&list)?;
         }
         Ok(Some(Candidate {
             list: Arc::new(list),
             download,
+            confirmed: SystemTime::now(),
         }))
     }
 
-    /// Notes that what [`Self::fetch`] gave is now in force.
-    pub fn accept(&mut self, candidate: Option<Candidate>) {
-        (self.confirmed, self.error) = (SystemTime::now(), None);
-        let (list, download) = candidate.map(|it| (it.list, it.download)).unzip();
-        self.current = list.or(self.current.take());
-        if let Place::Feed(feed) = &mut self.place {
-            feed.accept(download.flatten());
+    fn read(&mut self, checks: Checks) -> Result<Option<(List, Option<Download>)>> {
+        let read = ReadList {
+            spec: &self.spec,
+            checks,
+        };
+        Ok(match &mut self.place {
+            Place::File(file) => file.read_again(&read)?.map(|list| (list, None)),
+            Place::Feed(feed) => feed
+                .fetch(&read)?
+                .map(|(list, download)| (list, Some(download))),
+        })
+    }
+
+    /// A list that has lost most of its entries has more likely been cut than edited.
+    fn refuse_shrinkage(&self, list: &List) -> Result<()> {
+        let before = self.current.as_ref().map_or(0, |list| list.entries());
+        // A failed download leaves nothing at all, where an editor leaves a comment.
+        let has_content = match &self.place {
+            Place::File(file) => file.stamp.is_some_and(|stamp| stamp.len > 0),
+            Place::Feed(_) => list.entries() > 0,
+        };
+        if 2 * list.entries() >= before || before <= SMALL_LIST && has_content {
+            return Ok(());
         }
+        let cached = self.feed().and_then(Feed::cache_path);
+        let remove = cached.map(|path| format!(", or remove {}", path.display()));
+        bail!(
+            "{}: it has shrunk from {} to {}; to accept that, use `ctl reload --force {}`{}",
+            self.origin(),
+            counted(before, "entry", "entries"),
+            grouped(list.entries()),
+            self.spec.name,
+            remove.unwrap_or_default()
+        )
+    }
+
+    /// Notes that a candidate is now in force.
+    pub fn accept(&mut self, candidate: Candidate) -> Arc<List> {
+        if let (Place::Feed(feed), Some(download)) = (&mut self.place, candidate.download) {
+            feed.accept(download);
+        }
+        self.confirmed = candidate.confirmed;
+        self.current = Some(Arc::clone(&candidate.list));
+        candidate.list
     }
 
     /// Warns of rejected lines, an empty list, and a blocklist that covers private space.
-    pub fn warn_of(&self, list: &List, most_lines: usize) {
+    pub fn warn_of(&self, list: &List, max_lines: usize) {
         let origin = self.origin();
-        let shown = &list.rejections()[..list.rejections().len().min(most_lines)];
+        let shown = &list.rejections()[..list.rejections().len().min(max_lines)];
         shown.iter().for_each(|Rejection { line, text, reason }| {
             warn(format_args!("{origin}:{line}: {reason}: `{text}`"))
         });
@@ -232,7 +260,7 @@ impl ListSource {
         if list.entries() == 0 {
             warn(format_args!("{origin}: the list is empty"));
         }
-        let private = if self.action == Action::Block {
+        let private = if self.spec.action == Action::Block {
             list.private_lines()
         } else {
             Vec::new()

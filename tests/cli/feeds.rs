@@ -97,7 +97,6 @@ fn no_bad_answer_replaces_the_cached_copy() {
             response("302 Found", "Location: /secret4\r\n", ""),
             "redirects",
         ),
-        (response("200 OK", "", "192.0.2.1\n"), "shrunk"),
         (response("200 OK", "", ""), "shrunk"),
     ];
     for (answer, cause) in answers {
@@ -157,4 +156,63 @@ fn a_stall_is_given_up() {
             });
         }
     });
+}
+
+#[test]
+fn only_a_small_list_may_lose_most_of_its_entries() {
+    let (dir, server) = cached();
+    for (body, entries) in [
+        ("192.0.2.1\n".into(), 1),
+        (LIST.repeat(40), 200),
+        (LIST.repeat(19), 200),
+    ] {
+        server.answer(response("200 OK", "", body));
+        assert_eq!(
+            fetch(&dir, &server, "--cache-dir cache").ok().json()["entries"],
+            entries
+        );
+    }
+}
+
+#[test]
+fn a_password_follows_a_redirect_only_within_its_origin() {
+    let (dir, first, second) = (Dir::new(), WebServer::start(), WebServer::start());
+    let elsewhere = format!("Location: http://{}/\r\n", second.address);
+    first.answer_with(move |request| match request.starts_with("GET /new") {
+        true => response("302 Found", &elsewhere, ""),
+        false => response("302 Found", "Location: /new\r\n", ""),
+    });
+    second.answer(response("200 OK", "", LIST));
+    fetch(&dir, &first, "").ok();
+    assert!(first.requests()[1].contains("Basic") && !second.requests()[0].contains("Basic"));
+}
+
+#[test]
+fn a_proxy_gets_a_plain_request_and_is_named_when_it_fails() {
+    let (dir, proxy, server) = (Dir::new(), WebServer::start(), WebServer::start());
+    for answering in [&proxy, &server] {
+        answering.answer(response("200 OK", "", LIST));
+    }
+    let through = |proxy: &str, exempt: &str| {
+        dir.run(&format!(
+            "env http_proxy={proxy} no_proxy={exempt} bloomgate lists -b http://{}/x?y",
+            server.address
+        ))
+    };
+    through(&format!("http://me:pw@{}", proxy.address), "10.0.0.0/8").ok();
+    let request = &proxy.requests()[0];
+    assert!(request.starts_with(&format!("GET http://{}/x?y HTTP/1.1", server.address)));
+    assert!(request.contains("proxy-authorization: Basic bWU6cHc="));
+
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    for scheme in ["http", "socks5"] {
+        through(&format!("{scheme}://{closed}"), "10.0.0.0/8")
+            .fails(&[&format!("the proxy {closed}")]);
+    }
+    assert!(server.requests().is_empty());
+    through(&proxy.address, "127.0.0.0/8").ok();
+    assert_eq!([proxy.requests().len(), server.requests().len()], [1, 1]);
 }
