@@ -3,6 +3,10 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use itertools::Itertools;
+
+use crate::Timestamp;
+
 /// Reads a text file as UTF-8, whatever its compression and byte-order mark.
 pub(crate) fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
     let plain = super::decompress::decompressed(input)?;
@@ -104,6 +108,23 @@ pub(crate) fn nanoseconds(nanos: u64) -> String {
         1_000_000..1_000_000_000 => format!("{:.1} ms", nanos as f64 / 1e6),
         _ => format!("{:.2} s", nanos as f64 / 1e9),
     }
+}
+
+/// A time to the second.
+pub(crate) fn clock(time: Timestamp) -> String {
+    time.civil().map_or(String::new(), |time| {
+        time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+    })
+}
+
+/// A length of time in its two largest units.
+#[cfg(feature = "program")]
+pub(crate) fn age(seconds: u64) -> String {
+    humantime::format_duration(std::time::Duration::from_secs(seconds))
+        .to_string()
+        .split(' ')
+        .take(2)
+        .join(" ")
 }
 
 #[cfg(test)]

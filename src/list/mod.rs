@@ -68,15 +68,17 @@ impl List {
     /// When the input can't be read, passes a limit, is an HTML page, or has content but no entry.
     /// A single bad line is no error: see [`Self::rejections`].
     pub fn read(name: &str, action: Action, input: impl Read) -> Result<Self> {
-        Self::read_from(name, name, action, input)
+        Self::read_from(name, name, action, input, None)
     }
 
-    /// As [`Self::read`], naming the input `origin` in errors.
+    /// As [`Self::read`], naming the input `origin` in errors. It gives up on a list whose
+    /// [`memory_needed`](Self::memory_needed) is over `max_memory_bytes`.
     pub(crate) fn read_from(
         origin: &str,
         name: &str,
         action: Action,
         input: impl Read,
+        max_memory_bytes: Option<u64>,
     ) -> Result<Self> {
         if !is_name(name) {
             bail!(
@@ -84,8 +86,9 @@ impl List {
                 "`{name}` is no list name: use up to {MAX_NAME_LEN} letters, digits, `.`, `_` and `-`"
             );
         }
-        let found = reader::Reader::new(origin, action)
-            .read(crate::base::text::decoded(input).at(origin)?)?;
+        let mut reader = reader::Reader::new(origin, action);
+        reader.max_memory_bytes = max_memory_bytes;
+        let found = reader.read(crate::base::text::decoded(input).at(origin)?)?;
 
         Ok(Self {
             name: name.into(),
@@ -120,6 +123,11 @@ impl List {
     /// The first 1,000 rejected lines.
     pub fn rejections(&self) -> &[Rejection] {
         &self.rejections
+    }
+
+    /// An estimate, on the high side, of the bytes that it takes to read the list and put it in force.
+    pub(crate) fn memory_needed(&self) -> u64 {
+        self.v4.memory_needed() + self.v6.memory_needed()
     }
 
     /// Whether any entry has an address of `range`.

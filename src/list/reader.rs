@@ -9,7 +9,7 @@ use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::cpu::Isa;
 use crate::base::error::{Context, bail};
-use crate::base::text::{excerpt, grouped};
+use crate::base::text::{excerpt, grouped, scaled};
 
 const MAX_ENTRIES: usize = 50_000_000;
 /// With this, even a stream of empty lines ends, and line numbers fit 32 bits.
@@ -23,6 +23,7 @@ pub(super) struct Reader<'a> {
     pub origin: &'a str,
     action: Action,
     pub most_entries: usize,
+    pub max_memory_bytes: Option<u64>,
     pub v4: Collected<u32>,
     pub v6: Collected<u128>,
     pub rejections: Vec<Rejection>,
@@ -38,6 +39,7 @@ impl<'a> Reader<'a> {
             origin,
             action,
             most_entries: MAX_ENTRIES,
+            max_memory_bytes: None,
             v4: Collected::default(),
             v6: Collected::default(),
             rejections: Vec::new(),
@@ -227,6 +229,15 @@ impl<'a> Reader<'a> {
                 Limit,
                 "{origin}: more than {} entries, which is the limit for one list; split it",
                 grouped(self.most_entries)
+            );
+        }
+        if let Some(free) = self.max_memory_bytes
+            && self.v4.memory_needed() + self.v6.memory_needed() > free
+        {
+            let free = scaled(free as f64, "B");
+            bail!(
+                OutOfMemory,
+                "{origin}:{line}: the list needs more memory than the {free} that is free"
             );
         }
         if line > MAX_LINES {

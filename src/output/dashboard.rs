@@ -14,9 +14,9 @@ use ratatui::widgets::{
 use ratatui::{DefaultTerminal, Frame};
 
 use super::rates::{HISTORY_SECONDS, Rates};
-use super::summary::{View, age};
+use super::summary::View;
 use super::table::Table;
-use crate::base::text::{counted, grouped, nanoseconds, printable, scaled};
+use crate::base::text::{age, counted, grouped, nanoseconds, printable, scaled};
 use crate::output::console::{Hold, Input};
 
 /// Has the terminal until it is dropped.

@@ -5,9 +5,8 @@ use std::net::IpAddr;
 use itertools::Itertools;
 
 use super::table::Table;
-use crate::Timestamp;
 use crate::base::ranking::Ranked;
-use crate::base::text::{counted, grouped, nanoseconds, percent, printable, scaled};
+use crate::base::text::{age, clock, counted, grouped, nanoseconds, percent, printable, scaled};
 use crate::list::Action;
 use crate::pipeline::{Clock, Flood, Options, Summary};
 use crate::policy::{BAN, Match, Policy};
@@ -411,20 +410,4 @@ fn flood_sources(flood: &Flood) -> String {
             .join(" "),
         None => String::new(),
     }
-}
-
-/// A time to the second.
-pub(crate) fn clock(time: Timestamp) -> String {
-    time.civil().map_or(String::new(), |time| {
-        time.strftime("%Y-%m-%d %H:%M:%S").to_string()
-    })
-}
-
-/// A length of time in its two largest units.
-pub(crate) fn age(seconds: u64) -> String {
-    humantime::format_duration(std::time::Duration::from_secs(seconds))
-        .to_string()
-        .split(' ')
-        .take(2)
-        .join(" ")
 }
