@@ -141,6 +141,10 @@ impl IpRange {
         }
     }
 
+    pub fn contains(self, address: IpAddr) -> bool {
+        (self.first()..=self.last()).contains(&address)
+    }
+
     /// The address, when the range holds just one.
     pub fn host(self) -> Option<IpAddr> {
         (self.first() == self.last()).then(|| self.first())
