@@ -3,14 +3,13 @@
 use super::Policy;
 use super::compile::Tables;
 use super::prefilter::Prefilter;
-use super::ranges::RangeTable;
+
 use crate::base::address::Address;
 use crate::list::{Entries, List};
 
 pub(crate) trait Family: Address {
     fn entries(list: &List) -> &Entries<Self>;
     fn tables(policy: &Policy) -> &Tables<Self>;
-    fn bans(policy: &Policy) -> &RangeTable<Self>;
     fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]);
 }
 
@@ -23,9 +22,6 @@ impl Family for u32 {
         &policy.compiled.v4
     }
 
-    fn bans(policy: &Policy) -> &RangeTable<Self> {
-        &policy.bans.v4
-    }
 
     #[inline(always)]
     fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {
@@ -42,9 +38,6 @@ impl Family for u128 {
         &policy.compiled.v6
     }
 
-    fn bans(policy: &Policy) -> &RangeTable<Self> {
-        &policy.bans.v6
-    }
 
     #[inline(always)]
     fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {

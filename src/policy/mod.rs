@@ -26,6 +26,7 @@ mod handle;
 mod hosts;
 mod lookup;
 mod merged;
+pub(crate) mod overrides;
 mod prefilter;
 mod ranges;
 mod sets;
@@ -39,17 +40,19 @@ use std::sync::Arc;
 pub use cause::Cause;
 pub(crate) use cause::ListCounts;
 pub(crate) use compile::MAX_LISTS;
-use compile::{BanTables, Compiled};
+use compile::Compiled;
 pub(crate) use family::Family;
 pub use handle::PolicyHandle;
 pub(crate) use lookup::{Lookup, ProbeCounts};
 pub(crate) use merged::{blocked_spans, merged};
+use overrides::{Ends, OverrideTable, Prefix};
 pub(crate) use sets::ListSet;
 #[cfg(all(feature = "xdp", target_os = "linux"))]
 pub(crate) use {prefilter::Prefilter, ranges::RangeTable};
 
 use crate::Result;
-use crate::base::address::IpRange;
+
+use crate::base::error::Context;
 use crate::base::keys;
 use crate::list::{Action, List};
 use crate::packet::{self, LinkType, Skip};
@@ -132,7 +135,7 @@ pub struct Reason<'a> {
 #[derive(Clone)]
 pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
-    pub(crate) bans: Arc<BanTables>,
+    pub(crate) overrides: Arc<OverrideTable>,
 }
 
 impl Policy {
@@ -152,24 +155,31 @@ impl Policy {
     pub(crate) fn compile(lists: Vec<Arc<List>>, spare_keys: usize, seed: u64) -> Result<Self> {
         Ok(Self {
             compiled: Arc::new(Compiled::new(lists, spare_keys, seed)?),
-            bans: Arc::new(BanTables::new(&[])),
+            overrides: override_table(&[], seed)?,
         })
     }
 
-    /// A policy without bans for other lists, with the same hash keys.
-    pub(crate) fn recompiled(&self, lists: Vec<Arc<List>>, spare_keys: usize) -> Result<Self> {
-        Self::compile(lists, spare_keys, self.compiled.seed)
+    /// The same lists with these bans and allows, and no others. The bans' bits go into the filter
+    /// that both policies share, which can only send the old one to its exact tables more often.
+    pub(crate) fn with_overrides(&self, prefixes: &[(Prefix, Ends)]) -> Result<Self> {
+        for &(prefix, ends) in prefixes {
+            self.mark_if_banned(prefix, ends);
+        }
+        Ok(Self {
+            compiled: Arc::clone(&self.compiled),
+            overrides: override_table(prefixes, self.compiled.seed)?,
+        })
     }
 
-    /// The same lists with these bans, each with its expiry. Their bits go into the filter that both
-    /// policies share, which can only send the old one to its exact tables more often.
-    pub(crate) fn with_bans(&self, bans: &[(IpRange, u32)]) -> Self {
-        for &(range, _) in bans {
-            self.compiled.prefilter.insert(range);
-        }
-        Self {
-            compiled: Arc::clone(&self.compiled),
-            bans: Arc::new(BanTables::new(bans)),
+    /// Changes a prefix in place, for every clone. See [`OverrideTable::set`].
+    pub(crate) fn set_override(&self, prefix: Prefix, ends: Ends) -> Option<usize> {
+        self.mark_if_banned(prefix, ends);
+        self.overrides.set(prefix, ends)
+    }
+
+    fn mark_if_banned(&self, prefix: Prefix, ends: Ends) {
+        if ends.ban != 0 {
+            self.compiled.prefilter.insert(prefix.range());
         }
     }
 
@@ -184,17 +194,11 @@ impl Policy {
 
     /// What the exact tables say of an address.
     pub(crate) fn set_of(&self, address: IpAddr) -> ListSet {
-        let (set, expiry) = match address {
-            IpAddr::V4(address) => (
-                self.compiled.v4.get(address.into()),
-                self.bans.v4.get(address.into()),
-            ),
-            IpAddr::V6(address) => (
-                self.compiled.v6.get(address.into()),
-                self.bans.v6.get(address.into()),
-            ),
+        let set = match address {
+            IpAddr::V4(address) => self.compiled.v4.get(address.into()),
+            IpAddr::V6(address) => self.compiled.v6.get(address.into()),
         };
-        if expiry == 0 { set } else { set.with_ban() }
+        set.overridden(self.overrides.get_ip(address))
     }
 
     /// Whether an address is on a blocklist and on no allowlist.
@@ -209,15 +213,6 @@ impl Policy {
     /// Whether a ban blocks an address.
     pub(crate) fn bans(&self, address: IpAddr) -> bool {
         self.set_of(address).is_banned()
-    }
-
-    /// Whether an allowlist has any address of a range.
-    pub(crate) fn allows_part_of(&self, range: IpRange) -> bool {
-        let mut allowlists = self
-            .lists()
-            .iter()
-            .filter(|list| list.action() == Action::Allow);
-        allowlists.any(|list| list.overlaps(range))
     }
 
     /// Judges one frame by its outermost IP header. For streams, the
@@ -264,6 +259,11 @@ impl Policy {
         }
         reasons
     }
+}
+
+fn override_table(prefixes: &[(Prefix, Ends)], seed: u64) -> Result<Arc<OverrideTable>> {
+    let table = OverrideTable::new(prefixes, seed);
+    table.map(Arc::new).at("making the table of bans")
 }
 
 impl fmt::Debug for Policy {

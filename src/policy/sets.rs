@@ -5,6 +5,8 @@
 
 use foldhash::HashMap;
 
+use super::overrides::Ends;
+
 /// The lists that block an address, and whether a ban does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ListSet(pub u32);
@@ -25,12 +27,15 @@ impl ListSet {
         (self != Self::NONE) & (self != Self::ALLOWED)
     }
 
-    /// This set for an address that is banned too.
-    pub fn with_ban(self) -> Self {
-        if self == Self::ALLOWED {
-            self
-        } else {
+    /// This set for an address with these bans and allows, which are taken out when they end.
+    #[inline(always)]
+    pub fn overridden(self, ends: Ends) -> Self {
+        if self == Self::ALLOWED || ends.allow != 0 {
+            Self::ALLOWED
+        } else if ends.ban != 0 {
             Self(self.0 | Self::BANNED)
+        } else {
+            self
         }
     }
 

@@ -1,5 +1,6 @@
+use super::overrides::{Holder, NEVER, OverrideIndex};
 use super::*;
-use crate::base::address::Address;
+use crate::base::address::{Address, IpRange};
 use crate::base::cpu::Isa;
 use crate::packet::BATCH;
 
@@ -68,9 +69,22 @@ pub(crate) fn random_lists(rng: &mut fastrand::Rng) -> (Vec<Vec<IpRange>>, Vec<A
     (ranges, lists)
 }
 
-fn covers(range: &IpRange, address: IpAddr) -> bool {
-    range.first() <= address && address <= range.last()
+/// A few bans and fewer allows, all without end.
+pub(crate) fn random_overrides(rng: &mut fastrand::Rng) -> Vec<(Holder, IpRange, u32)> {
+    let holders = [Holder::Ban, Holder::Ban, Holder::Ban, Holder::Allow];
+    (0..rng.usize(..8))
+        .map(|_| (rng.choice(holders).unwrap(), random_range(rng), NEVER))
+        .collect()
 }
+
+pub(crate) fn overridden(policy: &Policy, entries: &[(Holder, IpRange, u32)]) -> Policy {
+    let mut index = OverrideIndex::default();
+    for &(holder, entry, end) in entries {
+        index.put(holder, entry, Some(end));
+    }
+    policy.with_overrides(&index.all()).unwrap()
+}
+
 
 /// The names behind each address of one family, from batches with or without the prefilter.
 fn batch_names<A: Family + TryFrom<u128>>(
@@ -128,17 +142,14 @@ fn agrees_with_a_linear_scan() {
     let mut verdicts = [0; 2];
     for seed in 0..300 {
         let (ranges, lists) = random_lists(&mut rng);
-        let bans: Vec<_> = (0..rng.usize(..6))
-            .map(|_| (random_range(&mut rng), rng.u32(..)))
-            .collect();
-        let policy = Policy::compile(lists.clone(), 0, seed)
-            .unwrap()
-            .with_bans(&bans);
+        let overrides = random_overrides(&mut rng);
+        let is_held = |holder, address| overrides.iter().any(|held| held.0 == holder && held.1.contains(address));
+        let policy = overridden(&Policy::compile(lists.clone(), 0, seed).unwrap(), &overrides);
         let others: Vec<_> = (0..40).map(|_| random_range(&mut rng)).collect();
         let probes: Vec<_> = ranges
             .iter()
             .flatten()
-            .chain(bans.iter().map(|ban| &ban.0))
+            .chain(overrides.iter().map(|held| &held.1))
             .chain(&others)
             .copied()
             .flat_map(edges)
@@ -149,7 +160,7 @@ fn agrees_with_a_linear_scan() {
                 let covering = ranges
                     .iter()
                     .zip(1..)
-                    .filter(|(range, _)| covers(range, address));
+                    .filter(|(range, _)| range.contains(address));
                 reasons.extend(covering.map(|(range, line)| Reason {
                     list: list.name(),
                     action: list.action(),
@@ -159,12 +170,8 @@ fn agrees_with_a_linear_scan() {
             }
             let mut want: Vec<_> = reasons.iter().map(|reason| reason.list).collect();
             want.dedup();
-            want.extend(
-                bans.iter()
-                    .any(|ban| covers(&ban.0, address))
-                    .then_some(BAN),
-            );
-            if reasons.iter().any(|reason| reason.action == Action::Allow) {
+            want.extend(is_held(Holder::Ban, address).then_some(BAN));
+            if is_held(Holder::Allow, address) || reasons.iter().any(|reason| reason.action == Action::Allow) {
                 want.clear();
             }
             assert_eq!(names, want, "{address}");
