@@ -22,7 +22,6 @@ impl Family for u32 {
         &policy.compiled.v4
     }
 
-
     #[inline(always)]
     fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {
         prefilter.probe_v4(addresses, answers);
@@ -37,7 +36,6 @@ impl Family for u128 {
     fn tables(policy: &Policy) -> &Tables<Self> {
         &policy.compiled.v6
     }
-
 
     #[inline(always)]
     fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {

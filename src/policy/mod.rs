@@ -39,8 +39,8 @@ use std::sync::Arc;
 
 pub use cause::Cause;
 pub(crate) use cause::ListCounts;
-pub(crate) use compile::MAX_LISTS;
 use compile::Compiled;
+pub(crate) use compile::MAX_LISTS;
 pub(crate) use family::Family;
 pub use handle::PolicyHandle;
 pub(crate) use lookup::{Lookup, ProbeCounts};

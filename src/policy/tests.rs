@@ -85,7 +85,6 @@ pub(crate) fn overridden(policy: &Policy, entries: &[(Holder, IpRange, u32)]) ->
     policy.with_overrides(&index.all()).unwrap()
 }
 
-
 /// The names behind each address of one family, from batches with or without the prefilter.
 fn batch_names<A: Family + TryFrom<u128>>(
     policy: &Policy,
@@ -143,8 +142,15 @@ fn agrees_with_a_linear_scan() {
     for seed in 0..300 {
         let (ranges, lists) = random_lists(&mut rng);
         let overrides = random_overrides(&mut rng);
-        let is_held = |holder, address| overrides.iter().any(|held| held.0 == holder && held.1.contains(address));
-        let policy = overridden(&Policy::compile(lists.clone(), 0, seed).unwrap(), &overrides);
+        let is_held = |holder, address| {
+            overrides
+                .iter()
+                .any(|held| held.0 == holder && held.1.contains(address))
+        };
+        let policy = overridden(
+            &Policy::compile(lists.clone(), 0, seed).unwrap(),
+            &overrides,
+        );
         let others: Vec<_> = (0..40).map(|_| random_range(&mut rng)).collect();
         let probes: Vec<_> = ranges
             .iter()
@@ -171,7 +177,9 @@ fn agrees_with_a_linear_scan() {
             let mut want: Vec<_> = reasons.iter().map(|reason| reason.list).collect();
             want.dedup();
             want.extend(is_held(Holder::Ban, address).then_some(BAN));
-            if is_held(Holder::Allow, address) || reasons.iter().any(|reason| reason.action == Action::Allow) {
+            if is_held(Holder::Allow, address)
+                || reasons.iter().any(|reason| reason.action == Action::Allow)
+            {
                 want.clear();
             }
             assert_eq!(names, want, "{address}");
@@ -250,7 +258,7 @@ fn list_sets_grow_with_the_entries_and_not_with_the_reloads() {
     let policy = Policy::new((0..1000).map(nested)).unwrap();
     assert_eq!(policy.explain([10, 0, 0, 1].into()).len(), 2000);
     assert!(policy.compiled.sets.len() < 10 * 3000);
-    let reloaded = policy.recompiled(policy.lists()[..2].to_vec(), 0).unwrap();
+    let reloaded = Policy::compile(policy.lists()[..2].to_vec(), 0, 1).unwrap();
     assert!(reloaded.compiled.sets.len() < 10);
 }
 

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::address::Address as _;
+use crate::policy::overrides::MAX_LENGTHS;
 
 /// Every table is a run of these in one array.
 pub(super) type Cell = [u64; 8];
@@ -76,13 +77,18 @@ pub(super) struct Settings {
     pub families: [Family; 2],
 }
 
-/// The first cell of the bans' array.
+/// The start of the array of bans and allows. The table's slots follow it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct BanHeader {
+pub(super) struct OverrideHeader {
     /// When the kernel's boot clock read zero, in nanoseconds since 1970.
     pub boot_time: u64,
-    pub families: [RangeTable; 2],
+    pub hash_key: u64,
+    pub slot_mask: u64,
+    pub length_counts: [u32; 2],
+    pub unused: [u64; 4],
+    /// For each family, the host bits of its prefixes.
+    pub host_bits: [[u8; MAX_LENGTHS.next_multiple_of(size_of::<Cell>())]; 2],
 }
 
 /// A node of a [range table](crate::policy::RangeTable).

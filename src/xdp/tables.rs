@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
-use super::layout::{self, Address, BanHeader, Cell, Node, Settings, V4Span, V6Span};
+use super::layout::{self, Address, Cell, Node, Settings, V4Span, V6Span};
 use crate::Result;
 use crate::base::error::bail;
 use crate::bloom::BitArray;
@@ -57,26 +57,6 @@ impl<'a> Tables<'a> {
             ],
         };
         Ok((tables, settings))
-    }
-
-    pub fn of_bans(policy: &'a Policy) -> Self {
-        // The first cell is for the header, which says where the rest is.
-        let mut tables = Self {
-            parts: Vec::new(),
-            cells: 1,
-        };
-        let header = BanHeader {
-            boot_time: super::sys::boot_time(),
-            families: [
-                tables.add_ranges(&policy.bans.v4),
-                tables.add_ranges(&policy.bans.v6),
-            ],
-        };
-        tables.parts.push(Part {
-            first_cell: 0,
-            content: copied([header]),
-        });
-        tables
     }
 
     fn add_family<A: Family>(

@@ -101,7 +101,10 @@ mod tests {
                 model.insert((entry, holder), end.unwrap_or(0));
                 index.put(holder, entry, end);
                 let changes = index.take_changes();
-                if !changes.iter().all(|&(prefix, ends)| table.set(prefix, ends).is_some()) {
+                if !changes
+                    .iter()
+                    .all(|&(prefix, ends)| table.set(prefix, ends).is_some())
+                {
                     table = OverrideTable::new(&index.all(), seed).unwrap();
                     rebuilds += 1;
                 }
@@ -112,7 +115,10 @@ mod tests {
                         })
                     };
                     let latest = |holder| covering(holder).map(|(_, &end)| end).max().unwrap_or(0);
-                    let ends = Ends { ban: latest(Holder::Ban), allow: latest(Holder::Allow) };
+                    let ends = Ends {
+                        ban: latest(Holder::Ban),
+                        allow: latest(Holder::Allow),
+                    };
                     assert_eq!(table.get_ip(address), ends, "{address}");
                     let bans: Vec<_> = covering(Holder::Ban).map(|(key, _)| key.0).collect();
                     assert_eq!(index.covering(Holder::Ban, address), bans);

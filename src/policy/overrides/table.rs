@@ -79,7 +79,8 @@ impl OverrideTable {
             return None;
         }
         let slot = &self.slots[position];
-        slot.ends.store(bytemuck::cast([ends.ban, ends.allow]), Relaxed);
+        slot.ends
+            .store(bytemuck::cast([ends.ban, ends.allow]), Relaxed);
         if is_free {
             let [high, low, tag] = key_of(prefix);
             slot.high.store(high, Relaxed);
@@ -91,7 +92,10 @@ impl OverrideTable {
     }
 
     fn add_length(&self, prefix: Prefix) {
-        if !self.host_bits(prefix.is_v6).any(|bits| bits == prefix.host_bits) {
+        if !self
+            .host_bits(prefix.is_v6)
+            .any(|bits| bits == prefix.host_bits)
+        {
             let lengths = &self.lengths[usize::from(prefix.is_v6)];
             let count = lengths.count.load(Relaxed);
             lengths.host_bits[count].store(prefix.host_bits, Relaxed);

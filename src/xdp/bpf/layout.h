@@ -48,9 +48,21 @@ struct settings {
 	struct family families[2];
 };
 
-struct ban_header {
+// The array of bans and allows has a header, three cells of lengths for each family, and the slots.
+#define OVERRIDE_LENGTHS_AT(is_v6) (1 + 3 * (is_v6))
+#define OVERRIDE_SLOTS_AT 7
+
+struct override_header {
 	u64 boot_time;
-	struct range_table families[2];
+	u64 hash_key;
+	u64 slot_mask;
+	u32 length_counts[2];
+};
+
+struct override_slot {
+	struct address address;
+	u64 tag;
+	u64 ends;
 };
 
 struct node {
@@ -95,7 +107,9 @@ union cell {
 	struct v6_span v6_span;
 	struct v4_bucket v4_bucket;
 	struct v6_bucket v6_bucket;
-	struct ban_header ban_header;
+	struct override_header override_header;
+	u8 host_bits[64];
+	struct override_slot override_slots[2];
 };
 
 struct amount {

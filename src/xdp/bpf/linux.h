@@ -27,3 +27,4 @@ struct xdp_md {
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static u64 (*const boot_nanos)(void) = (void *)125;
 static long (*const ring_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
+static u64 (*const frame_len)(struct xdp_md *context) = (void *)188;

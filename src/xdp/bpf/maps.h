@@ -17,8 +17,8 @@ struct {
 	NUMBER(value_size, sizeof(union cell));
 } tables SEC(".maps");
 
-// A header, and then range tables whose values are expiry times. A new ban swaps it whole.
-struct ban_tables {
+// The bans and allows. User space changes them in place, and swaps in a new array when it is full.
+struct override_table {
 	NUMBER(type, ARRAY);
 	NUMBER(map_flags, MMAPABLE | INNER_MAP);
 	NUMBER(max_entries, 1);
@@ -30,8 +30,8 @@ struct {
 	NUMBER(type, ARRAY_OF_MAPS);
 	NUMBER(max_entries, 1);
 	TYPE(key, u32);
-	struct ban_tables *values[];
-} bans SEC(".maps");
+	struct override_table *values[];
+} overrides SEC(".maps");
 
 // User space raises this ten times a second, which spares the packet path a clock.
 struct {

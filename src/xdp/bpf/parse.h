@@ -31,6 +31,22 @@ INLINE u16 skip_ethernet(const u8 **at, const u8 *end)
 	return UNREADABLE;
 }
 
+// Whether this is the IPv4 header of an ipip or a sit tunnel.
+INLINE int is_outer_header(const u8 *header, const u8 *end)
+{
+	return header + IPV4_HEADER_LEN <= end && header[0] >> 4 == 4 && (header[9] == 4 || header[9] == 41);
+}
+
+// Moves `at` past a tunnel's IPv4 header, and past an Ethernet header if one comes before that.
+INLINE void skip_outer_headers(const u8 **at, const u8 *end)
+{
+	const u8 *outer = *at;
+	if (skip_ethernet(&outer, end) != IPV4 || !is_outer_header(outer, end))
+		outer = *at;
+	if (is_outer_header(outer, end))
+		*at = outer + 4 * (outer[0] & 15);
+}
+
 INLINE struct address address_at(const u8 *bytes, const int is_v6)
 {
 	if (!is_v6)
