@@ -1,95 +1,111 @@
-//! The interfaces of this network namespace, from rtnetlink(7).
+//! The interfaces of this network namespace.
 //!
 //! `/sys/class/net` would be simpler, but it shows the namespace of whoever mounted it.
 
-use std::io::{self, Read};
-use std::iter;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use bytemuck::{Pod, Zeroable};
-use socket2::{Domain, Socket, Type};
+use super::netlink::{LinkInfo, RouteSocket, attribute, attributes, number, text};
 
-/// The kernel fills a reply up to 32 KiB.
-const REPLY_LEN: usize = 64 << 10;
+// From linux/if_link.h.
+const XDP_FD: u16 = 1;
+const XDP_FLAGS: u16 = 3;
+const XDP_NATIVE_PROGRAM: u16 = 5;
+const XDP_GENERIC_PROGRAM: u16 = 6;
+const XDP_ONLY_IF_FREE: u32 = 1;
+const XDP_NATIVE: u32 = 1 << 2;
 
 #[derive(Debug, Default)]
-pub(super) struct Link {
+pub(crate) struct Link {
     pub index: u32,
     pub name: String,
+    pub other_names: Vec<String>,
+    pub hardware: u16,
+    pub is_up: bool,
     pub mtu: u32,
     /// The driver of a virtual interface, such as `bridge`.
     pub kind: String,
-    /// The `kind` of the interface that this one is a port of.
+    /// The index and the `kind` of the interface that this one is a port of.
+    pub master: Option<u32>,
     pub master_kind: String,
     /// It stands on an interface of another namespace, as a container's VLAN does.
     pub has_foreign_parent: bool,
+    /// The id of the XDP program in each mode.
+    pub native_program: Option<u32>,
+    pub generic_program: Option<u32>,
 }
 
-/// A `nlmsghdr` and an `ifinfomsg`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Header {
-    len: u32,
-    kind: u16,
-    flags: u16,
-    sequence: u32,
-    port: u32,
-    family_and_hardware: u32,
-    index: u32,
-    link_flags: u32,
-    changed_flags: u32,
+/// What an interface's packets start with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    Ethernet,
+    /// No link header, as on tun, WireGuard and PPP devices.
+    Raw,
+    /// What an ipip or sit device has unwrapped.
+    Tunnelled,
+    Other,
 }
 
-pub(super) fn all() -> io::Result<Vec<Link>> {
-    let domain = Domain::from(libc::AF_NETLINK);
-    let mut socket = Socket::new(domain, Type::RAW, Some(libc::NETLINK_ROUTE.into()))?;
-    socket.set_read_timeout(Some(super::TIMEOUT))?;
-    socket.send(bytemuck::bytes_of(&Header {
-        len: size_of::<Header>() as u32,
-        kind: libc::RTM_GETLINK,
-        flags: (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16,
-        ..Header::zeroed()
-    }))?;
-
-    let mut links = Vec::new();
-    let mut reply = vec![0; REPLY_LEN];
-    loop {
-        let len = socket.read(&mut reply)?;
-        let mut rest = &reply[..len];
-        while !rest.is_empty() {
-            // The message that ends the dump is shorter than a link's header.
-            let Some((header, attributes)) = take_link_message(&mut rest) else {
-                return Ok(links);
-            };
-            links.push(read_link(header.index, attributes));
+impl Link {
+    pub fn framing(&self) -> Framing {
+        const RAW_IP: u16 = 519;
+        match self.hardware {
+            libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
+            libc::ARPHRD_NONE | libc::ARPHRD_PPP | RAW_IP => Framing::Raw,
+            libc::ARPHRD_TUNNEL | libc::ARPHRD_SIT => Framing::Tunnelled,
+            _ => Framing::Other,
         }
+    }
+
+    pub fn has_xdp(&self) -> bool {
+        self.native_program.or(self.generic_program).is_some()
     }
 }
 
-fn take_link_message<'a>(rest: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
-    let header: Header = bytemuck::pod_read_unaligned(rest.get(..size_of::<Header>())?);
-    let attributes = rest.get(size_of::<Header>()..header.len as usize)?;
-    *rest = after_padding(rest, header.len as usize);
-    (header.kind == libc::RTM_NEWLINK).then_some((header, attributes))
+pub(crate) fn all() -> io::Result<Vec<Link>> {
+    let mut links = Vec::new();
+    let keep = |info, bytes: &[u8]| links.push(read_link(info, bytes));
+    RouteSocket::new()?.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], keep)?;
+    Ok(links)
 }
 
-fn read_link(index: u32, bytes: &[u8]) -> Link {
+pub(crate) fn by_index(index: u32) -> io::Result<Link> {
+    let mut link = None;
+    let keep = |info, bytes: &[u8]| link = Some(read_link(info, bytes));
+    RouteSocket::new()?.ask(libc::RTM_GETLINK, libc::NLM_F_ACK, index, &[], keep)?;
+    link.ok_or(io::Error::from_raw_os_error(libc::ENODEV))
+}
+
+fn read_link(info: LinkInfo, bytes: &[u8]) -> Link {
     let mut link = Link {
-        index,
+        index: info.index,
+        hardware: info.hardware,
+        is_up: info.flags & libc::IFF_UP as u32 != 0,
         ..Link::default()
     };
     for (kind, value) in attributes(bytes) {
+        let nested = |wanted| {
+            attributes(value)
+                .find(|part| part.0 == wanted)
+                .map(|part| part.1)
+        };
         match kind {
             libc::IFLA_IFNAME => link.name = text(value),
-            libc::IFLA_MTU => link.mtu = value.try_into().map_or(0, u32::from_ne_bytes),
+            libc::IFLA_PROP_LIST => link
+                .other_names
+                .extend(attributes(value).map(|part| text(part.1))),
+            libc::IFLA_MTU => link.mtu = number(value),
+            libc::IFLA_MASTER => link.master = Some(number(value)),
             libc::IFLA_LINK_NETNSID => link.has_foreign_parent = true,
             libc::IFLA_LINKINFO => {
-                for (kind, value) in attributes(value) {
-                    match kind {
-                        libc::IFLA_INFO_KIND => link.kind = text(value),
-                        libc::IFLA_INFO_SLAVE_KIND => link.master_kind = text(value),
-                        _ => {}
-                    }
-                }
+                link.kind = nested(libc::IFLA_INFO_KIND).map(text).unwrap_or_default();
+                link.master_kind = nested(libc::IFLA_INFO_SLAVE_KIND)
+                    .map(text)
+                    .unwrap_or_default();
+            }
+            libc::IFLA_XDP => {
+                link.native_program = nested(XDP_NATIVE_PROGRAM).map(number);
+                link.generic_program = nested(XDP_GENERIC_PROGRAM).map(number);
             }
             _ => {}
         }
@@ -97,20 +113,51 @@ fn read_link(index: u32, bytes: &[u8]) -> Link {
     link
 }
 
-/// The type and the value of each `rtattr`.
-fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    iter::from_fn(move || {
-        let [len, kind]: [u16; 2] = bytemuck::pod_read_unaligned(rest.get(..4)?);
-        let value = rest.get(4..len.into())?;
-        rest = after_padding(rest, len.into());
-        Some((kind & libc::NLA_TYPE_MASK as u16, value))
-    })
+/// Why a driver refuses an XDP program, in its own words. They come only over netlink, so this
+/// makes the refused attempt once more that way.
+pub(crate) fn native_xdp_refusal(index: u32, program: BorrowedFd<'_>) -> Option<String> {
+    let set = |descriptor: i32, flags: u32| {
+        let parts = [
+            attribute(XDP_FD, &descriptor.to_ne_bytes()),
+            attribute(XDP_FLAGS, &flags.to_ne_bytes()),
+        ];
+        let request = attribute(libc::IFLA_XDP | libc::NLA_F_NESTED as u16, &parts.concat());
+        RouteSocket::new()?.ask(
+            libc::RTM_SETLINK,
+            libc::NLM_F_ACK,
+            index,
+            &request,
+            |_, _| {},
+        )
+    };
+    match set(program.as_raw_fd(), XDP_NATIVE | XDP_ONLY_IF_FREE) {
+        Err(error) => error.get_ref().map(ToString::to_string),
+        Ok(()) => {
+            // The cause has just gone away. A program attached like this would outlive the process.
+            let _ = set(-1, XDP_NATIVE);
+            None
+        }
+    }
 }
 
-fn after_padding(bytes: &[u8], len: usize) -> &[u8] {
-    bytes.get(len.next_multiple_of(4)..).unwrap_or_default()
-}
+/// Tells when an interface comes, goes or changes.
+pub(crate) struct Changes(RouteSocket);
 
-fn text(value: &[u8]) -> String {
-    String::from_utf8_lossy(value).trim_end_matches('\0').into()
+impl Changes {
+    pub fn new() -> io::Result<Self> {
+        let mut socket = RouteSocket::new()?;
+        socket.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], |_, _| {})?;
+        socket.subscribe()?;
+        Ok(Self(socket))
+    }
+
+    pub fn wait(&mut self) -> io::Result<()> {
+        match self.0.skip_message() {
+            // There were more changes than the socket had room for, or a signal came.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EINTR)) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
 }

@@ -8,49 +8,37 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use socket2::{Domain, SockFilter, Socket, Type};
 
-/// What an interface's packets start with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Framing {
-    Ethernet,
-    /// No link header, as on tun, WireGuard and PPP devices.
-    Raw,
-    Other,
-}
-
 /// An interface's index, which changes when it is made anew. `any` has index 0.
 pub(crate) fn index_of(name: &str) -> Option<u32> {
+    if name.len() >= libc::IFNAMSIZ {
+        // Only an alternative name can be this long, and the call below takes none such.
+        let mut links = super::links::all().ok()?.into_iter();
+        let link = links.find(|link| link.other_names.iter().any(|other| other == name))?;
+        return Some(link.index);
+    }
     let text = CString::new(name).ok()?;
     // SAFETY: the argument is a C string that outlives the call.
     let index = unsafe { libc::if_nametoindex(text.as_ptr()) };
     (index != 0 || name == super::ANY).then_some(index)
 }
 
-/// Notices when an interface goes away. It receives no packet.
-pub(crate) struct InterfaceWatch {
-    socket: PacketSocket,
-    pub index: u32,
-}
-
-impl InterfaceWatch {
-    pub fn new(name: &str) -> io::Result<Self> {
-        let socket = PacketSocket::new()?;
-        let index = index_of(name).ok_or(io::ErrorKind::NotFound)?;
-        socket.bind_to(index, 0)?;
-        Ok(Self { socket, index })
-    }
-
-    pub fn is_gone(&self) -> bool {
-        self.socket.has_lost_its_interface()
-    }
-
-    pub fn framing(&self) -> io::Result<Framing> {
-        const RAW_IP: u16 = 519;
-        Ok(match self.socket.hardware_type()? {
-            libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Framing::Ethernet,
-            libc::ARPHRD_NONE | libc::ARPHRD_PPP | RAW_IP => Framing::Raw,
-            _ => Framing::Other,
-        })
-    }
+/// Sets an option whose structure is made of 32-bit words, as all of packet(7)'s can be.
+pub(super) fn set_option(
+    socket: &Socket,
+    level: c_int,
+    option: c_int,
+    words: &[u32],
+) -> io::Result<()> {
+    // SAFETY: the pointer and the length are those of `words`.
+    check(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            option,
+            words.as_ptr().cast(),
+            size_of_val(words) as u32,
+        )
+    })
 }
 
 /// A packet socket that receives nothing until [`Self::accept`].
@@ -73,9 +61,9 @@ impl PacketSocket {
         self.0.attach_filter(program)
     }
 
-    fn bind_to(&self, index: u32, protocol: u16) -> io::Result<()> {
+    pub fn bind(&self, index: u32) -> io::Result<()> {
         let address = libc::sockaddr_ll {
-            sll_protocol: protocol.to_be(),
+            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
             sll_ifindex: index as c_int,
             ..NO_ADDRESS
         };
@@ -86,11 +74,7 @@ impl PacketSocket {
                 (&raw const address).cast(),
                 size_of_val(&address) as u32,
             )
-        })
-    }
-
-    pub fn bind(&self, index: u32) -> io::Result<()> {
-        self.bind_to(index, libc::ETH_P_ALL as u16)?;
+        })?;
         // Loopback shows each packet going out and coming in. Kernels before 4.20 lack the option.
         if self.hardware_type()? == libc::ARPHRD_LOOPBACK {
             let _ = self.set(libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &[1]);
@@ -116,18 +100,8 @@ impl PacketSocket {
         Ok(address)
     }
 
-    /// Sets an option whose structure is made of 32-bit words, as all of packet(7)'s can be.
     pub fn set(&self, level: c_int, option: c_int, words: &[u32]) -> io::Result<()> {
-        // SAFETY: the pointer and the length are those of `words`.
-        check(unsafe {
-            libc::setsockopt(
-                self.as_raw_fd(),
-                level,
-                option,
-                words.as_ptr().cast(),
-                size_of_val(words) as u32,
-            )
-        })
+        set_option(&self.0, level, option, words)
     }
 
     pub fn get<const N: usize>(&self, option: c_int) -> io::Result<[u32; N]> {

@@ -1,9 +1,11 @@
 //! Packets from network interfaces.
 
 #[cfg(target_os = "linux")]
-mod links;
+pub(crate) mod links;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod netlink;
 #[cfg(target_os = "linux")]
 mod offload;
 mod portable;
@@ -18,10 +20,11 @@ use std::io;
 
 use itertools::Itertools;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{Framing, InterfaceWatch, index_of};
+pub(crate) use linux::index_of;
 
 use super::Source;
 use crate::base::error::bail;
+use crate::base::log::warn;
 use crate::{Error, Result};
 
 /// Stands for every interface.
@@ -47,6 +50,19 @@ pub(crate) struct LiveCapture {
     pub promiscuous: bool,
     /// Some output shows the packets themselves. Otherwise the ring keeps only their start.
     pub whole_packets: bool,
+    /// An interface that doesn't exist is waited for, and not refused.
+    pub waits_for_interfaces: bool,
+}
+
+/// An interface's index, which changes when it is made anew. `any` has index 0.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn index_of(name: &str) -> Option<u32> {
+    let found = pnet_datalink::interfaces()
+        .into_iter()
+        .find(|interface| interface.name == name);
+    found
+        .map(|interface| interface.index)
+        .or((name == ANY).then_some(0))
 }
 
 impl LiveCapture {
@@ -63,15 +79,24 @@ impl LiveCapture {
         if self.interfaces.is_empty() {
             bail!("name an interface with -i: {choices}");
         }
-        if let Some(name) = self
+        for name in self
             .interfaces
             .iter()
-            .find(|name| *name != ANY && !known.contains(name))
+            .filter(|name| index_of(name).is_none())
         {
-            bail!("there is no interface `{name}`: {choices}");
+            if !self.waits_for_interfaces {
+                bail!("there is no interface `{name}`: {choices}");
+            }
+            warn(format_args!(
+                "there is no interface `{name}`, so it is waited for: {choices}"
+            ));
         }
+        let mut identities = self
+            .interfaces
+            .iter()
+            .map(|name| index_of(name).ok_or(name));
         let has_any = self.interfaces.iter().any(|name| name == ANY);
-        if !self.interfaces.iter().all_unique() || has_any && self.interfaces.len() > 1 {
+        if !identities.all_unique() || has_any && self.interfaces.len() > 1 {
             bail!("an interface is named twice, or beside `any`, so its packets would count twice");
         }
         if has_any && self.promiscuous {

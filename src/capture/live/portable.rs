@@ -7,12 +7,14 @@ use std::time::Instant;
 use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, NetworkInterface};
 
 #[cfg(target_os = "linux")]
-use super::linux::{Framing, InterfaceWatch, PacketSocket};
+use super::links::{self, Framing};
+#[cfg(target_os = "linux")]
+use super::linux::PacketSocket;
 #[cfg(target_os = "linux")]
 use super::offload::{Longest, OffloadWatch};
 #[cfg(target_os = "linux")]
 use super::repeats::RepeatFilter;
-use super::{ANY, TIMEOUT};
+use super::{ANY, TIMEOUT, index_of};
 use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
 use crate::packet::LinkType;
@@ -73,20 +75,31 @@ pub(super) fn open(name: &str, promiscuous: bool) -> io::Result<Vec<Box<dyn Sour
         promiscuous,
         is_part_of_any: name == ANY,
     };
-    let open = |interface: NetworkInterface| {
-        let receiver = Some(connect(&interface, settings)?);
+    let open = |name: String| {
+        let receiver = find(&name)
+            .map(|interface| connect(&interface, settings))
+            .transpose()?;
         Ok(Box::new(Portable {
-            name: interface.name,
+            name,
             settings,
             receiver,
             dropped: 0,
         }) as Box<dyn Source>)
     };
+    if name != ANY {
+        return Ok(vec![open(name.into())?]);
+    }
+    let up = datalink::interfaces()
+        .into_iter()
+        .filter(NetworkInterface::is_up);
+    up.map(|interface| open(interface.name)).collect()
+}
+
+fn find(name: &str) -> Option<NetworkInterface> {
+    let index = index_of(name)?;
     datalink::interfaces()
         .into_iter()
-        .filter(|interface| interface.name == name || name == ANY && interface.is_up())
-        .map(open)
-        .collect()
+        .find(|interface| interface.index == index)
 }
 
 fn channel(interface: &NetworkInterface, config: Config) -> io::Result<Box<dyn DataLinkReceiver>> {
@@ -112,9 +125,9 @@ fn connect(interface: &NetworkInterface, settings: Settings) -> io::Result<Recei
         .set(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, &BUFFER)
         .or_else(|_| socket.set(libc::SOL_SOCKET, libc::SO_RCVBUF, &BUFFER))?;
     socket.bind(interface.index)?;
-    let link = match InterfaceWatch::new(&interface.name)?.framing()? {
+    let link = match links::by_index(interface.index)?.framing() {
         Framing::Ethernet => LinkType::ETHERNET,
-        Framing::Raw => LinkType::RAW,
+        Framing::Raw | Framing::Tunnelled => LinkType::RAW,
         Framing::Other => {
             return Err(io::Error::other(format!(
                 "pnet can't read the link type of {}; use --backend ring",
@@ -174,9 +187,7 @@ impl Source for Portable {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
         let Some(receiver) = &mut self.receiver else {
             std::thread::sleep(TIMEOUT);
-            let interface = datalink::interfaces()
-                .into_iter()
-                .find(|interface| interface.name == self.name && interface.is_up());
+            let interface = find(&self.name).filter(NetworkInterface::is_up);
             self.receiver = interface
                 .and_then(|interface| connect(&interface, self.settings).ok())
                 .inspect(|_| note(format_args!("{} is up again", self.name)));

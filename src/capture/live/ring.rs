@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use libc::SOL_PACKET;
 
@@ -10,7 +10,7 @@ use super::linux::{Blocks, PacketSocket, index_of};
 use super::offload::{Longest, OffloadWatch};
 use super::repeats::RepeatFilter;
 use super::ring_packet::PacketHeader;
-use super::{ANY, LiveCapture};
+use super::{ANY, LiveCapture, TIMEOUT, links};
 use crate::Result;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
@@ -29,6 +29,9 @@ const HEADROOM: u32 = 16;
 /// What is kept of a packet that only gets a verdict and a flow.
 const HEADERS_LEN: u32 = 2048;
 
+/// How often to look whether the name has passed to another interface.
+const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// The number of an interface's fanout group.
 type Group = Arc<Mutex<Option<u32>>>;
 
@@ -36,8 +39,9 @@ struct Ring {
     name: String,
     settings: LiveCapture,
     group: Group,
-    socket: PacketSocket,
-    blocks: Blocks,
+    /// `None` until the interface can be opened.
+    connection: Option<Connection>,
+    name_checked: Instant,
     dropped: u64,
     /// Only one of an interface's threads speaks of it.
     speaks: bool,
@@ -47,36 +51,60 @@ struct Ring {
     offload: OffloadWatch,
 }
 
+struct Connection {
+    socket: PacketSocket,
+    blocks: Blocks,
+    index: u32,
+}
+
 pub(super) fn open(name: &str, settings: &LiveCapture) -> io::Result<Vec<Box<dyn Source>>> {
+    // A missing privilege shows now, even if the interface is yet to come.
+    PacketSocket::new()?;
     let group = Group::default();
-    let index = index_of(name).ok_or(io::ErrorKind::NotFound)?;
+    let index = index_to_open(name, settings);
     let offload = OffloadWatch::default();
-    let sockets: Vec<_> = (0..settings.threads)
-        .map(|_| connect(index, settings, &group))
+    let connections: Vec<_> = (0..settings.threads)
+        .map(|_| {
+            index
+                .map(|index| connect(index, settings, &group))
+                .transpose()
+        })
         .collect::<io::Result<_>>()?;
-    let start = |(number, (socket, blocks)): (usize, (PacketSocket, Blocks))| {
+    if index.is_none() && index_of(name).is_some() {
+        warn(format_args!(
+            "{name} is down; capture resumes when it is up"
+        ));
+    }
+    let start = |(number, connection): (usize, Option<Connection>)| {
         // Only now, since a socket that hasn't joined its group gets every packet.
-        let repeats = if name == ANY {
-            Some(RepeatFilter::attach(&socket, snap_len(settings))?)
-        } else {
-            socket.accept(snap_len(settings))?;
-            None
+        let repeats = match &connection {
+            Some(open) if name == ANY => {
+                Some(RepeatFilter::attach(&open.socket, snap_len(settings))?)
+            }
+            Some(open) => open.socket.accept(snap_len(settings)).map(|()| None)?,
+            None => None,
         };
         let ring = Ring {
             name: name.into(),
             settings: settings.clone(),
             group: group.clone(),
-            socket,
-            blocks,
+            down: connection.is_none(),
+            connection,
+            name_checked: Instant::now(),
             dropped: 0,
             speaks: number == 0,
-            down: false,
             repeats,
             offload: offload.clone(),
         };
         Ok(Box::new(ring) as Box<dyn Source>)
     };
-    sockets.into_iter().enumerate().map(start).collect()
+    connections.into_iter().enumerate().map(start).collect()
+}
+
+/// Older kernels let no socket join a fanout group while its interface is down.
+fn index_to_open(name: &str, settings: &LiveCapture) -> Option<u32> {
+    let is_up = |index| name == ANY || links::by_index(index).is_ok_and(|link| link.is_up);
+    index_of(name).filter(|&index| settings.threads == 1 || is_up(index))
 }
 
 fn snap_len(settings: &LiveCapture) -> u32 {
@@ -87,11 +115,7 @@ fn snap_len(settings: &LiveCapture) -> u32 {
     }
 }
 
-fn connect(
-    index: u32,
-    settings: &LiveCapture,
-    group: &Group,
-) -> io::Result<(PacketSocket, Blocks)> {
+fn connect(index: u32, settings: &LiveCapture, group: &Group) -> io::Result<Connection> {
     let socket = PacketSocket::new()?;
     let count = (BLOCKS / settings.threads).max(MIN_BLOCKS);
     socket.set(
@@ -145,50 +169,75 @@ fn connect(
         }
         *group = Some(socket.get::<1>(libc::PACKET_FANOUT)?[0] & 0xffff);
     }
-    Ok((socket, blocks))
+    Ok(Connection {
+        socket,
+        blocks,
+        index,
+    })
+}
+
+impl Ring {
+    /// Opens the interface that has the name now, if that isn't the one that is open. After a mere
+    /// down and up, the kernel resumes by itself.
+    fn follow_name(&mut self) {
+        self.name_checked = Instant::now();
+        let Some(index) = index_to_open(&self.name, &self.settings) else {
+            return;
+        };
+        let is_open =
+            |open: &Connection| open.index == index && !open.socket.has_lost_its_interface();
+        if self.name != ANY
+            && !self.connection.as_ref().is_some_and(is_open)
+            && let Ok(connection) = connect(index, &self.settings, &self.group)
+            && connection.socket.accept(snap_len(&self.settings)).is_ok()
+        {
+            self.dropped();
+            self.connection = Some(connection);
+        }
+    }
 }
 
 impl Source for Ring {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
+        if self.name_checked.elapsed() >= NAME_CHECK_INTERVAL {
+            self.follow_name();
+        }
+        let Some(Connection { socket, blocks, .. }) = &mut self.connection else {
+            std::thread::sleep(TIMEOUT);
+            self.follow_name();
+            return Ok(Progress::Idle);
+        };
         if let Some(repeats) = &mut self.repeats {
-            repeats.refresh_if_due(&self.socket);
+            repeats.refresh_if_due(socket);
         }
         let mut longest = Longest::default();
-        if self
-            .blocks
-            .read_next(|block| longest = walk(block, deliver))
-        {
+        if blocks.read_next(|block| longest = walk(block, deliver)) {
             self.offload.see(longest);
             if std::mem::take(&mut self.down) && self.speaks {
                 note(format_args!("{} is up again", self.name));
             }
             return Ok(Progress::More);
         }
-        if self.socket.wait() {
+        if socket.wait() {
             return Ok(Progress::More);
         }
-        if self.socket.went_down() && !std::mem::replace(&mut self.down, true) && self.speaks {
+        if socket.went_down() && !std::mem::replace(&mut self.down, true) && self.speaks {
             warn(format_args!(
                 "{} is down; capture resumes when it is up",
                 self.name
             ));
         }
-        // The kernel resumes by itself, unless the interface was gone meanwhile.
-        if self.down
-            && self.socket.has_lost_its_interface()
-            && let Some(index) = index_of(&self.name)
-            && let Ok((socket, blocks)) = connect(index, &self.settings, &self.group)
-            && socket.accept(snap_len(&self.settings)).is_ok()
-        {
-            self.dropped();
-            self.socket = socket;
-            self.blocks = blocks;
+        if self.down {
+            self.follow_name();
         }
         Ok(Progress::Idle)
     }
 
     fn dropped(&mut self) -> u64 {
-        self.dropped += self.socket.take_drops();
+        self.dropped += self
+            .connection
+            .as_ref()
+            .map_or(0, |open| open.socket.take_drops());
         self.dropped
     }
 }
