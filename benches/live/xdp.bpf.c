@@ -25,7 +25,7 @@ SEC("xdp") int empty(struct xdp_md *context)
 SEC("xdp") int ours(struct xdp_md *context)
 {
 	vary_source(context);
-	return filter(context, 1);
+	return filter(context, ETHERNET);
 }
 
 SEC("xdp") int hash_map(struct xdp_md *context)

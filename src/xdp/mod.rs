@@ -2,8 +2,11 @@
 //!
 //! New lists are loaded as a new program, which then takes the old one's place on each interface.
 
+mod attachment;
 mod counts;
 mod layout;
+mod overrides;
+mod pins;
 mod sys;
 mod tables;
 #[cfg(test)]
@@ -12,17 +15,23 @@ mod tests;
 use std::error::Error as StdError;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
+pub(crate) use attachment::Attachment;
 use aya::maps::{Array, ArrayOfMaps, IterableMap, Map, MapData};
 use aya::programs::Xdp;
+use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 pub(crate) use counts::Counters;
 use layout::Cell;
-use sys::{Link, Mapping, Mode};
+use overrides::OverrideCopy;
+pub(crate) use pins::Pins;
+use sys::Mapping;
+pub(crate) use sys::Mode;
 use tables::Tables;
 
 use crate::base::error::{bail, causes};
-use crate::capture::live::{Framing, InterfaceWatch};
+use crate::capture::live::links::Framing;
 use crate::policy::{Match, Policy};
 use crate::{Error, Result};
 
@@ -36,24 +45,19 @@ const PAIR_RING_BYTES: u32 = 4 << 20;
 /// A loaded program. It judges packets only where it is attached.
 pub(crate) struct Program {
     pub ebpf: Ebpf,
-    tables: Array<MapData, Cell>,
-    bans: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    /// Kept open, since entry points are loaded later, and refer to it by its descriptor.
+    _tables: Array<MapData, Cell>,
+    /// The start of the tables, which bans add bits to.
+    prefilter: Mapping,
     list_bytes: usize,
-    ban_bytes: usize,
+    override_holder: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    /// Until there is a ban or an allow, packets are spared the lookup.
+    overrides: Option<OverrideCopy>,
     pub counters: Counters,
 }
 
-/// Holds a program on an interface. The kernel detaches it when this goes, or the process does.
-pub(crate) struct Attachment {
-    link: Link,
-    /// The entry point for this interface's frames.
-    entry: &'static str,
-    pub interface: InterfaceWatch,
-    pub mode: &'static str,
-}
-
 impl Program {
-    /// Loads `object`, which is [`OBJECT`] but in benchmarks, with the lists and bans of `policy`.
+    /// Loads `object`, which is [`OBJECT`] but in benchmarks, with the lists of `policy`.
     pub fn load(object: &[u8], judged: Match, policy: &Policy) -> Result<Self> {
         let (tables, settings) = Tables::of_lists(policy, judged)?;
         let mut loader = EbpfLoader::new();
@@ -65,47 +69,64 @@ impl Program {
             loader.map_max_entries("pairs", PAIR_RING_BYTES);
         }
         let mut ebpf = loader.load(object).map_err(failed(LOADING))?;
-        let mut program = Self {
-            tables: take_map(&mut ebpf, "tables")?,
-            bans: take_map(&mut ebpf, "bans")?,
+        let array: Array<MapData, Cell> = take_map(&mut ebpf, "tables")?;
+        let map = |len_bytes| Mapping::new(array.map(), len_bytes).map_err(failed(FILLING));
+        tables.write_to(map(tables.len_bytes())?.words());
+        let (prefilter, _) = Tables::of_prefilter(&policy.compiled.prefilter);
+        Ok(Self {
+            prefilter: map(prefilter.len_bytes())?,
+            _tables: array,
             list_bytes: tables.len_bytes(),
-            ban_bytes: 0,
+            override_holder: take_map(&mut ebpf, "overrides")?,
+            overrides: None,
             counters: Counters::new(&mut ebpf, policy)?,
             ebpf,
-        };
-        fill(&program.tables, &tables)?;
-        program.set_bans(policy)?;
-        Ok(program)
+        })
     }
 
-    /// Puts the bans of `policy` in force. Its lists are those that were loaded.
-    pub fn set_bans(&mut self, policy: &Policy) -> Result<()> {
-        // From linux/bpf.h.
-        const MMAPABLE: u32 = 1 << 10;
-        const INNER_MAP: u32 = 1 << 12;
-        // Until there is a ban, packets are spared the lookup.
-        if self.ban_bytes == 0 && policy.bans.is_empty() {
-            return Ok(());
+    /// Puts the bans and allows of `policy` in force, whose lists are those that were loaded. If
+    /// its table is that of the last call, `changed` are the slots that have been set since.
+    ///
+    /// They end by a clock that reads `now_micros` now.
+    pub fn set_overrides(
+        &mut self,
+        policy: &Policy,
+        changed: &[usize],
+        now_micros: u64,
+    ) -> Result<()> {
+        let table = &policy.overrides;
+        let boot_time = sys::boot_time(now_micros);
+        let current = self
+            .overrides
+            .as_ref()
+            .filter(|copy| Arc::ptr_eq(&copy.table, table));
+        if let Some(copy) = current {
+            if !changed.is_empty() {
+                self.copy_prefilter(policy);
+            }
+            copy.update(changed.iter().copied(), boot_time);
+        } else if self.overrides.is_some()
+            || !table.is_unused::<u32>()
+            || !table.is_unused::<u128>()
+        {
+            let copy = OverrideCopy::new(table, boot_time)?;
+            self.copy_prefilter(policy);
+            let swapped = self.override_holder.set(0, &copy.array, 0);
+            swapped.map_err(failed("swapping the kernel's bans"))?;
+            self.overrides = Some(copy);
         }
-        let bans = Tables::of_bans(policy);
-        let array =
-            Array::create(bans.cells as u32, MMAPABLE | INNER_MAP).map_err(failed(FILLING))?;
-        fill(&array, &bans)?;
-        // Bans only add bits to the prefilter, so it can be overwritten while packets probe it.
-        fill(
-            &self.tables,
-            &Tables::of_prefilter(&policy.compiled.prefilter).0,
-        )?;
-        self.bans
-            .set(0, &array, 0)
-            .map_err(failed("swapping the kernel's bans"))?;
-        self.ban_bytes = bans.len_bytes();
         Ok(())
+    }
+
+    /// Bans only add bits to the prefilter, so it can be overwritten while packets probe it.
+    fn copy_prefilter(&self, policy: &Policy) {
+        let (prefilter, _) = Tables::of_prefilter(&policy.compiled.prefilter);
+        prefilter.write_to(self.prefilter.words());
     }
 
     /// The kernel memory that the lists and the bans take.
     pub fn table_bytes(&self) -> u64 {
-        (self.list_bytes + self.ban_bytes) as u64
+        (self.list_bytes + self.overrides.as_ref().map_or(0, OverrideCopy::len_bytes)) as u64
     }
 
     /// One of the object's entry points, verified by the kernel on first use.
@@ -119,51 +140,23 @@ impl Program {
         Ok(entry)
     }
 
-    fn descriptor(&mut self, entry: &str) -> Result<BorrowedFd<'_>> {
+    /// Has the kernel verify the entry point that nearly every interface needs, which takes a while.
+    pub fn verify(&mut self) -> Result<()> {
+        self.descriptor_for(Framing::Ethernet).map(drop)
+    }
+
+    fn descriptor_for(&mut self, framing: Framing) -> Result<BorrowedFd<'_>> {
+        let is_before_5_14 =
+            || KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(5, 14, 0));
+        let entry = match framing {
+            // An older kernel refuses the flag that this one is loaded with.
+            Framing::Ethernet if self.entry("bloomgate_frags").is_ok() => "bloomgate_frags",
+            Framing::Ethernet => "bloomgate",
+            Framing::Tunnelled if is_before_5_14() => "bloomgate_wrapped",
+            _ => "bloomgate_raw",
+        };
         Ok(self.entry(entry)?.fd().map_err(failed(LOADING))?.as_fd())
     }
-
-    /// Attaches in the driver where it can, and else generically. It never replaces a program.
-    pub fn attach(&mut self, name: &str) -> Result<Attachment> {
-        let doing = format!("attaching XDP to {name}");
-        let interface = InterfaceWatch::new(name).map_err(failed(&doing))?;
-        let entry = match interface.framing().map_err(failed(&doing))? {
-            Framing::Ethernet => "bloomgate",
-            Framing::Raw => "bloomgate_raw",
-            Framing::Other => bail!(
-                "{doing}: the kernel program reads only Ethernet and raw IP, and this link is neither; use monitor"
-            ),
-        };
-        let program = self.descriptor(entry)?;
-        let (link, mode) = match Link::attach(program, interface.index, Mode::Native) {
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::EBUSY | libc::EEXIST)) => (
-                Link::attach(program, interface.index, Mode::Generic),
-                "generic",
-            ),
-            native => (native, "native"),
-        };
-        Ok(Attachment {
-            link: link.map_err(failed(&doing))?,
-            entry,
-            interface,
-            mode,
-        })
-    }
-
-    /// Takes the place of the program that is attached. If that fails, the old one stays.
-    pub fn take_over(&mut self, attachment: &Attachment) -> Result<()> {
-        match attachment.link.update(self.descriptor(attachment.entry)?) {
-            // The interface has gone, and is attached afresh if it comes back.
-            Err(error) if error.raw_os_error() == Some(libc::ENOLINK) => Ok(()),
-            outcome => outcome.map_err(failed("swapping the XDP program")),
-        }
-    }
-}
-
-fn fill(array: &Array<MapData, Cell>, tables: &Tables<'_>) -> Result<()> {
-    let mapping = Mapping::new(array.map(), tables.len_bytes()).map_err(failed(FILLING))?;
-    tables.write_to(mapping.words());
-    Ok(())
 }
 
 fn take_map<M: TryFrom<Map, Error = aya::maps::MapError>>(
@@ -191,7 +184,7 @@ fn failed<E: StdError + Send + Sync + 'static>(doing: &str) -> impl FnOnce(E) ->
                 "the kernel has too little memory for lists of this size"
             }
             Some(libc::EBUSY | libc::EEXIST) => {
-                "another XDP program is attached, and is left in place; `ip link show` names it"
+                "another XDP program is attached, and is left in place; `ip link show` names it. If `enforce --persist` left it, add --persist to take it over, or run `bloomgate detach`"
             }
             Some(libc::ENODEV) => "the interface is gone",
             _ => "this kernel may be too old; enforce needs Linux 5.10 or later, with BPF",

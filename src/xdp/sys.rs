@@ -2,15 +2,19 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use aya::maps::MapData;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::layout::CpuCounts;
-use crate::Timestamp;
+
 use crate::base::time::NANOS_PER_SECOND;
 
 // SAFETY: it is `bytemuck::Pod`, which promises all that aya's trait does.
@@ -36,21 +40,43 @@ impl Mapping {
 }
 
 /// Where on an interface a program runs. The values are linux/if_link.h's.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Mode {
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
     Generic = 1 << 1,
     Native = 1 << 2,
 }
 
-/// Holds a program on an interface. The kernel detaches it when this goes, or the process does.
+/// Holds a program on an interface. Unless it is pinned, the kernel detaches the program when this
+/// goes, or the process does.
 ///
 /// aya's own link is closed when an update fails, which would leave the interface open.
 pub(super) struct Link(OwnedFd);
 
+/// The start of a `bpf_link_info`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct LinkInfo {
+    kind: u32,
+    pub id: u32,
+    pub program_id: u32,
+    padding: u32,
+    /// Zero once the link is detached, or its interface has gone.
+    pub interface_index: u32,
+}
+
+/// The commands of bpf(2).
+enum Call {
+    Pin = 6,
+    OpenPinned = 7,
+    Info = 15,
+    CreateLink = 28,
+    UpdateLink = 29,
+    DetachLink = 34,
+}
+
 impl Link {
     /// Never replaces another program.
     pub fn attach(program: BorrowedFd<'_>, interface_index: u32, mode: Mode) -> io::Result<Self> {
-        const LINK_CREATE: libc::c_int = 28;
         const ATTACH_TYPE_XDP: u32 = 37;
         let request = [
             program.as_raw_fd() as u32,
@@ -58,30 +84,78 @@ impl Link {
             ATTACH_TYPE_XDP,
             mode as u32,
         ];
-        let descriptor = bpf(LINK_CREATE, request)?;
-        // SAFETY: the call returned a new descriptor, which nothing else owns.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+        // SAFETY: the request has no pointer, and the call returns a descriptor that nothing else owns.
+        unsafe { bpf(Call::CreateLink, request).map(|new| Self(OwnedFd::from_raw_fd(new))) }
+    }
+
+    pub fn open_pinned(path: &Path) -> io::Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let [first, second] = halves(path.as_ptr());
+        // SAFETY: the pointer is to a C string, and the call returns a descriptor that nothing else owns.
+        unsafe {
+            bpf(Call::OpenPinned, [first, second, 0, 0]).map(|new| Self(OwnedFd::from_raw_fd(new)))
+        }
+    }
+
+    pub fn pin(&self, path: &Path) -> io::Result<()> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let [first, second] = halves(path.as_ptr());
+        // SAFETY: the pointer is to a C string that outlives the call.
+        unsafe { bpf(Call::Pin, [first, second, self.descriptor(), 0]) }.map(drop)
     }
 
     /// Swaps the program, so that each packet meets the old one or the new.
     pub fn update(&self, program: BorrowedFd<'_>) -> io::Result<()> {
-        const LINK_UPDATE: libc::c_int = 29;
-        bpf(
-            LINK_UPDATE,
-            [self.0.as_raw_fd() as u32, program.as_raw_fd() as u32, 0, 0],
-        )
-        .map(drop)
+        let request = [self.descriptor(), program.as_raw_fd() as u32, 0, 0];
+        // SAFETY: the request has no pointer.
+        unsafe { bpf(Call::UpdateLink, request) }.map(drop)
+    }
+
+    /// Takes the program off at once. Removing a pin does it only a little later.
+    pub fn detach(&self) -> io::Result<()> {
+        // SAFETY: the request has no pointer.
+        unsafe { bpf(Call::DetachLink, [self.descriptor(), 0, 0, 0]) }.map(drop)
+    }
+
+    pub fn info(&self) -> io::Result<LinkInfo> {
+        let mut info = LinkInfo::default();
+        let [first, second] = halves(&raw mut info);
+        // SAFETY: the pointer and the length are those of `info`, for which any bytes are valid.
+        unsafe {
+            bpf(
+                Call::Info,
+                [
+                    self.descriptor(),
+                    size_of::<LinkInfo>() as u32,
+                    first,
+                    second,
+                ],
+            )
+        }?;
+        Ok(info)
+    }
+
+    fn descriptor(&self) -> u32 {
+        self.0.as_raw_fd() as u32
     }
 }
 
-/// bpf(2), for the commands whose request is four words with no pointer among them.
-fn bpf(command: libc::c_int, request: [u32; 4]) -> io::Result<libc::c_int> {
-    // SAFETY: the pointer and the length are those of `request`, which the kernel only reads.
+/// A pointer as two words of a request.
+fn halves<T>(pointer: *const T) -> [u32; 2] {
+    bytemuck::cast(pointer.expose_provenance() as u64)
+}
+
+/// bpf(2), for the commands whose request is four words.
+///
+/// # Safety
+/// A pointer among the words must be valid for what the command does with it.
+unsafe fn bpf(call: Call, mut request: [u32; 4]) -> io::Result<libc::c_int> {
+    // SAFETY: the pointer and the length are those of `request`.
     let result = unsafe {
         libc::syscall(
             libc::SYS_bpf,
-            command,
-            request.as_ptr(),
+            call as libc::c_int,
+            request.as_mut_ptr(),
             size_of_val(&request),
         )
     };
@@ -92,8 +166,17 @@ fn bpf(command: libc::c_int, request: [u32; 4]) -> io::Result<libc::c_int> {
     }
 }
 
-/// When the kernel's boot clock read zero, in nanoseconds since 1970.
-pub(super) fn boot_time() -> u64 {
+pub(super) fn is_bpf_file_system(directory: &File) -> bool {
+    // SAFETY: zeros are a valid `statfs`, and the pointer is to one.
+    unsafe {
+        let mut found: libc::statfs = std::mem::zeroed();
+        libc::fstatfs(directory.as_raw_fd(), &raw mut found) == 0
+            && found.f_type as u32 == libc::BPF_FS_MAGIC as u32
+    }
+}
+
+/// When the kernel's boot clock read zero, in nanoseconds since 1970, if it is now `now_micros`.
+pub(super) fn boot_time(now_micros: u64) -> u64 {
     let mut up = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
@@ -101,5 +184,5 @@ pub(super) fn boot_time() -> u64 {
     // SAFETY: the pointer is to a `timespec`, and every Linux with XDP has this clock.
     unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut up) };
     let up_nanos = up.tv_sec as u64 * NANOS_PER_SECOND + up.tv_nsec as u64;
-    Timestamp::now().nanos().unwrap_or(0).wrapping_sub(up_nanos)
+    (1000 * now_micros).wrapping_sub(up_nanos)
 }

@@ -3,14 +3,15 @@ use std::net::IpAddr;
 use aya::programs::{TestRun, TestRunOptions};
 
 use super::*;
-use crate::Timestamp;
+
 use crate::base::address::IpRange;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::pipeline::tests::udp;
 use crate::policy::ListCounts;
 use crate::policy::Verdict::{self, Blocked, NotIp, Passed, Undecoded};
-use crate::policy::tests::{edges, random_lists, random_range};
+use crate::policy::overrides::{Holder, OverrideIndex};
+use crate::policy::tests::{edges, overridden, random_lists, random_overrides, random_range};
 
 fn drops(program: &mut Program, entry: &str, frame: &[u8]) -> bool {
     let options = TestRunOptions {
@@ -176,6 +177,31 @@ fn the_kernel_passes_the_table() {
 }
 
 #[test]
+#[ignore = "needs root, and Linux 5.18 for frames in pieces"]
+fn long_frames_count_whole_and_tunnels_are_judged_by_the_inner_packet() {
+    let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
+    let [listed, other] = [1, 2].map(|host| {
+        let source = IpAddr::from([198, 18, 0, host]);
+        udp(source, source, 1)
+    });
+    let mut long = ethernet(&[0x0800], &listed);
+    long.resize(9000, 0);
+    assert!(drops(&mut program, "bloomgate_frags", &long));
+    assert_eq!(program.counters.take().unwrap().totals.dropped.bytes, 9000);
+
+    for (outer, inner) in [(&listed, &other), (&other, &listed)] {
+        let mut wrapped = [&outer[..20], inner].concat();
+        wrapped[9] = 4;
+        for frame in [ethernet(&[0x0800], &wrapped), wrapped] {
+            assert_eq!(
+                drops(&mut program, "bloomgate_wrapped", &frame),
+                inner == &listed
+            );
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs root, to load a BPF program"]
 fn the_kernel_agrees_with_user_space_on_random_lists() {
     let mut rng = fastrand::Rng::with_seed(4);
@@ -183,18 +209,16 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
     for judged in [Match::Source, Match::Destination, Match::Either] {
         for seed in 0..60 {
             let (ranges, lists) = random_lists(&mut rng);
-            let bans: Vec<_> = (0..rng.usize(..6))
-                .map(|_| (random_range(&mut rng), u32::MAX))
-                .collect();
+            let overrides = random_overrides(&mut rng);
             let policy = Policy::compile(lists, 0, seed).unwrap();
             let mut program = Program::load(OBJECT, judged, &policy).unwrap();
-            let policy = policy.with_bans(&bans);
-            program.set_bans(&policy).unwrap();
+            let policy = overridden(&policy, &overrides);
+            program.set_overrides(&policy, &[], 0).unwrap();
             let others: Vec<_> = (0..20).map(|_| random_range(&mut rng)).collect();
             let probes: Vec<_> = ranges
                 .into_iter()
                 .flatten()
-                .chain(bans.iter().map(|ban| ban.0))
+                .chain(overrides.iter().map(|held| held.1))
                 .chain(others)
                 .flat_map(edges)
                 .collect();
@@ -286,19 +310,34 @@ fn the_deepest_index_gives_the_same_verdicts() {
 
 #[test]
 #[ignore = "needs root, to load a BPF program"]
-fn a_ban_expires_in_the_kernel_by_itself() {
-    let source = IpAddr::from([198, 18, 9, 9]);
-    let now = Timestamp::now().seconds() as u32;
+fn bans_and_allows_change_in_place_and_end_by_the_clock() {
     let policy = policy();
     let mut program = Program::load(OBJECT, Match::Source, &policy).unwrap();
-    for (expiry, dropped) in [(now + 600, true), (now - 1, false)] {
-        program
-            .set_bans(&policy.with_bans(&[(source.into(), expiry)]))
-            .unwrap();
-        assert_eq!(
-            drops(&mut program, "bloomgate_raw", &udp(source, source, 1)),
-            dropped
-        );
+    let mut index = OverrideIndex::default();
+    for (holder, entry, source) in [
+        (Holder::Ban, "198.18.9.9", "198.18.9.9"),
+        (Holder::Allow, "198.18.1.16/28", "198.18.1.17"),
+        (Holder::Ban, "2001:db8:9::/48", "2001:db8:9::9"),
+        (Holder::Ban, "::/0", "::1"),
+        (Holder::Allow, "2001:db8:1::/100", "2001:db8:1::9"),
+    ] {
+        index.put(holder, crate::list::parse_entry(entry).unwrap(), Some(1000));
+        let changes = index.take_changes().into_iter();
+        let changed: Vec<_> = changes
+            .map(|(prefix, ends)| policy.set_override(prefix, ends).unwrap())
+            .collect();
+        let source: IpAddr = source.parse().unwrap();
+        for (changed, second, is_in_force) in [(&changed[..], 990, true), (&[], 1000, false)] {
+            program
+                .set_overrides(&policy, changed, second * 1_000_000)
+                .unwrap();
+            let dropped = drops(&mut program, "bloomgate_raw", &udp(source, source, 1));
+            assert_eq!(
+                dropped,
+                is_in_force == (holder == Holder::Ban),
+                "{entry} at {second}"
+            );
+        }
     }
-    assert_eq!(program.counters.take().unwrap().totals.banned, 1);
+    assert_eq!(program.counters.take().unwrap().totals.banned, 3);
 }

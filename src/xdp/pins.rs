@@ -1,0 +1,124 @@
+//! `--pin-dir`: the files that keep programs attached while no process runs.
+//!
+//! Each is a BPF link named `xdp-` and a number. Nothing else is pinned, and a link says by itself
+//! which interface it is on. So any build can take over from any other, whatever their tables.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::Attachment;
+use super::sys::{Link, Mode, is_bpf_file_system};
+use crate::Result;
+use crate::base::error::{Context, bail};
+use crate::capture::live::links;
+
+const PREFIX: &str = "xdp-";
+
+/// The directory, which one process at a time may have.
+pub(crate) struct Pins {
+    directory: PathBuf,
+    _lock: File,
+}
+
+impl Pins {
+    /// Makes the directory if it isn't there.
+    pub fn open(directory: &Path) -> Result<Self> {
+        let place = format!("--pin-dir {}", directory.display());
+        let absolute = std::path::absolute(directory).at(&place)?;
+        let nearest = absolute
+            .ancestors()
+            .find(|path| path.exists())
+            .unwrap_or(directory);
+        if !is_bpf_file_system(&File::open(nearest).at(&place)?) {
+            bail!(
+                "{place}: this is not on a BPF file system; mount one with `mount -t bpf bpf /sys/fs/bpf`"
+            );
+        }
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)
+            .at(&place)?;
+        let lock = File::open(directory).at(&place)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "{place}: a running bloomgate has this directory; stop that first, or give each its own"
+                )
+            }
+            outcome => outcome.at(&place)?,
+        }
+        Ok(Self {
+            directory: directory.into(),
+            _lock: lock,
+        })
+    }
+
+    fn links(&self) -> Result<Vec<(PathBuf, Link)>> {
+        let mut links = Vec::new();
+        for entry in fs::read_dir(&self.directory).at(self.directory.display())? {
+            let path = entry.at(self.directory.display())?.path();
+            let number = path
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_prefix(PREFIX));
+            if number.is_some_and(|number| number.parse::<u32>().is_ok()) {
+                let link = Link::open_pinned(&path).at(path.display())?;
+                links.push((path, link));
+            }
+        }
+        Ok(links)
+    }
+
+    /// What earlier processes left on the interfaces of this network namespace.
+    pub fn attachments(&self) -> Result<Vec<Attachment>> {
+        let mut found = Vec::new();
+        for (path, link) in self.links()? {
+            let info = link.info().at(path.display())?;
+            if info.interface_index == 0 {
+                fs::remove_file(&path).at(path.display())?;
+                continue;
+            }
+            // Another namespace may have the same index, but not the same program.
+            let interface = links::by_index(info.interface_index).unwrap_or_default();
+            let mode = match Some(info.program_id) {
+                id if id == interface.native_program => Mode::Native,
+                id if id == interface.generic_program => Mode::Generic,
+                _ => continue,
+            };
+            found.push(Attachment {
+                link,
+                framing: interface.framing(),
+                pin: Some(path),
+                index: interface.index,
+                mode,
+                native_refusal: None,
+            });
+        }
+        Ok(found)
+    }
+
+    pub fn pin(&self, attachment: &mut Attachment) -> Result<()> {
+        if attachment.pin.is_none() {
+            let id = attachment.link.info().at(self.directory.display())?.id;
+            let path = self.directory.join(format!("{PREFIX}{id}"));
+            attachment
+                .link
+                .pin(&path)
+                .at(format_args!("pinning {}", path.display()))?;
+            attachment.pin = Some(path);
+        }
+        Ok(())
+    }
+
+    /// Detaches every program, in whatever namespace, and says on how many interfaces there was one.
+    pub fn detach_all(self) -> Result<u64> {
+        let mut count = 0;
+        for (path, link) in self.links()? {
+            count += u64::from(link.info().at(path.display())?.interface_index != 0);
+            link.detach().at(path.display())?;
+            fs::remove_file(&path).at(path.display())?;
+        }
+        Ok(count)
+    }
+}
