@@ -145,6 +145,10 @@ impl IpRange {
         (self.first()..=self.last()).contains(&address)
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.first() <= other.last() && other.first() <= self.last()
+    }
+
     /// The address, when the range holds just one.
     pub fn host(self) -> Option<IpAddr> {
         (self.first() == self.last()).then(|| self.first())

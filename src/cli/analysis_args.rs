@@ -53,12 +53,16 @@ impl AnalysisArgs {
             idle_timeout: self.idle_timeout,
             active_timeout: self.active_timeout,
             seed: self.seed.unwrap_or(default.seed),
-            floods: Thresholds {
-                source: self.flood_source_pps,
-                target: self.flood_target_pps,
-                syn: self.flood_syn_pps,
-            },
+            floods: self.thresholds().into(),
             ..default
+        }
+    }
+
+    pub fn thresholds(&self) -> Thresholds {
+        Thresholds {
+            source: self.flood_source_pps,
+            target: self.flood_target_pps,
+            syn: self.flood_syn_pps,
         }
     }
 }

@@ -54,12 +54,18 @@ impl<A: Address> Hosts<A> {
         self.stored.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The first `limit` lines that name `address`.
-    pub(super) fn lines_of(&self, address: A, limit: usize) -> Vec<u32> {
-        if self.scans.fetch_add(1, Relaxed) == SCANS_BEFORE_SORTING {
+    pub(super) fn sort(&self) {
+        if !self.read().is_sorted {
             let mut stored = self.stored.write().unwrap_or_else(PoisonError::into_inner);
             stored.hosts.sort_unstable();
             stored.is_sorted = true;
+        }
+    }
+
+    /// The first `limit` lines that name `address`.
+    pub(super) fn lines_of(&self, address: A, limit: usize) -> Vec<u32> {
+        if self.scans.fetch_add(1, Relaxed) == SCANS_BEFORE_SORTING {
+            self.sort();
         }
         let stored = self.read();
         let is_wanted = |host: &&Host<A>| host.address == address;

@@ -100,6 +100,18 @@ impl List {
         })
     }
 
+    /// Stands in for a list that can't be had.
+    pub(crate) fn empty(name: &str, action: Action) -> Self {
+        Self {
+            name: name.into(),
+            action,
+            v4: Entries::new(Default::default()),
+            v6: Entries::new(Default::default()),
+            rejections: Vec::new(),
+            rejected: 0,
+        }
+    }
+
     /// The name that verdicts give for this list.
     pub fn name(&self) -> &str {
         &self.name
@@ -128,6 +140,22 @@ impl List {
     /// An estimate, on the high side, of the bytes that it takes to read the list and put it in force.
     pub(crate) fn memory_needed(&self) -> u64 {
         self.v4.memory_needed() + self.v6.memory_needed()
+    }
+
+    /// Every entry, in no stated order.
+    pub(crate) fn all_entries(&self) -> Vec<IpRange> {
+        let mut entries = Vec::new();
+        self.v4
+            .for_each(|span| entries.push(IpRange::V4(span.first, span.last)));
+        self.v6
+            .for_each(|span| entries.push(IpRange::V6(span.first, span.last)));
+        entries
+    }
+
+    /// Does now the sorting that would otherwise hold up a later [`Self::holding`].
+    pub(crate) fn prepare_for_questions(&self) {
+        self.v4.hosts.sort();
+        self.v6.hosts.sort();
     }
 
     /// Whether any entry has an address of `range`.

@@ -304,7 +304,7 @@ impl View<'_> {
                 ),
             ));
         }
-        if self.options.floods.any() {
+        if self.options.floods.get().any() {
             let beyond = (floods.uncounted_packets > 0).then(|| {
                 format!(
                     "; {} packets came too fast to be counted",

@@ -41,7 +41,7 @@ impl Ending {
     }
 }
 
-pub(super) fn catching_panics(thread_name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(crate) fn catching_panics<T>(thread_name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let cause = formatted

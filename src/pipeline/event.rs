@@ -43,6 +43,15 @@ pub(crate) enum EventKind {
         origin: String,
         reason: &'static str,
     },
+    Allow {
+        entry: IpRange,
+        expires: Timestamp,
+        reason: String,
+    },
+    Unallow {
+        entry: IpRange,
+        reason: &'static str,
+    },
     Reload {
         list: String,
         entries: u64,

@@ -52,6 +52,7 @@ mod worker;
 
 pub use builder::Builder;
 pub(crate) use counters::KernelReport;
+pub(crate) use ending::catching_panics;
 pub use event::Event;
 pub(crate) use event::{EventKind, Flood};
 pub use handle::{Handle, Outcome, Run};

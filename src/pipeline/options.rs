@@ -1,5 +1,7 @@
 //! What a run does.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::WhenFull;
@@ -47,7 +49,9 @@ pub struct Options {
     pub when_workers_full: WhenFull,
     /// The default is [`Clock::Packets`].
     pub clock: Clock,
-    pub(crate) floods: Thresholds,
+    pub(crate) floods: SharedThresholds,
+    /// Be ready for thresholds, even if there is none at the start.
+    pub(crate) floods_may_change: bool,
     /// The kernel drops what is blocked, and its counts are added to the run's.
     pub(crate) kernel_drops: bool,
     /// Stop after this many packets.
@@ -67,7 +71,8 @@ impl Default for Options {
             seed: keys::random_seed(),
             when_workers_full: WhenFull::Wait,
             clock: Clock::Packets,
-            floods: Thresholds::default(),
+            floods: Thresholds::default().into(),
+            floods_may_change: false,
             kernel_drops: false,
             max_packets: None,
         }
@@ -110,5 +115,40 @@ impl Options {
             keeps_sent: false,
             seed: self.seed,
         }
+    }
+}
+
+/// Flood thresholds that can change during a run. Clones share them. Zero stands for none, and each
+/// is `Relaxed`, since it publishes nothing else.
+#[derive(Debug, Clone)]
+pub(crate) struct SharedThresholds(Arc<[AtomicU64; 3]>);
+
+impl SharedThresholds {
+    pub fn get(&self) -> Thresholds {
+        let read = |shared: &AtomicU64| Some(shared.load(Relaxed)).filter(|&packets| packets > 0);
+        let [source, target, syn] = self.0.each_ref().map(read);
+        Thresholds {
+            source,
+            target,
+            syn,
+        }
+    }
+
+    pub fn set(&self, thresholds: Thresholds) {
+        for (shared, packets) in
+            self.0
+                .iter()
+                .zip([thresholds.source, thresholds.target, thresholds.syn])
+        {
+            shared.store(packets.unwrap_or(0), Relaxed);
+        }
+    }
+}
+
+impl From<Thresholds> for SharedThresholds {
+    fn from(thresholds: Thresholds) -> Self {
+        let shared = Self(Arc::default());
+        shared.set(thresholds);
+        shared
     }
 }

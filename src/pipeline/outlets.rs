@@ -22,6 +22,8 @@ const QUEUED_PACKET_BATCHES: usize = 64;
 /// Half a million flows, since a flood's all time out together.
 const QUEUED_FLOW_BATCHES: usize = 128;
 const QUEUED_EVENTS: usize = 16_384;
+/// One command can make a quarter of a million bans.
+const QUEUED_EVENTS_WHEN_SHEDDING: usize = 262_144;
 /// At the end of a run, how long the sinks that may be given up on get in all.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a waiting sender asks whether to give up.
@@ -67,7 +69,7 @@ impl Outlets {
         } in sinks
         {
             let wants = sink.wants();
-            let (queue, messages) = bounded(queue_len(wants));
+            let (queue, messages) = bounded(queue_len(wants, when_full));
             let (running, ended) = bounded::<()>(0);
             let health = Arc::new(Health::new(name));
             let mut driver = Driver {
@@ -227,11 +229,13 @@ impl Outlets {
     }
 }
 
-fn queue_len(wants: Wants) -> usize {
+fn queue_len(wants: Wants, when_full: WhenFull) -> usize {
     if wants.includes(Wants::PACKETS) {
         QUEUED_PACKET_BATCHES
     } else if wants.includes(Wants::FLOWS) {
         QUEUED_FLOW_BATCHES
+    } else if when_full == WhenFull::Shed {
+        QUEUED_EVENTS_WHEN_SHEDDING
     } else {
         QUEUED_EVENTS
     }

@@ -76,6 +76,7 @@ pub(super) struct Watcher {
 impl Watcher {
     pub fn run(mut self, inbox: &Receiver<Delivery<Watched>>) {
         loop {
+            self.detector.thresholds = self.options.floods.get();
             match inbox.recv_timeout(TICK) {
                 Ok(delivery) => self.take(&delivery.part, &delivery.policy),
                 Err(RecvTimeoutError::Timeout) => {}
