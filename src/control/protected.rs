@@ -1,0 +1,70 @@
+//! The addresses that this host can't do without.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::address::IpRange;
+
+/// What a protected address is to this host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Own,
+    Gateway,
+    Resolver,
+    SessionPeer,
+    NeighbourGroup,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Own => "this host's own address",
+            Self::Gateway => "a gateway of this host",
+            Self::Resolver => "a resolver of this host",
+            Self::SessionPeer => "an SSH peer that is logged in to this host",
+            Self::NeighbourGroup => "a group for IPv6 neighbour discovery",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Protected {
+    pub roles: BTreeMap<IpAddr, Role>,
+    /// The networks of this host's interfaces, with their names. They only serve as advice.
+    pub networks: Vec<(IpRange, String)>,
+}
+
+impl Protected {
+    /// An address keeps the first role that it is given.
+    pub fn add(&mut self, address: IpAddr, role: Role) {
+        let address = address.to_canonical();
+        if !address.is_unspecified() {
+            self.roles.entry(address).or_insert(role);
+        }
+    }
+
+    /// Adds the groups through which IPv6 neighbours find this host (RFC 4291, 2.7.1). They matter
+    /// where destinations are judged.
+    pub fn add_neighbour_groups(&mut self) {
+        const ALL_NODES: u128 = 0xff02 << 112 | 1;
+        const SOLICITED: u128 = 0xff02 << 112 | 0x1_ff00_0000;
+        for (address, role) in self.roles.clone() {
+            if let (IpAddr::V6(own), Role::Own) = (address, role)
+                && !own.is_loopback()
+            {
+                for group in [ALL_NODES, SOLICITED | own.to_bits() & 0xff_ffff] {
+                    self.add(Ipv6Addr::from_bits(group).into(), Role::NeighbourGroup);
+                }
+            }
+        }
+    }
+
+    pub(super) fn within(&self, range: IpRange) -> impl Iterator<Item = (IpAddr, Role)> {
+        let covered = self.roles.range(range.first()..=range.last());
+        covered.map(|(&address, &role)| (address, role))
+    }
+}

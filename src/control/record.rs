@@ -1,0 +1,173 @@
+//! What is known of a ban or an allow, in the form that is stored and shared.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::base::address::IpRange;
+use crate::base::text::clock;
+use crate::policy::overrides::NEVER;
+
+const MICROS_PER_SECOND: u64 = 1_000_000;
+const DAY_SECONDS: u64 = 86_400;
+/// How long the end of a ban is remembered at most, for sensors that were away.
+const MAX_KEEP_SECONDS: u64 = 30 * DAY_SECONDS;
+/// The tables hold ends in 32 bits.
+const LAST_SECOND: u64 = NEVER as u64 - 1;
+const MAX_TEXT_CHARS: usize = 200;
+
+/// A reading of the clock that bans go by, in microseconds since 1970.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Now(pub u64);
+
+impl Now {
+    pub fn seconds(self) -> u64 {
+        self.0 / MICROS_PER_SECOND
+    }
+
+    /// What is timed ends on a whole second, and never early.
+    pub(super) fn end_after(self, length: Duration) -> u64 {
+        let end = (u128::from(self.0) + length.as_micros()).div_ceil(MICROS_PER_SECOND.into());
+        end.min(LAST_SECOND.into()) as u64
+    }
+}
+
+/// The latest word on an entry. An unban is a record that has expired already.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub entry: IpRange,
+    /// Microseconds since 1970. Of two records for an entry, the later wins.
+    pub stamp: u64,
+    /// Seconds since 1970, or never.
+    pub expires: Option<u64>,
+    /// Until then the record must outlive its expiry, to overrule an older, longer ban.
+    pub keep: u64,
+    /// The host that decided.
+    pub origin: String,
+    pub reason: String,
+    /// For an automatic ban, the stamp of the last decision by an operator that its sensor knew of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub automatic_after: Option<u64>,
+}
+
+/// What the records of one decision have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Decision<'a> {
+    pub now: Now,
+    pub expires: Option<u64>,
+    pub origin: &'a str,
+    pub reason: &'a str,
+}
+
+impl Decision<'_> {
+    /// The record for an entry. It overrules `previous`, even if that came from a fast clock.
+    pub fn record(self, entry: IpRange, previous: Option<&Record>) -> Record {
+        // Two sensors that overrule one record must not come to the same stamp.
+        let step =
+            1 + u64::from(crc32fast::hash(self.origin.as_bytes())).wrapping_add(self.now.0) % 999;
+        let earliest = previous.map_or(0, |previous| previous.stamp.saturating_add(step));
+        let overruled_until = previous.map_or(0, Record::forgotten_at);
+        Record {
+            entry,
+            stamp: self.now.0.max(earliest),
+            expires: self.expires,
+            keep: overruled_until.min(self.now.seconds() + MAX_KEEP_SECONDS),
+            origin: self.origin.chars().take(MAX_TEXT_CHARS).collect(),
+            reason: self.reason.chars().take(MAX_TEXT_CHARS).collect(),
+            automatic_after: None,
+        }
+    }
+}
+
+impl Record {
+    /// Whether this is an automatic ban that would end an operator's sooner, made without knowing of it.
+    pub(super) fn cuts_short(&self, other: &Self, now: Now) -> bool {
+        self.automatic_after
+            .is_some_and(|known| known < other.stamp)
+            && other.automatic_after.is_none()
+            && other.expires_at() > self.expires_at().max(now.seconds())
+    }
+
+    pub fn is_current(&self, now: Now) -> bool {
+        self.expires_at() > now.seconds()
+    }
+
+    pub fn expires_at(&self) -> u64 {
+        self.expires.unwrap_or(u64::MAX)
+    }
+
+    pub fn forgotten_at(&self) -> u64 {
+        self.expires_at().max(self.keep)
+    }
+
+    /// The end as the tables hold it.
+    pub(super) fn end(&self) -> u32 {
+        self.expires_at().try_into().unwrap_or(NEVER)
+    }
+
+    pub fn expiry(&self) -> Timestamp {
+        self.expires.map_or(Timestamp::UNKNOWN, |seconds| {
+            Timestamp::new(seconds as i64, 0)
+        })
+    }
+
+    /// For people: `until 2026-01-02 03:04:05 UTC`, or `without end`.
+    pub fn until(&self) -> String {
+        match self.expires {
+            Some(_) => format!("until {} UTC", clock(self.expiry())),
+            None => "without end".into(),
+        }
+    }
+
+    /// Whether a sensor with a clock less than a day ahead of ours could have made it.
+    pub fn is_plausible(&self, now: Now) -> bool {
+        let tomorrow = now.seconds() + DAY_SECONDS;
+        let is_short = |text: &str| text.chars().count() <= MAX_TEXT_CHARS;
+        self.stamp / MICROS_PER_SECOND <= tomorrow
+            && self.keep <= tomorrow + MAX_KEEP_SECONDS
+            && self.expires.is_none_or(|expires| expires <= LAST_SECOND)
+            && is_short(&self.origin)
+            && is_short(&self.reason)
+    }
+
+    /// The record as it would be, had its clock read `shift_micros` more. It is no later than `now`.
+    pub(super) fn shifted(&self, shift_micros: i64, now: Now) -> Self {
+        let shift = |second: u64| match second {
+            0 => 0,
+            _ => second.saturating_add_signed(shift_micros / MICROS_PER_SECOND as i64),
+        };
+        Self {
+            stamp: self.stamp.saturating_add_signed(shift_micros).min(now.0),
+            expires: self.expires.map(|second| shift(second).min(LAST_SECOND)),
+            keep: shift(self.keep)
+                .max(self.keep)
+                .min(now.seconds() + MAX_KEEP_SECONDS),
+            ..self.clone()
+        }
+    }
+}
+
+/// A record with what only this host knows of it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Held {
+    #[serde(flatten)]
+    pub record: Record,
+    /// The operator let it cover a protected address.
+    pub forced: bool,
+    /// This host's `--auto-ban` made it.
+    pub automatic: bool,
+    #[serde(skip)]
+    pub in_force: bool,
+}
+
+impl From<Record> for Held {
+    fn from(record: Record) -> Self {
+        Self {
+            record,
+            forced: false,
+            automatic: false,
+            in_force: false,
+        }
+    }
+}
