@@ -1,0 +1,163 @@
+//! The lockout guard: no ban and no list may block a protected address, unless it is forced.
+//!
+//! A command that would is refused. But addresses also become protected later, as when a lease
+//! brings a new gateway. Then the ban is held back, or the address is spared from the list.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{Commit, Controller, GuardedLists, MAX_BANS, Protected, Role};
+use crate::Result;
+use crate::base::address::IpRange;
+use crate::base::error::bail;
+use crate::list::{Action, List};
+use crate::policy::overrides::{Holder, NEVER};
+
+const MAX_NAMED: usize = 10;
+
+/// The first line with this action that has an address, as `list:line (entry)`.
+pub(super) fn line_for(lists: &[Arc<List>], action: Action, address: IpAddr) -> Option<String> {
+    let mut with_action = lists.iter().filter(|list| list.action() == action);
+    with_action.find_map(|list| {
+        let (line, entry) = list.holding(address, 1).pop()?;
+        Some(format!("{}:{line} ({entry})", list.name()))
+    })
+}
+
+impl Controller {
+    pub(super) fn is_allowlisted(&self, address: IpAddr) -> bool {
+        line_for(&self.lists.lists, Action::Allow, address).is_some()
+    }
+
+    /// A timed allow is no safety, since it may end while no process runs to hold the ban back.
+    fn has_lasting_allow(&self, address: IpAddr) -> bool {
+        self.allows_covering(address)
+            .any(|held| held.record.expires.is_none())
+    }
+
+    fn is_safe(&self, address: IpAddr) -> bool {
+        self.is_allowlisted(address) || self.has_lasting_allow(address)
+    }
+
+    /// A protected address that a ban of `entry` would block.
+    pub(super) fn endangered(
+        &self,
+        protected: &Protected,
+        entry: IpRange,
+    ) -> Option<(IpAddr, Role)> {
+        protected
+            .within(entry)
+            .find(|&(address, _)| !self.is_safe(address))
+    }
+
+    /// What would block an address under `lists`, if it had no allow.
+    pub(super) fn blocker(&self, lists: &GuardedLists, address: IpAddr) -> Option<String> {
+        if line_for(&lists.lists, Action::Allow, address).is_some() {
+            return None;
+        }
+        let line = lists
+            .is_guarded
+            .then(|| line_for(&lists.lists, Action::Block, address));
+        line.flatten().or_else(|| {
+            let ban = self.bans_covering(address).find(|held| !held.forced)?;
+            Some(format!("a ban ({})", ban.record.entry))
+        })
+    }
+
+    /// Refuses lists that would block a protected address. One that the lists in force have already
+    /// is no reason to refuse a change.
+    pub(super) fn refuse_lockout(&self, protected: &Protected, new: &GuardedLists) -> Result<()> {
+        let is_listed_now = |address| {
+            line_for(&self.lists.lists, Action::Block, address).is_some()
+                && !self.is_allowlisted(address)
+        };
+        let mut causes = Vec::new();
+        let mut networks = Vec::new();
+        for (&address, role) in protected.roles.iter().filter(|_| new.is_guarded) {
+            let is_allowed = self.allows_covering(address).next().is_some();
+            if let Some(blocker) = self.blocker(new, address)
+                && !is_allowed
+                && !is_listed_now(address)
+            {
+                causes.push(format!("{blocker} blocks {address}, {role}"));
+                let around = protected
+                    .networks
+                    .iter()
+                    .filter(|(network, _)| network.contains(address));
+                networks.extend(
+                    around.map(|(network, name)| format!("{network} (the network of {name})")),
+                );
+            }
+        }
+        if causes.is_empty() {
+            return Ok(());
+        }
+        if causes.len() > MAX_NAMED {
+            let more = causes.split_off(MAX_NAMED).len();
+            causes.push(format!("and {more} more"));
+        }
+        let advice = match networks.iter().unique().take(MAX_NAMED).join(", ") {
+            networks if networks.is_empty() => "each such address".into(),
+            networks => format!(
+                "{networks}, so that the neighbours still get through, and any other such address"
+            ),
+        };
+        bail!(
+            "this would lock you out: {}. Put on an allowlist (-a) {advice}; or start enforce with --force",
+            causes.join("; ")
+        )
+    }
+
+    /// Brings what is in force in line with the addresses that are protected now.
+    pub(super) fn review(&mut self, commit: &mut Commit<'_>) {
+        let protected = commit.protected;
+        let exposed: Vec<_> = protected
+            .roles
+            .iter()
+            .filter(|(address, _)| !self.is_safe(**address))
+            .collect();
+        let mut spared = BTreeMap::new();
+        for (&address, &role) in exposed {
+            let covering: Vec<_> = self.bans_covering(address).cloned().collect();
+            let is_forced = covering.iter().any(|held| held.forced);
+            for held in covering.into_iter().filter(|held| !held.forced) {
+                self.put_ban(commit, held, "protected");
+            }
+            if self.lists.is_guarded
+                && !is_forced
+                && let Some(line) = line_for(&self.lists.lists, Action::Block, address)
+            {
+                if !self.spared.contains_key(&address) {
+                    commit.effects.warnings.push(format!(
+                        "{line} covers {address}, which passes for as long as it is {role}; put it on an allowlist (-a)"
+                    ));
+                }
+                spared.insert(address, role);
+            }
+        }
+        self.set_spared(spared);
+        self.release_bans(commit);
+    }
+
+    fn set_spared(&mut self, spared: BTreeMap<IpAddr, Role>) {
+        for &address in self.spared.keys().chain(spared.keys()) {
+            let end = spared.contains_key(&address).then_some(NEVER);
+            self.index.put(Holder::Guard, address.into(), end);
+        }
+        self.spared = spared;
+    }
+
+    fn release_bans(&mut self, commit: &mut Commit<'_>) {
+        for entry in self.held_back.clone() {
+            if self.bans.in_force < MAX_BANS
+                && self.endangered(commit.protected, entry).is_none()
+                && let Some(held) = self.bans.get(entry).cloned()
+            {
+                self.put_ban(commit, held, "expired");
+            }
+        }
+    }
+}
