@@ -1,0 +1,149 @@
+//! `--state-dir`: what must outlast the process.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::journal::{self, Journal};
+use crate::Result;
+use crate::base::error::{Context, bail};
+use crate::base::log::{note, warn};
+use crate::control::{Change, Controller, Held};
+
+const BANS: &str = "bans";
+const ALLOWS: &str = "allows";
+const LOCK: &str = "lock";
+pub(super) const NETWORK: &str = "network.json";
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct State {
+    bans: Journal,
+    allows: Journal,
+    checked: Instant,
+    /// A failure to store has been reported, and has not been made good yet.
+    has_warned: bool,
+    _lock: File,
+}
+
+#[derive(Default)]
+pub(super) struct Stored {
+    pub bans: Vec<Held>,
+    pub allows: Vec<Held>,
+}
+
+/// The files that no output may be written to.
+pub(crate) fn files_in(directory: &Path) -> [PathBuf; 4] {
+    [
+        journal::path_of(directory, BANS),
+        journal::path_of(directory, ALLOWS),
+        directory.join(LOCK),
+        directory.join(NETWORK),
+    ]
+}
+
+/// The allows, as far as they can be read beside a process that has the directory.
+pub(super) fn peek(directory: &Path) -> Stored {
+    let contents = journal::read(&journal::path_of(directory, ALLOWS), ALLOWS);
+    Stored {
+        allows: contents.unwrap_or_default().changes,
+        bans: Vec::new(),
+    }
+}
+
+impl State {
+    /// Takes the directory for this process.
+    pub fn open(directory: &Path) -> Result<(Self, Stored)> {
+        let place = directory.display();
+        std::fs::create_dir_all(directory).at(&place)?;
+        let lock_path = directory.join(LOCK);
+        // A lock needs no writing, so a disk that has turned read-only will do.
+        let lock = File::open(&lock_path)
+            .or_else(|_| File::create(&lock_path))
+            .at(&place)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("{place}: another bloomgate uses this --state-dir; give each its own")
+            }
+            outcome => outcome.at(&place)?,
+        }
+        let (bans, stored_bans) = Journal::open(directory, BANS)?;
+        let (allows, stored_allows) = Journal::open(directory, ALLOWS)?;
+        let state = Self {
+            bans,
+            allows,
+            checked: Instant::now(),
+            has_warned: false,
+            _lock: lock,
+        };
+        Ok((
+            state,
+            Stored {
+                bans: stored_bans,
+                allows: stored_allows,
+            },
+        ))
+    }
+
+    pub fn store(&mut self, controller: &Controller, change: &Change) -> Result<()> {
+        if !change.bans.is_empty() {
+            self.bans.store(controller.bans(), &change.bans)?;
+        }
+        if !change.allows.is_empty() {
+            self.allows.store(controller.allows(), &change.allows)?;
+        }
+        Ok(())
+    }
+
+    /// Notes that a change goes into force although it couldn't be stored.
+    pub fn fall_behind(&mut self, change: &Change, why: &str) {
+        self.bans.is_behind |= !change.bans.is_empty();
+        self.allows.is_behind |= !change.allows.is_empty();
+        if !std::mem::replace(&mut self.has_warned, true) {
+            warn(why);
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.bans.is_behind || self.allows.is_behind
+    }
+
+    pub fn catch_up_if_due(&mut self, controller: &Controller) {
+        if self.checked.elapsed() >= CHECK_INTERVAL {
+            self.catch_up(controller);
+        }
+    }
+
+    /// Writes anew each journal that was tampered with, or that lacks something.
+    pub fn catch_up(&mut self, controller: &Controller) {
+        for (journal, book) in [
+            (&mut self.bans, controller.bans()),
+            (&mut self.allows, controller.allows()),
+        ] {
+            journal.check();
+            if journal.is_behind
+                && let Err(error) = journal.store(book, &[])
+                && !std::mem::replace(&mut self.has_warned, true)
+            {
+                warn(format_args!(
+                    "{error}; what is in force may not outlast a restart"
+                ));
+            }
+        }
+        if !self.is_behind() && std::mem::take(&mut self.has_warned) {
+            note("the bans and allows are on disk again");
+        }
+        self.checked = Instant::now();
+    }
+}
+
+/// Warns at the start if the disk will take no new ban.
+pub(super) fn warn_if_full(directory: &Path) {
+    use std::io::Write;
+    let probe = tempfile::tempfile_in(directory).and_then(|mut file| file.write_all(b"\n"));
+    if let Err(error) = probe {
+        warn(format_args!(
+            "{}: {error}; the stored bans are in force, but no new one can be stored",
+            directory.display()
+        ));
+    }
+}
