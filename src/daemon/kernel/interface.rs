@@ -1,0 +1,168 @@
+//! One interface, which is known by its name. The device behind that may come, go and be renamed.
+
+use std::time::{Duration, Instant};
+
+use crate::base::error::Context;
+use crate::base::log::{note, warn};
+use crate::capture::live::links;
+use crate::xdp::{Attachment, Mode, Pins, Program};
+use crate::{Error, Result};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Up to this, every driver takes a frame in one piece.
+const USUAL_MTU: u32 = 1500;
+
+pub(super) struct Interface {
+    pub name: String,
+    pub attachment: Option<Attachment>,
+    /// The index on which attaching last failed, when, and why.
+    failure: Option<(u32, Instant, Error)>,
+    /// As last seen.
+    mtu: u32,
+    is_renamed: bool,
+}
+
+impl Interface {
+    pub fn new(name: String, attachment: Option<Attachment>) -> Self {
+        Self {
+            name,
+            attachment,
+            failure: None,
+            mtu: u32::MAX,
+            is_renamed: false,
+        }
+    }
+
+    pub fn mode(&self) -> &'static str {
+        self.attachment
+            .as_ref()
+            .map_or("detached", |attachment| attachment.mode.name())
+    }
+
+    /// Why the mode isn't native, where that is known.
+    pub fn cause(&self) -> Option<String> {
+        match (&self.attachment, &self.failure) {
+            (_, Some((.., error))) => Some(error.to_string()),
+            (Some(attachment), None) => attachment.native_refusal.clone(),
+            (None, None) => None,
+        }
+    }
+
+    pub fn attach(
+        &mut self,
+        index: u32,
+        program: &mut Program,
+        wanted: Option<Mode>,
+    ) -> Result<()> {
+        let link = links::by_index(index).at(&self.name)?;
+        let attachment = Attachment::new(program, &self.name, &link, wanted)?;
+        if let Some(refusal) = &attachment.native_refusal {
+            note(format_args!(
+                "XDP on {} is in the slower generic mode: {refusal}",
+                self.name
+            ));
+        }
+        self.release();
+        self.attachment = Some(attachment);
+        self.failure = None;
+        self.mtu = link.mtu;
+        Ok(())
+    }
+
+    pub fn release(&mut self) {
+        if let Some(Err(error)) = self.attachment.take().map(Attachment::remove) {
+            warn(format_args!("detaching XDP from {}: {error}", self.name));
+        }
+        self.is_renamed = false;
+    }
+
+    /// Says once, and not at every try, why attaching failed.
+    pub fn note_failure(&mut self, index: u32, error: Error) {
+        if self
+            .failure
+            .as_ref()
+            .is_none_or(|(.., last)| last.to_string() != error.to_string())
+        {
+            warn(format_args!(
+                "{error}; nothing is dropped there, and it is tried again"
+            ));
+        }
+        self.failure = Some((index, Instant::now(), error));
+    }
+
+    /// Keeps the program on the device that has the name now, which is the one with `index`.
+    pub fn follow(
+        &mut self,
+        index: Option<u32>,
+        program: &mut Program,
+        wanted: Option<Mode>,
+        pins: Option<&Pins>,
+    ) {
+        if self.attachment.as_ref().is_some_and(Attachment::is_lost) {
+            self.release();
+            match index {
+                Some(_) => warn(format_args!(
+                    "the XDP program was taken off {}, and is attached again",
+                    self.name
+                )),
+                None => warn(format_args!(
+                    "{} is gone; dropping resumes when it is back",
+                    self.name
+                )),
+            }
+        }
+        let attached_to = self.attachment.as_ref().map(|attachment| attachment.index);
+        let Some(index) = index else {
+            if attached_to.is_some() && !std::mem::replace(&mut self.is_renamed, true) {
+                warn(format_args!(
+                    "{} was renamed; dropping goes on there until another interface has the name",
+                    self.name
+                ));
+            }
+            return;
+        };
+        let has_just_failed = |(failed, when, _): &(u32, Instant, Error)| {
+            *failed == index && when.elapsed() < RETRY_INTERVAL
+        };
+        if attached_to == Some(index) || self.failure.as_ref().is_some_and(has_just_failed) {
+            return;
+        }
+        if let Err(error) = self.attach(index, program, wanted) {
+            // The status must not speak for a device that no longer has the name.
+            self.release();
+            return self.note_failure(index, error);
+        }
+        note(format_args!("XDP on {} is now {}", self.name, self.mode()));
+        if let Err(error) = self.pin(pins) {
+            warn(format_args!(
+                "{error}; dropping on {} ends with this process",
+                self.name
+            ));
+        }
+    }
+
+    pub fn pin(&mut self, pins: Option<&Pins>) -> Result<()> {
+        match (pins, &mut self.attachment) {
+            (Some(pins), Some(attachment)) => pins.pin(attachment),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn watch_mtu(&mut self) {
+        let native = self
+            .attachment
+            .as_ref()
+            .filter(|attachment| attachment.mode == Mode::Native);
+        let Some(link) = native.and_then(|attachment| links::by_index(attachment.index).ok())
+        else {
+            return;
+        };
+        if link.mtu > self.mtu.max(USUAL_MTU) {
+            warn(format_args!(
+                "the MTU of {} rose to {} under native XDP. Some drivers, such as virtio before Linux 6.3, then can't replace or remove the program, which outlives this process; set the MTU first, and then start enforce",
+                self.name, link.mtu
+            ));
+        }
+        self.mtu = link.mtu;
+    }
+}

@@ -1,0 +1,268 @@
+//! Enforcement by XDP: keeps the program of the policy in force on every interface.
+
+mod drops;
+mod interface;
+
+use std::path::Path;
+
+use drops::Drops;
+use interface::Interface;
+
+use super::status::Enforcement;
+use super::{Daemon, KernelSettings, XdpMode};
+use crate::Result;
+use crate::base::error::{Context, bail};
+use crate::base::log::warn;
+use crate::capture::live::{index_of, links};
+use crate::control::Now;
+use crate::pipeline::{Handle, Options};
+use crate::policy::{Match, Policy};
+pub(super) use crate::xdp::Program;
+use crate::xdp::{Attachment, Mode, OBJECT, Pins};
+
+pub(super) struct Kernel {
+    wanted: Option<Mode>,
+    pins: Option<Pins>,
+    /// `None` until there are lists that may go into force. Pinned programs stay meanwhile.
+    program: Option<Program>,
+    interfaces: Vec<Interface>,
+    /// What an earlier process left on interfaces that aren't named now.
+    leftovers: Vec<Attachment>,
+    is_running: bool,
+    drops: Drops,
+}
+
+/// The slow part of putting lists in force, which any thread may do.
+pub(super) fn load(judged: Match, policy: &Policy) -> Result<Program> {
+    let mut program = Program::load(OBJECT, judged, policy)?;
+    program.verify()?;
+    Ok(program)
+}
+
+/// Ends what `--persist` left in place, and says on how many interfaces.
+pub(crate) fn detach(pin_dir: &Path) -> Result<u64> {
+    match pin_dir
+        .try_exists()
+        .at(format_args!("--pin-dir {} (try sudo)", pin_dir.display()))?
+    {
+        true => Pins::open(pin_dir)?.detach_all(),
+        false => Ok(0),
+    }
+}
+
+/// Has the daemon look at its interfaces as soon as any changes, and not only at its next tick.
+pub(super) fn watch_links(daemon: &Daemon) -> Result<()> {
+    const DOING: &str = "watching the interfaces";
+    let mut changes = links::Changes::new().at(DOING)?;
+    while daemon.call(|owner| owner.follow_interfaces()).is_ok() {
+        changes.wait().at(DOING)?;
+    }
+    Ok(())
+}
+
+impl Kernel {
+    /// Finds what an earlier process has pinned, and changes nothing.
+    pub fn open(settings: &KernelSettings, options: &Options) -> Result<Self> {
+        let wanted = match settings.mode {
+            XdpMode::Auto => None,
+            XdpMode::Native => Some(Mode::Native),
+            XdpMode::Generic => Some(Mode::Generic),
+        };
+        let pins = settings.pin_dir.as_deref().map(Pins::open).transpose()?;
+        let mut leftovers = pins.as_ref().map_or(Ok(Vec::new()), Pins::attachments)?;
+        let mut interfaces = Vec::new();
+        for name in &settings.interfaces {
+            let index = index_of(name);
+            let inherited = leftovers
+                .extract_if(.., |left| Some(left.index) == index)
+                .next();
+            if let Some(attachment) = inherited
+                .as_ref()
+                .filter(|it| wanted.is_some_and(|mode| mode != it.mode))
+            {
+                warn(format_args!(
+                    "XDP on {name} stays in {} mode, since a change would leave a gap; to change it, stop enforce and run `bloomgate detach`",
+                    attachment.mode.name()
+                ));
+            }
+            interfaces.push(Interface::new(name.clone(), inherited));
+        }
+        Ok(Self {
+            wanted,
+            pins,
+            program: None,
+            interfaces,
+            leftovers,
+            is_running: false,
+            drops: Drops::new(options.seed),
+        })
+    }
+
+    pub fn is_dropping(&self) -> bool {
+        self.interfaces
+            .iter()
+            .any(|interface| interface.attachment.is_some())
+    }
+
+    /// Attaches where nothing is pinned. Until [`Self::take_over`], the end of the process undoes it.
+    pub fn attach(&mut self, is_partial: bool) -> Result<()> {
+        let Some(program) = &mut self.program else {
+            return Ok(());
+        };
+        for interface in &mut self.interfaces {
+            match (&interface.attachment, index_of(&interface.name)) {
+                (Some(inherited), _) => inherited.prepare(program)?,
+                (None, Some(index)) => match interface.attach(index, program, self.wanted) {
+                    Err(error) if is_partial => interface.note_failure(index, error),
+                    outcome => outcome?,
+                },
+                (None, None) if is_partial => {}
+                (None, None) => bail!("attaching XDP to {}: the interface is gone", interface.name),
+            }
+        }
+        Ok(())
+    }
+
+    /// The last step of a start: takes the place of the pinned programs.
+    pub fn take_over(&mut self) -> Result<()> {
+        if let Some(program) = &mut self.program {
+            let inherited: Vec<_> = self
+                .interfaces
+                .iter()
+                .flat_map(|it| &it.attachment)
+                .filter(|it| it.is_pinned())
+                .map(|it| it.index)
+                .collect();
+            for interface in &mut self.interfaces {
+                interface.pin(self.pins.as_ref())?;
+            }
+            let attachments = self
+                .interfaces
+                .iter()
+                .flat_map(|interface| &interface.attachment);
+            for attachment in attachments.filter(|attachment| inherited.contains(&attachment.index))
+            {
+                attachment.hand_to(program)?;
+            }
+        }
+        self.is_running = true;
+        self.follow_interfaces();
+        Ok(())
+    }
+
+    /// Puts `new` on every interface with the bans of `policy`, or leaves the old program on all.
+    pub fn set_program(&mut self, mut new: Program, policy: &Policy, now: Now) -> Result<()> {
+        new.set_overrides(policy, &[], now.0)?;
+        let running = self.interfaces.iter().filter(|_| self.is_running);
+        let attachments: Vec<_> = running
+            .flat_map(|interface| &interface.attachment)
+            .collect();
+        if let Err(error) = attachments
+            .iter()
+            .try_for_each(|attachment| attachment.hand_to(&mut new))
+        {
+            if let Some(old) = &mut self.program {
+                for attachment in attachments {
+                    attachment.hand_to(old).unwrap_or_else(warn);
+                }
+            }
+            self.drops.retire(new.counters);
+            return Err(error);
+        }
+        if let Some(old) = self.program.replace(new) {
+            self.drops.retire(old.counters);
+        }
+        self.follow_interfaces();
+        Ok(())
+    }
+
+    /// See [`Program::set_overrides`].
+    pub fn set_overrides(&mut self, policy: &Policy, changed: &[usize], now: Now) -> Result<()> {
+        self.program.as_mut().map_or(Ok(()), |program| {
+            program.set_overrides(policy, changed, now.0)
+        })
+    }
+
+    pub fn has_program(&self) -> bool {
+        self.program.is_some()
+    }
+
+    pub fn follow_interfaces(&mut self) {
+        let Some(program) = self.program.as_mut().filter(|_| self.is_running) else {
+            return;
+        };
+        let indexes: Vec<_> = self
+            .interfaces
+            .iter()
+            .map(|interface| index_of(&interface.name))
+            .collect();
+        // A device that has been given one of our names keeps its attachment.
+        for (position, &index) in indexes.iter().enumerate() {
+            let is_wanted =
+                |attachment: &Attachment| Some(attachment.index) == index && !attachment.is_lost();
+            if let Some(holder) = self
+                .interfaces
+                .iter()
+                .position(|it| it.attachment.as_ref().is_some_and(is_wanted))
+            {
+                if let Ok([holder, named]) = self.interfaces.get_disjoint_mut([holder, position]) {
+                    std::mem::swap(&mut holder.attachment, &mut named.attachment);
+                }
+            } else if let Some(left) = self.leftovers.iter().position(is_wanted)
+                && self.leftovers[left].hand_to(program).is_ok()
+            {
+                self.interfaces[position].release();
+                self.interfaces[position].attachment = Some(self.leftovers.remove(left));
+            }
+        }
+        for (interface, &index) in self.interfaces.iter_mut().zip(&indexes) {
+            interface.follow(index, program, self.wanted, self.pins.as_ref());
+        }
+        // While a name is missing, it may be a slip for an interface that the old program protects.
+        if indexes.iter().all(Option::is_some) {
+            for leftover in self.leftovers.drain(..) {
+                let removed = leftover
+                    .remove()
+                    .at("detaching XDP from an interface that is no longer named");
+                removed.unwrap_or_else(warn);
+            }
+        }
+    }
+
+    pub fn watch_mtus(&mut self) {
+        self.interfaces.iter_mut().for_each(Interface::watch_mtu);
+    }
+
+    /// Adds what has been dropped to the run's counts and events.
+    pub fn collect(&mut self, run: &Handle) -> Result<()> {
+        self.program.as_mut().map_or(Ok(()), |program| {
+            self.drops.collect(&mut program.counters, run)
+        })
+    }
+
+    /// Lets go of the interfaces, which ends the dropping unless it is pinned, and counts a last time.
+    pub fn finish(&mut self, run: &Handle) -> Result<()> {
+        self.is_running = false;
+        for interface in &mut self.interfaces {
+            interface.attachment = None;
+        }
+        let counted = self.collect(run);
+        self.drops.hits.flush(&run.outlets);
+        counted
+    }
+
+    pub fn status(&self) -> Enforcement {
+        let interfaces = || self.interfaces.iter();
+        Enforcement {
+            modes: interfaces()
+                .map(|it| (it.name.clone(), it.mode()))
+                .collect(),
+            causes: interfaces()
+                .filter_map(|it| Some((it.name.clone(), it.cause()?)))
+                .collect(),
+            persists: self.pins.is_some(),
+            unparsed_packets: self.drops.unparsed,
+            map_bytes: self.program.as_ref().map_or(0, Program::table_bytes),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Enforcement in a build without the `xdp` feature: it is refused, so no [`Kernel`] ever exists.
+
+use std::path::Path;
+
+use super::status::Enforcement;
+use super::{Daemon, KernelSettings};
+use crate::control::Now;
+use crate::pipeline::{Handle, Options};
+use crate::policy::{Match, Policy};
+use crate::{Error, Result};
+
+pub(super) enum Kernel {}
+pub(super) enum Program {}
+
+fn refusal() -> Error {
+    Error::new("enforce needs Linux, and a build with the `xdp` feature; monitor works here")
+}
+
+pub(super) fn load(_: Match, _: &Policy) -> Result<Program> {
+    Err(refusal())
+}
+
+pub(crate) fn detach(_: &Path) -> Result<u64> {
+    Err(refusal())
+}
+
+pub(super) fn watch_links(_: &Daemon) -> Result<()> {
+    Err(refusal())
+}
+
+impl Kernel {
+    pub fn open(_: &KernelSettings, _: &Options) -> Result<Self> {
+        Err(refusal())
+    }
+
+    pub fn is_dropping(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn attach(&mut self, _: bool) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn take_over(&mut self) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn set_program(&mut self, _: Program, _: &Policy, _: Now) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn set_overrides(&mut self, _: &Policy, _: &[usize], _: Now) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn has_program(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn follow_interfaces(&mut self) {}
+
+    pub fn watch_mtus(&mut self) {}
+
+    pub fn collect(&mut self, _: &Handle) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn finish(&mut self, _: &Handle) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn status(&self) -> Enforcement {
+        match *self {}
+    }
+}
