@@ -1,163 +1,159 @@
-//! What keeps a long run going: lists and feeds, bans, the control socket, metrics and the fleet.
+//! The threads and sockets of a long run, around the [controller](crate::control) that decides.
+//!
+//! One thread owns the controller, and the others send it jobs. Slow work, such as a download or a
+//! compile, stays with them. None of them can end the run.
 
-mod bans;
-#[cfg(unix)]
-pub(crate) mod control;
-
+mod clock;
 #[cfg_attr(not(feature = "fleet"), path = "without/fleet.rs")]
 mod fleet;
-#[cfg(all(feature = "xdp", target_os = "linux"))]
-pub(crate) mod kernel;
+mod host;
+mod journal;
+#[cfg_attr(
+    not(all(feature = "xdp", target_os = "linux")),
+    path = "without/kernel.rs"
+)]
+mod kernel;
+mod lists;
 pub(crate) mod metrics;
-mod protected;
-mod reload;
+mod owner;
+#[cfg(unix)]
+mod requests;
 mod server;
 pub(crate) mod signals;
-
+#[cfg(unix)]
+pub(crate) mod socket;
+mod start;
+pub(crate) mod state;
 mod status;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use bans::Bans;
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Sender, bounded};
 pub(crate) use fleet::Fleet;
-pub(crate) use reload::refuse_lockout;
-
+pub(crate) use kernel::detach;
+use lists::Lists;
+use owner::{Job, Owner};
+pub(crate) use start::{Starting, validate};
 pub(crate) use status::Status;
 
-use crate::base::address::IpRange;
+use crate::attack::Thresholds;
 use crate::base::error::Context;
+use crate::base::log::warn;
 use crate::feed::ListSources;
-use crate::pipeline::{EventKind, Handle, Options};
-use crate::policy::Policy;
-use crate::{Result, Timestamp};
+use crate::pipeline::{EventKind, Handle, Options, catching_panics};
+use crate::{Error, Result, Timestamp};
 
-/// How often expiry, signals and the kernel's counts are looked at.
-const TICK: Duration = Duration::from_millis(100);
-
-/// A second copy of the policy, which drops packets before they are captured.
-pub(crate) trait Enforcer: Send + Sync {
-    /// Puts the lists of `policy` in force, all at once and with its bans.
-    fn set_lists(&self, policy: &Policy) -> Result<()>;
-    fn set_bans(&self, policy: &Policy) -> Result<()>;
-    /// Adds what has been dropped to the run's counts and events.
-    fn poll(&self, run: &Handle) -> Result<()>;
-    /// Stops dropping, and polls a last time.
-    fn finish(&self, run: &Handle) -> Result<()>;
-    fn status(&self) -> Enforcement;
-}
-
-#[derive(Debug, Clone, serde::Serialize)]
-pub(crate) struct Enforcement {
-    /// For each interface, `native`, `generic` or `detached`.
-    pub modes: std::collections::BTreeMap<String, &'static str>,
-    /// Packets that the kernel program couldn't parse, and so passed.
-    pub unparsed_packets: u64,
-    /// The kernel memory that the lists and bans take.
-    pub map_bytes: u64,
-}
-
+/// What is fixed for the life of the process.
 pub(crate) struct Settings {
+    /// What the dashboard calls the run.
+    pub title: String,
     pub options: Options,
+    pub state_dir: Option<PathBuf>,
+    /// Start with the lists and interfaces that can be had, and keep trying the others.
+    pub is_partial: bool,
+    pub kernel: Option<KernelSettings>,
+    pub fleet: Option<Fleet>,
+    pub read_config: Option<ReadConfig>,
+}
+
+/// Reads the configuration file again. It also names the changed settings that need a restart.
+pub(crate) type ReadConfig = Box<dyn Fn() -> Result<(Reloadable, Vec<String>)> + Send + Sync>;
+
+/// The settings that a reload can change.
+pub(crate) struct Reloadable {
+    pub sources: ListSources,
+    pub tuning: Tuning,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tuning {
+    pub strict: bool,
     pub refresh: Duration,
-    pub auto_ban: Option<Duration>,
-    /// The sources that flood in each second.
-    pub flooding_sources: Receiver<Vec<IpRange>>,
     /// Refuse lists that would block a protected address.
-    pub guard_lists: bool,
-    /// Set by SIGHUP, which must be caught from the start.
-    pub hangup: Arc<AtomicBool>,
+    pub guards_lists: bool,
+    pub thresholds: Thresholds,
+    pub auto_ban: Option<Duration>,
+}
+
+pub(crate) struct KernelSettings {
+    pub interfaces: Vec<String>,
+    pub mode: XdpMode,
+    /// Where the programs are pinned, if they are to outlast the process.
+    pub pin_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum XdpMode {
+    /// Native where the driver can, and else generic
+    Auto,
+    /// In the driver, which is fastest
+    Native,
+    /// In the network stack, on any interface
+    Generic,
 }
 
 /// The parts of a live run that are off the packet path.
-pub(crate) struct Service {
+pub(crate) struct Daemon {
     pub run: Handle,
-    settings: Settings,
-    lists: reload::Lists,
-    /// Also held while the policy is swapped, so that a reload and a ban can't undo each other.
-    bans: Mutex<Bans>,
-    enforcer: Option<Box<dyn Enforcer>>,
-    fleet: Option<Fleet>,
+    pub settings: Settings,
+    lists: Lists,
+    jobs: Sender<Job>,
 }
 
-impl Service {
-    /// Starts the threads that keep lists, bans and the fleet current.
-    pub fn start(
-        run: Handle,
-        settings: Settings,
-        lists: ListSources,
-        bans: Bans,
-        enforcer: Option<Box<dyn Enforcer>>,
-        fleet: Option<Fleet>,
-    ) -> Result<Arc<Self>> {
-        let service = Arc::new(Self {
-            run,
-            settings,
-            lists: reload::Lists::new(lists),
-            bans: Mutex::new(bans),
-            enforcer,
-            fleet,
-        });
-
-        service.spawn("housekeeping", move |service| {
-            while service.pause(TICK) {
-                if service.settings.hangup.swap(false, Relaxed) {
-                    service.run.reopen_sinks();
-                    service.reload_soon();
-                }
-                service
-                    .enforcer
-                    .as_ref()
-                    .map_or(Ok(()), |enforcer| enforcer.poll(&service.run))?;
-                service.expire_bans();
-                service.retry_held_back_bans();
-                service.run.policy().free_retired();
-            }
-            Ok(())
-        })?;
-        if let Some(length) = service.settings.auto_ban {
-            service.spawn("auto-ban", move |service| {
-                for sources in &service.settings.flooding_sources {
-                    service.ban_flooding(sources, length);
-                }
-                Ok(())
-            })?;
-        }
-        service.watch_lists()?;
-        service.join_fleet()?;
-        Ok(service)
+impl Daemon {
+    /// Has the owner's thread do some work, and waits for the outcome.
+    fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Owner) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, outcome) = bounded(1);
+        let job =
+            move |owner: &mut Owner| drop(answer.send(catching_panics("control", || work(owner))));
+        let _ = self.jobs.send(Box::new(job));
+        outcome
+            .recv()
+            .unwrap_or_else(|_| Err(Error::new("the control thread has ended")))
     }
 
-    pub fn options(&self) -> &Options {
-        &self.settings.options
-    }
-
-    /// Ends enforcement, and gives the last counts to the run.
+    /// Ends enforcement, unless it persists, and gives the last counts to the run.
     pub fn finish(&self) -> Result<()> {
-        self.enforcer
-            .as_ref()
-            .map_or(Ok(()), |enforcer| enforcer.finish(&self.run))
+        self.call(Owner::finish)
     }
 
-    /// Starts a thread whose failure ends the run. It is never joined, so a stalled server or
-    /// client can't hold up the end of the process.
+    /// Starts a thread whose `work` is begun again if it fails. It is never joined, so a stalled
+    /// server or client can't hold up the end of the process.
     fn spawn(
         self: &Arc<Self>,
         name: &'static str,
-        work: impl FnOnce(&Arc<Self>) -> Result<()> + Send + 'static,
+        work: impl Fn(&Arc<Self>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let service = Arc::clone(self);
+        const RETRY: Duration = Duration::from_secs(5);
+        let daemon = Arc::clone(self);
+        let keep_working = move || {
+            while let Err(error) = catching_panics(name, || work(&daemon)) {
+                warn(format_args!(
+                    "{error}; filtering goes on, and this is tried again"
+                ));
+                if !daemon.pause(RETRY) {
+                    break;
+                }
+            }
+        };
         let thread = std::thread::Builder::new().name(name.into());
         thread
-            .spawn(move || service.run.ending.guard(name, || work(&service)))
+            .spawn(keep_working)
             .map(drop)
             .at(format_args!("starting the {name} thread"))
     }
 
     fn emit(&self, event: EventKind) {
         self.run.outlets.send_event(Timestamp::now(), event);
+    }
+
+    fn is_running(&self) -> bool {
+        !self.run.ending.is_stopping()
     }
 
     /// Waits, and says whether the run is still going.
