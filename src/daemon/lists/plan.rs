@@ -1,0 +1,275 @@
+//! Which lists a daemon has, and which version of each is in force.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use crate::base::error::bail;
+use crate::base::log::warn;
+use crate::base::sync::lock;
+use crate::base::text::scaled;
+use crate::control::GuardedLists;
+use crate::daemon::host::free_memory_bytes;
+use crate::daemon::owner::{Built, Owner};
+use crate::daemon::{Reloadable, Settings, Tuning, kernel};
+use crate::feed::{self, Candidate, Checks, ListSource, ListSpec, MAX_WARNINGS};
+use crate::list::{Action, List};
+use crate::policy::Policy;
+use crate::{Error, Result};
+
+/// One list, for as long as the settings name it.
+pub(in crate::daemon) struct Watched {
+    pub spec: ListSpec,
+    /// `None` for a feed.
+    pub path: Option<PathBuf>,
+    pub source: Mutex<ListSource>,
+    /// Kept apart, since a download may hold the source for minutes.
+    pub health: Mutex<Health>,
+    /// Has a feed's thread look at its schedule again.
+    pub waker: Sender<()>,
+    pub wakings: Receiver<()>,
+    /// The operator has asked for a reload, so the schedule doesn't count.
+    pub is_wanted_now: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(in crate::daemon) struct Health {
+    pub confirmed: SystemTime,
+    pub error: Option<String>,
+}
+
+impl Watched {
+    pub fn new(source: ListSource) -> Arc<Self> {
+        let (waker, wakings) = bounded(1);
+        Arc::new(Self {
+            spec: source.spec.clone(),
+            path: source.path().map(Into::into),
+            health: Mutex::new(Health {
+                confirmed: source.confirmed,
+                error: None,
+            }),
+            source: Mutex::new(source),
+            waker,
+            wakings,
+            is_wanted_now: AtomicBool::new(false),
+        })
+    }
+
+    /// Notes that a version of the list has gone into force.
+    pub fn accept(&self, source: &mut ListSource, candidate: Candidate) {
+        source.warn_of(&candidate.list, MAX_WARNINGS);
+        source.accept(candidate);
+        *lock(&self.health) = Health {
+            confirmed: source.confirmed,
+            error: None,
+        };
+    }
+
+    pub fn wake(&self) {
+        let _ = self.waker.try_send(());
+    }
+}
+
+#[derive(Clone)]
+pub(in crate::daemon) struct Slot {
+    pub watched: Arc<Watched>,
+    /// `None` for a list that has been missing since a partial start.
+    pub list: Option<Arc<List>>,
+}
+
+#[derive(Clone)]
+pub(in crate::daemon) struct Plan {
+    pub slots: Vec<Slot>,
+    pub tuning: Tuning,
+}
+
+/// What a start makes do with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::daemon) enum FirstLoad {
+    /// Every list, or it fails.
+    Whole,
+    WhatCanBeHad,
+    /// Files and cached copies. The network may not be up.
+    WhatIsAtHand,
+}
+
+/// The first version of a list: a feed's cached copy if there is one, and else the source's.
+pub(super) fn first_version(source: &mut ListSource, checks: Checks) -> Result<Candidate> {
+    source
+        .cached(checks)
+        .map_or_else(|| source.fetch_first(checks), Ok)
+}
+
+/// As [`first_version`], but a start asks no server that has lately turned it down.
+fn version_at_start(
+    source: &mut ListSource,
+    checks: Checks,
+    tuning: Tuning,
+    first_load: FirstLoad,
+) -> Result<Candidate> {
+    if let Some(cached) = source.cached(checks) {
+        return Ok(cached);
+    }
+    match source.feed().map(|feed| feed.last_refusal(tuning.refresh)) {
+        Some(Some(refusal)) => Err(refusal),
+        Some(None) if first_load == FirstLoad::WhatIsAtHand => {
+            bail!("{}: it has not been fetched yet", source.origin())
+        }
+        _ => source.fetch_first(checks),
+    }
+}
+
+impl Plan {
+    pub fn load(reloadable: Reloadable, first_load: FirstLoad, owner: &mut Owner) -> Result<Self> {
+        let Reloadable {
+            mut sources,
+            tuning,
+        } = reloadable;
+        let is_partial = first_load != FirstLoad::Whole;
+        let checks = Checks {
+            strict: tuning.strict,
+            force: false,
+            max_memory_bytes: free_memory_bytes().filter(|_| is_partial),
+        };
+        let mut versions = feed::for_each(&mut sources.all, |source| {
+            version_at_start(source, checks, tuning, first_load)
+        });
+        if let Some(Err(error)) = versions
+            .iter()
+            .find(|version| version.is_err() && !is_partial)
+        {
+            return Err(error.clone());
+        }
+        let slots = sources
+            .all
+            .into_iter()
+            .zip(&versions)
+            .map(|(source, version)| Slot {
+                watched: Watched::new(source),
+                list: version
+                    .as_ref()
+                    .ok()
+                    .map(|candidate| Arc::clone(&candidate.list)),
+            });
+        let mut plan = Self {
+            slots: slots.collect(),
+            tuning,
+        };
+        match owner.check_lists(plan.lists_for_guard()) {
+            Err(_) if is_partial => plan.leave_out_lockouts(&mut versions, owner),
+            outcome => drop(outcome?),
+        }
+        for (slot, version) in plan.slots.iter().zip(versions) {
+            match version {
+                Ok(candidate) => slot
+                    .watched
+                    .accept(&mut lock(&slot.watched.source), candidate),
+                Err(error) => note_missing(&slot.watched, &error),
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Keeps only those blocklists that the guard lets in.
+    fn leave_out_lockouts(&mut self, versions: &mut [Result<Candidate>], owner: &mut Owner) {
+        let blocklists = self
+            .slots
+            .iter_mut()
+            .map(|slot| slot.list.take_if(|list| list.action() == Action::Block));
+        for (position, list) in Vec::from_iter(blocklists)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, list)| list.is_some())
+        {
+            self.slots[position].list = list;
+            if let Err(error) = owner.check_lists(self.lists_for_guard()) {
+                self.slots[position].list = None;
+                versions[position] = Err(error);
+            }
+        }
+    }
+
+    /// While one is missing, no list goes into force, since it would block what should pass.
+    pub fn missing_allowlist(&self) -> Option<&str> {
+        let mut missing = self
+            .slots
+            .iter()
+            .filter(|slot| slot.list.is_none())
+            .map(|slot| &slot.watched.spec);
+        missing
+            .find(|spec| spec.action == Action::Allow)
+            .map(|spec| spec.name.as_str())
+    }
+
+    /// The lists as they go into force, with an empty one for each that can't.
+    pub fn lists_for_guard(&self) -> GuardedLists {
+        let is_withheld = self.missing_allowlist().is_some();
+        let usable = |slot: &Slot| {
+            let spec = &slot.watched.spec;
+            let list = slot
+                .list
+                .clone()
+                .filter(|_| !is_withheld || spec.action == Action::Allow);
+            list.unwrap_or_else(|| Arc::new(List::empty(&spec.name, spec.action)))
+        };
+        let lists: Vec<_> = self.slots.iter().map(usable).collect();
+        let is_guarded = self.tuning.guards_lists;
+        for list in lists
+            .iter()
+            .filter(|list| is_guarded || list.action() == Action::Allow)
+        {
+            list.prepare_for_questions();
+        }
+        GuardedLists { lists, is_guarded }
+    }
+
+    pub fn build(&self, settings: &Settings, spare_keys: usize) -> Result<Built> {
+        let lists = self.lists_for_guard();
+        let policy = Policy::compile(lists.lists.clone(), spare_keys, settings.options.seed)?;
+        let is_enforced = settings.kernel.is_some() && self.missing_allowlist().is_none();
+        let program = is_enforced
+            .then(|| kernel::load(settings.options.judged, &policy))
+            .transpose()?;
+        Ok(Built {
+            lists,
+            policy,
+            program,
+            spare_keys,
+        })
+    }
+
+    /// The new tables must fit beside the old.
+    pub(super) fn check_memory(&self) -> Result<()> {
+        // The lists themselves, which are about a third of their estimates, are in memory already.
+        let lists = self.slots.iter().flat_map(|slot| &slot.list);
+        let needed = lists.map(|list| list.memory_needed()).sum::<u64>() * 2 / 3;
+        match free_memory_bytes() {
+            Some(free) if free < needed => bail!(
+                OutOfMemory,
+                "the lists need about {} of memory to go into force, and {} is free",
+                scaled(needed as f64, "B"),
+                scaled(free as f64, "B")
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn slot_of(&mut self, watched: &Arc<Watched>) -> Option<&mut Slot> {
+        self.slots
+            .iter_mut()
+            .find(|slot| Arc::ptr_eq(&slot.watched, watched))
+    }
+}
+
+fn note_missing(watched: &Watched, error: &Error) {
+    let effect = match watched.spec.action {
+        Action::Allow => "no list goes into force without it",
+        _ => "the rest goes into force without it",
+    };
+    let message = format!("{} is missing: {error}", watched.spec.name);
+    warn(format_args!("{message}; {effect}, and it is tried again"));
+    lock(&watched.health).error = Some(message);
+}
