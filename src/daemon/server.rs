@@ -1,55 +1,59 @@
 //! Answers connections, each on its own thread, so that a stalled client holds nothing up.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::Shutdown;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::Service;
+use super::Daemon;
 use crate::Result;
 
-/// One more closes the oldest.
-const MAX_CLIENTS: usize = 64;
+/// More wait in the listener's queue.
+const MAX_CLIENTS: usize = 128;
+/// While others wait, a client has this long to send its request.
+const REQUEST_GRACE: Duration = Duration::from_secs(2);
 /// For each read and write.
 const TIMEOUT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(5);
 
-impl Service {
-    pub(super) fn serve(
-        self: &Arc<Self>,
-        name: &'static str,
-        listener: Socket,
-        answer: fn(&Self, &Socket) -> io::Result<()>,
-    ) -> Result<()> {
-        self.spawn(name, move |service| {
-            let mut clients = VecDeque::<Weak<Socket>>::new();
-            while !service.run.ending.is_stopping() {
-                let Ok((client, _)) = listener.accept() else {
-                    // Out of descriptors, most likely, until some client leaves.
-                    service.pause(super::TICK);
-                    continue;
-                };
-                clients.retain(|client| client.strong_count() > 0);
-                for oldest in clients
-                    .drain(..clients.len().saturating_sub(MAX_CLIENTS - 1))
-                    .filter_map(|client| client.upgrade())
-                {
-                    let _ = oldest.shutdown(Shutdown::Both);
+type Answer = fn(&Arc<Daemon>, &Socket) -> io::Result<()>;
+
+impl Daemon {
+    /// Returns when the run ends.
+    pub(super) fn serve(self: &Arc<Self>, listener: &Socket, answer: Answer) -> Result<()> {
+        let mut clients = Vec::<(Weak<Socket>, Instant)>::new();
+        while self.is_running() {
+            clients.retain(|(client, _)| client.strong_count() > 0);
+            if clients.len() >= MAX_CLIENTS {
+                // Only the reading stops, so a request that has been carried out still gets its answer.
+                let overdue = clients
+                    .iter()
+                    .filter(|(_, since)| since.elapsed() >= REQUEST_GRACE);
+                for client in overdue.filter_map(|(client, _)| client.upgrade()) {
+                    let _ = client.shutdown(Shutdown::Read);
                 }
-                let client = Arc::new(client);
-                clients.push_back(Arc::downgrade(&client));
-                // Whatever goes wrong with one client shows at its end, as a closed connection.
-                let _ = service.spawn(name, move |service| {
-                    let _ = client
-                        .set_read_timeout(Some(TIMEOUT))
-                        .and(client.set_write_timeout(Some(TIMEOUT)))
-                        .and_then(|()| answer(service, &client));
-                    Ok(())
-                });
+                self.pause(POLL);
+                continue;
             }
-            Ok(())
-        })
+            let Ok((client, _)) = listener.accept() else {
+                // Out of descriptors, most likely, until some client leaves.
+                self.pause(POLL);
+                continue;
+            };
+            let client = Arc::new(client);
+            clients.push((Arc::downgrade(&client), Instant::now()));
+            let daemon = Arc::clone(self);
+            // Whatever goes wrong with one client, a panic too, shows at its end as a closed connection.
+            let _ = std::thread::Builder::new()
+                .name("client".into())
+                .spawn(move || {
+                    client.set_read_timeout(Some(TIMEOUT))?;
+                    client.set_write_timeout(Some(TIMEOUT))?;
+                    answer(&daemon, &client)
+                });
+        }
+        Ok(())
     }
 }

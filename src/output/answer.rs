@@ -5,15 +5,39 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use crate::Timestamp;
 use crate::base::address::IpRange;
+use crate::base::text::{clock, printable};
 use crate::list::Action;
 use crate::policy::{BAN, Policy, Reason, Verdict};
+
+/// Stands among list names for an allow.
+const ALLOW: &str = "(allow)";
 
 #[derive(Serialize)]
 pub(crate) struct Answer<'a> {
     address: IpAddr,
     verdict: &'static str,
-    matches: Vec<Reason<'a>>,
+    matches: Vec<Match<'a>>,
+}
+
+#[derive(Serialize)]
+struct Match<'a> {
+    #[serde(flatten)]
+    line: Reason<'a>,
+    #[serde(flatten)]
+    details: Option<Override>,
+}
+
+/// A ban or an allow that covers the address.
+#[derive(Serialize)]
+pub(crate) struct Override {
+    #[serde(skip)]
+    pub action: Action,
+    #[serde(skip)]
+    pub entry: IpRange,
+    pub expires: Timestamp,
+    pub reason: String,
 }
 
 impl<'a> Answer<'a> {
@@ -23,22 +47,35 @@ impl<'a> Answer<'a> {
         } else {
             Verdict::Passed
         };
+        let lines = policy.explain(address).into_iter();
         Self {
             address,
             verdict: verdict.name(),
-            matches: policy.explain(address),
+            matches: lines
+                .map(|line| Match {
+                    line,
+                    details: None,
+                })
+                .collect(),
         }
     }
 
-    /// Adds the bans that cover the address, as matches on line 0.
-    pub fn with_bans(mut self, bans: impl Iterator<Item = IpRange>) -> Self {
-        self.matches.extend(bans.map(|entry| Reason {
-            list: BAN,
-            action: Action::Block,
+    /// Adds a ban or an allow, as a match on line 0.
+    pub fn add(&mut self, details: Override) {
+        let line = Reason {
+            list: if details.action == Action::Block {
+                BAN
+            } else {
+                ALLOW
+            },
+            action: details.action,
             line: 0,
-            entry: entry.to_string(),
-        }));
-        self
+            entry: details.entry.to_string(),
+        };
+        self.matches.push(Match {
+            line,
+            details: Some(details),
+        });
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -49,36 +86,47 @@ impl<'a> Answer<'a> {
 impl fmt::Display for Answer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.address, self.verdict)?;
-        let allowed = self
-            .matches
-            .iter()
-            .any(|reason| reason.action == Action::Allow);
+        let with = |action| {
+            self.matches
+                .iter()
+                .filter(move |found| found.line.action == action)
+        };
+        let blocked_lead = if with(Action::Allow).next().is_some() {
+            ", in spite of "
+        } else {
+            " by "
+        };
         for (action, lead) in [
             (Action::Allow, ", allowed by "),
-            (
-                Action::Block,
-                if allowed { ", in spite of " } else { " by " },
-            ),
+            (Action::Block, blocked_lead),
         ] {
-            for (
-                at,
-                Reason {
-                    list, line, entry, ..
-                },
-            ) in self
-                .matches
-                .iter()
-                .filter(|reason| reason.action == action)
-                .enumerate()
-            {
-                f.write_str(if at == 0 { lead } else { ", " })?;
-                if *list == BAN {
-                    write!(f, "a ban ({entry})")?
-                } else {
-                    write!(f, "{list}:{line} ({entry})")?
-                }
+            for (position, found) in with(action).enumerate() {
+                f.write_str(if position == 0 { lead } else { ", " })?;
+                write!(f, "{found}")?;
             }
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Match<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Reason {
+            list, line, entry, ..
+        } = &self.line;
+        let Some(details) = &self.details else {
+            return write!(f, "{list}:{line} ({entry})");
+        };
+        let kind = if details.action == Action::Block {
+            "a ban"
+        } else {
+            "an allow"
+        };
+        write!(f, "{kind} ({entry}) ")?;
+        match details.expires {
+            Timestamp::UNKNOWN => f.write_str("without end")?,
+            time => write!(f, "until {} UTC", clock(time))?,
+        }
+        write!(f, " (reason: {})", printable(&details.reason))
     }
 }
