@@ -5,8 +5,7 @@ use std::time::Duration;
 use redis::streams::StreamReadReply;
 use redis::{Client, Connection, RedisResult, Script, cmd};
 
-use crate::Timestamp;
-use crate::daemon::bans::Record;
+use crate::control::{Now, Record};
 
 /// The `v1` is the version of the layout. The braces keep the keys in one slot.
 const META: &str = "{bloomgate}:v1:meta";
@@ -34,12 +33,9 @@ pub(super) struct Received {
 
 impl Received {
     fn add(&mut self, json: &[u8]) {
-        match serde_json::from_slice(json)
-            .ok()
-            .filter(Record::is_plausible)
-        {
-            Some(record) => self.records.push(record),
-            None => self.invalid += 1,
+        match serde_json::from_slice(json) {
+            Ok(record) => self.records.push(record),
+            Err(_) => self.invalid += 1,
         }
     }
 }
@@ -54,11 +50,21 @@ impl Store {
         Ok(Self(connection))
     }
 
-    pub fn publish(&mut self, records: &[Record]) -> RedisResult<()> {
+    pub fn time(&mut self) -> RedisResult<Now> {
+        let (seconds, micros): (u32, u32) = cmd("TIME").query(&mut self.0)?;
+        Ok(Now(u64::from(seconds) * 1_000_000 + u64::from(micros)))
+    }
+
+    pub fn record_count(&mut self) -> RedisResult<usize> {
+        cmd("HLEN").arg(BANS).query(&mut self.0)
+    }
+
+    /// Also has the server forget the records that have ended by `now`.
+    pub fn publish(&mut self, records: &[Record], now: Now) -> RedisResult<()> {
         let script = Script::new(include_str!("publish.lua"));
         let mut call = script.key([META, BANS, FORGET, CHANGES].as_slice());
         call.arg(format!("{:x}", fastrand::u64(..)))
-            .arg(Timestamp::now().seconds());
+            .arg(now.seconds());
         for record in records {
             let forget_at = record
                 .expires
@@ -84,9 +90,16 @@ impl Store {
     }
 
     /// Every record, and a position from which the stream has whatever the scan missed.
-    pub fn snapshot(&mut self) -> RedisResult<(Position, Received)> {
-        self.publish(&[])?;
-        let (position, mut received, mut cursor) = (self.position()?, Received::default(), 0u64);
+    pub fn snapshot(&mut self, now: Now) -> RedisResult<(Position, Received)> {
+        // This gives an empty server an epoch. A replica or a full server refuses, and can still be read.
+        if let Err(error) = self.publish(&[], now)
+            && error.is_io_error()
+        {
+            return Err(error);
+        }
+        let position = self.position()?;
+        let mut received = Received::default();
+        let mut cursor = 0u64;
         loop {
             let (next, fields): (u64, Vec<Vec<u8>>) = cmd("HSCAN")
                 .arg(BANS)
@@ -120,8 +133,13 @@ impl Store {
         if before.epoch != position.epoch || before.serial < position.serial {
             return Ok(None);
         }
-        let (reply, mut received): (Option<StreamReadReply>, _) =
-            (read.query(&mut self.0)?, Received::default());
+        let mut received = Received::default();
+        if before.epoch.is_none() {
+            // What the stream holds is from a lost epoch, and the next writer empties it.
+            std::thread::sleep(Duration::from_millis(100));
+            return Ok(Some(received));
+        }
+        let reply: Option<StreamReadReply> = read.query(&mut self.0)?;
         if reply.is_none() && before.serial > position.serial {
             return Ok(None);
         }

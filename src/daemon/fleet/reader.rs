@@ -1,0 +1,147 @@
+//! Follows the server's bans and its clock. It needs no right to write.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::store::{Position, Received, Store};
+use super::{Fleet, RETRY, explain};
+use crate::Result;
+use crate::base::log::warn;
+use crate::base::sync::lock;
+use crate::control::Command;
+use crate::daemon::Daemon;
+
+/// How often the server's clock and its number of records are read.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) fn run(daemon: &Daemon, fleet: &Fleet) -> Result<()> {
+    let mut reader = Reader {
+        daemon,
+        fleet,
+        has_warned_of_clock: false,
+    };
+    while daemon.is_running() {
+        if let Err(error) = reader.follow() {
+            fleet.set_connection(Some(error.to_string()));
+        }
+        daemon.pause(RETRY);
+    }
+    Ok(())
+}
+
+struct Reader<'a> {
+    daemon: &'a Daemon,
+    fleet: &'a Fleet,
+    has_warned_of_clock: bool,
+}
+
+impl Reader<'_> {
+    fn follow(&mut self) -> Result<()> {
+        let mut store = Store::connect(&self.fleet.client).map_err(explain)?;
+        while self.daemon.is_running() {
+            self.follow_clock(&mut store)?;
+            let position = self.compare_all(&mut store)?;
+            self.fleet.set_connection(None);
+            let _ = self.fleet.waker.try_send(());
+            self.follow_changes(&mut store, position)?;
+            self.daemon.pause(RETRY / 10);
+        }
+        Ok(())
+    }
+
+    fn follow_clock(&mut self, store: &mut Store) -> Result<()> {
+        let asked = Instant::now();
+        match store.time() {
+            // A late answer says little of when the clock was read.
+            Ok(_) if asked.elapsed() > CHECK_INTERVAL => Ok(()),
+            Ok(server) => {
+                let instant = asked + asked.elapsed() / 2;
+                self.daemon
+                    .call(move |owner| owner.follow_clock(server, instant))
+            }
+            Err(error) if error.is_io_error() => Err(explain(error)),
+            Err(error) => {
+                if error.code() == Some("NOPERM")
+                    && !std::mem::replace(&mut self.has_warned_of_clock, true)
+                {
+                    warn(
+                        "the fleet's server refuses TIME, so bans go by the clock here, which must be right",
+                    );
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes all of the server's records, and queues those of ours that it lacks.
+    fn compare_all(&self, store: &mut Store) -> Result<Position> {
+        let now = self.daemon.call(|owner| Ok(owner.clock.now()))?;
+        let (position, all) = store.snapshot(now).map_err(explain)?;
+        let plausible = all.records.iter().filter(|record| record.is_plausible(now));
+        let theirs: HashMap<_, _> = plausible
+            .map(|record| (record.entry, record.stamp))
+            .collect();
+        self.receive(all)?;
+        self.daemon.call(move |owner| {
+            let ours = owner.controller.bans().all().map(|held| &held.record);
+            let lacking = ours.filter(|ours| {
+                theirs
+                    .get(&ours.entry)
+                    .is_none_or(|&stamp| stamp < ours.stamp)
+            });
+            owner.share(lacking.map(|ours| ours.entry).collect());
+            Ok(())
+        })?;
+        Ok(position)
+    }
+
+    /// Returns when the server has lost changes or records, so that all must be compared again.
+    fn follow_changes(&mut self, store: &mut Store, mut position: Position) -> Result<()> {
+        let mut checked = Instant::now();
+        let mut was_short = false;
+        while let Some(changes) = store.changes(&mut position).map_err(explain)? {
+            self.receive(changes)?;
+            if checked.elapsed() >= CHECK_INTERVAL {
+                self.follow_clock(store)?;
+                // Once may be a record that the server has forgotten a moment before we do.
+                let is_short = self.server_lacks_records(store)?;
+                if is_short && was_short {
+                    break;
+                }
+                was_short = is_short;
+                checked = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    /// An eviction leaves no trace in the stream, and shows only in the count.
+    fn server_lacks_records(&self, store: &mut Store) -> Result<bool> {
+        let sent = self.daemon.call(|owner| {
+            let unsent = owner.outbox.as_ref().map_or(0, |(outbox, _)| outbox.len());
+            Ok(owner.controller.bans().all().len().saturating_sub(unsent))
+        })?;
+        Ok(store.record_count().map_err(explain)? < sent)
+    }
+
+    fn receive(&self, received: Received) -> Result<()> {
+        let Received {
+            mut records,
+            mut invalid,
+        } = received;
+        if !records.is_empty() {
+            invalid += self.daemon.call(move |owner| {
+                let now = owner.clock.now();
+                let implausible = records
+                    .extract_if(.., |record| !record.is_plausible(now))
+                    .count();
+                if let Err(error) = owner.execute(Command::Merge(records)) {
+                    warn(error);
+                }
+                Ok(implausible as u64)
+            })?;
+        }
+        lock(&self.fleet.status).invalid_records += invalid;
+        Ok(())
+    }
+}
