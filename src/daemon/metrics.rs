@@ -9,29 +9,57 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::{Service, Status};
+use super::{Daemon, Status};
 use crate::Result;
 use crate::base::error::Context;
+use crate::base::log::{note, warn};
 use crate::pipeline::ListSummary;
 
 const MAX_REQUEST_LEN: usize = 16 << 10;
 
-pub(crate) struct MetricsSocket(TcpListener);
+const BIND_RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub(crate) struct MetricsSocket {
+    address: String,
+    listener: Option<Socket>,
+}
 
 impl MetricsSocket {
-    pub fn bind(address: &str) -> Result<Self> {
-        TcpListener::bind(address).map(Self).at(format_args!(
-            "--metrics {address} (ADDR:PORT, like 127.0.0.1:9464)"
-        ))
+    /// With `may_wait`, an address that can't be had yet, as at boot, is no error.
+    pub fn bind(address: &str, may_wait: bool) -> Result<Self> {
+        let place = format!("--metrics {address} (ADDR:PORT, like 127.0.0.1:9464)");
+        let listener = match TcpListener::bind(address).at(place) {
+            Err(error) if may_wait => {
+                warn(format_args!("{error}; this is tried again"));
+                None
+            }
+            outcome => Some(outcome?.into()),
+        };
+        Ok(Self {
+            address: address.into(),
+            listener,
+        })
     }
 
-    pub fn serve(self, service: &Arc<Service>) -> Result<()> {
-        service.serve("metrics", self.0.into(), answer)
+    pub fn serve(self, daemon: &Arc<Daemon>) -> Result<()> {
+        daemon.spawn("metrics", move |daemon| {
+            if let Some(listener) = &self.listener {
+                return daemon.serve(listener, answer);
+            }
+            while daemon.pause(BIND_RETRY) {
+                if let Ok(listener) = TcpListener::bind(&self.address) {
+                    note(format_args!("serving metrics on {}", self.address));
+                    return daemon.serve(&listener.into(), answer);
+                }
+            }
+            Ok(())
+        })
     }
 }
 
-fn answer(service: &Service, mut client: &Socket) -> io::Result<()> {
-    let (mut buffer, mut len) = (vec![0; MAX_REQUEST_LEN], 0);
+fn answer(daemon: &Arc<Daemon>, mut client: &Socket) -> io::Result<()> {
+    let mut buffer = vec![0; MAX_REQUEST_LEN];
+    let mut len = 0;
     let (status, body, is_head) = loop {
         let read = client.read(&mut buffer[len..])?;
         len += read;
@@ -46,7 +74,8 @@ fn answer(service: &Service, mut client: &Socket) -> io::Result<()> {
             (Ok(httparse::Status::Partial), ..) if read > 0 => continue,
             (Ok(httparse::Status::Partial) | Err(_), ..) => ("400 Bad Request", String::new()),
             (_, Some("GET" | "HEAD"), Some("/metrics")) => {
-                ("200 OK", exposition(&service.status(service.run.summary())))
+                let status = daemon.status(daemon.run.summary());
+                ("200 OK", exposition(&status.map_err(io::Error::other)?))
             }
             (_, Some("GET" | "HEAD"), _) => {
                 ("404 Not Found", "The metrics are at /metrics\n".into())
@@ -179,11 +208,32 @@ fn exposition(status: &Status) -> String {
         status.failed_reloads,
     );
 
-    page.single("bans", "Bans in force.", status.bans.in_force);
+    page.single(
+        "missing_lists",
+        "Lists that have been missing since a partial start.",
+        status.missing_lists.len(),
+    );
+    page.single(
+        "config_stale",
+        "1 when the configuration file, as last read, is not in force.",
+        u8::from(status.config_error.is_some()),
+    );
+    page.single(
+        "state_unsaved",
+        "1 while a change to the bans or allows is not on disk.",
+        u8::from(status.decisions.unsaved),
+    );
+    page.single(
+        "spared_addresses",
+        "Protected addresses that pass although a list has them.",
+        status.decisions.spared.len(),
+    );
+    page.single("allows", "Allows in force.", status.decisions.allows);
+    page.single("bans", "Bans in force.", status.decisions.bans.in_force);
     page.single(
         "bans_refused_total",
         "Automatic and shared bans that were turned down.",
-        status.bans.refused,
+        status.decisions.bans.refused,
     );
     page.single(
         "banned_packets_total",
@@ -227,7 +277,7 @@ fn exposition(status: &Status) -> String {
         "Flood episodes under way.",
         summary.floods.active,
     );
-    if let (Some(xdp), Some(dropped)) = (&status.xdp, summary.dropped_packets) {
+    if let (Some(xdp), Some(dropped)) = (&status.decisions.xdp, summary.dropped_packets) {
         page.single(
             "xdp_dropped_packets_total",
             "Packets that the kernel dropped.",

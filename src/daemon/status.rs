@@ -1,11 +1,18 @@
 //! A live run's summary, with the state of its lists, bans, kernel program and fleet.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Enforcement, Service};
+use super::Daemon;
+use super::owner::Owner;
+use crate::Result;
 use crate::base::sync::lock;
 use crate::base::text::{grouped, printable, scaled};
+use crate::output::screen::Screen;
 use crate::output::summary::View;
 use crate::pipeline::Summary;
 
@@ -13,12 +20,32 @@ use crate::pipeline::Summary;
 pub(crate) struct Status {
     #[serde(flatten)]
     pub summary: Summary,
-    pub(super) bans: BanCounts,
+    #[serde(flatten)]
+    pub(super) decisions: Decisions,
     pub(super) failed_reloads: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) xdp: Option<Enforcement>,
+    /// Why the configuration file, as last read, is not in force.
+    pub(super) config_error: Option<String>,
+    /// The lists of which no version could be had since a partial start.
+    pub(super) missing_lists: Vec<String>,
+    /// No list is in force, since an allowlist is among those.
+    pub(super) lists_withheld: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) fleet: Option<FleetStatus>,
+}
+
+/// The owner's part of the status.
+#[derive(Serialize)]
+pub(super) struct Decisions {
+    pub bans: BanCounts,
+    pub allows: usize,
+    /// Protected addresses that pass although a list has them.
+    pub spared: Vec<IpAddr>,
+    /// Some ban or allow is not on disk as it is in force.
+    pub unsaved: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xdp: Option<Enforcement>,
+    #[serde(skip)]
+    unsent: usize,
 }
 
 #[derive(Serialize)]
@@ -28,7 +55,20 @@ pub(super) struct BanCounts {
     pub refused: u64,
 }
 
-#[derive(Debug, Clone, Default, serde::Serialize)]
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Enforcement {
+    /// For each interface, `native`, `generic` or `detached`.
+    pub modes: BTreeMap<String, &'static str>,
+    /// Why an interface isn't in native mode, where that is known.
+    pub causes: BTreeMap<String, String>,
+    pub persists: bool,
+    /// Packets that the kernel program couldn't parse, and so passed.
+    pub unparsed_packets: u64,
+    /// The kernel memory that the lists and bans take.
+    pub map_bytes: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct FleetStatus {
     /// Host and port, without any password.
     pub server: String,
@@ -39,102 +79,186 @@ pub(crate) struct FleetStatus {
     pub error: Option<String>,
 }
 
-impl Service {
-    pub fn status(&self, mut summary: Summary) -> Status {
-        let health = lock(&self.lists.health).clone();
-        for (list, health) in summary.lists.iter_mut().zip(&health) {
-            list.age_seconds = Some(health.confirmed.elapsed().unwrap_or_default().as_secs());
-            list.reload_error.clone_from(&health.error);
-        }
-        let (xdp, fleet) = (
-            self.enforcer.as_ref().map(|enforcer| enforcer.status()),
-            self.fleet.as_ref().map(|fleet| fleet.status()),
-        );
-        let bans = lock(&self.bans);
-        let bans = BanCounts {
-            in_force: bans.in_force,
-            automatic: bans.automatic,
-            refused: bans.refused,
-        };
-        Status {
-            summary,
-            bans,
-            failed_reloads: health.iter().map(|list| list.failures).sum(),
-            xdp,
-            fleet,
+impl Decisions {
+    fn of(owner: &Owner) -> Self {
+        let controller = &owner.controller;
+        let current = || owner.kernel.as_ref().map(|kernel| kernel.status());
+        Self {
+            bans: BanCounts {
+                in_force: controller.bans().in_force,
+                automatic: controller.bans().automatic,
+                refused: controller.refused(),
+            },
+            allows: controller.allows().in_force,
+            spared: controller.spared().keys().copied().collect(),
+            unsaved: owner.state.as_ref().is_some_and(|state| state.is_behind()),
+            xdp: owner.final_enforcement.clone().or_else(current),
+            unsent: owner.outbox.as_ref().map_or(0, |(outbox, _)| outbox.len()),
         }
     }
 }
 
-impl Status {
-    pub fn text(&self, service: &Service, colour: bool) -> String {
-        View {
-            summary: &self.summary,
-            policy: &service.run.policy().get(),
-            options: service.options(),
+impl Daemon {
+    pub fn status(&self, mut summary: Summary) -> Result<Status> {
+        let plan = self.lists.plan();
+        let by_name: BTreeMap<_, _> = plan
+            .slots
+            .iter()
+            .map(|slot| (&slot.watched.spec.name, &slot.watched))
+            .collect();
+        for list in &mut summary.lists {
+            if let Some(watched) = by_name.get(&list.name) {
+                let health = lock(&watched.health).clone();
+                list.age_seconds = Some(health.confirmed.elapsed().unwrap_or_default().as_secs());
+                list.reload_error = health.error;
+            }
         }
-        .text(self.facts(), colour)
+        let missing = plan.slots.iter().filter(|slot| slot.list.is_none());
+        let decisions = self.call(|owner| Ok(Decisions::of(owner)))?;
+        Ok(Status {
+            summary,
+            failed_reloads: self.lists.failures.load(Relaxed),
+            config_error: lock(&self.lists.config_error).clone(),
+            missing_lists: missing.map(|slot| slot.watched.spec.name.clone()).collect(),
+            lists_withheld: plan.missing_allowlist().is_some(),
+            fleet: self
+                .settings
+                .fleet
+                .as_ref()
+                .map(|fleet| fleet.status(decisions.unsent)),
+            decisions,
+        })
+    }
+}
+
+impl Status {
+    fn with_view<T>(&self, daemon: &Daemon, show: impl FnOnce(View<'_>) -> T) -> T {
+        show(View {
+            summary: &self.summary,
+            policy: &daemon.run.policy().get(),
+            options: &daemon.settings.options,
+        })
+    }
+
+    pub fn text(&self, daemon: &Daemon, colour: bool) -> String {
+        self.with_view(daemon, |view| view.text(self.facts(), colour))
+    }
+
+    pub fn screen(&self, daemon: &Daemon) -> Screen {
+        self.with_view(daemon, |view| {
+            Screen::new(&daemon.settings.title, view, self.facts())
+        })
+    }
+
+    /// What the run does to packets, for the line that says that it has started.
+    pub fn effect(&self) -> String {
+        let Some(xdp) = &self.decisions.xdp else {
+            return "nothing is dropped".into();
+        };
+        if self.lists_withheld {
+            return "only a program that was pinned earlier drops anything, until every allowlist is there".into();
+        }
+        let mut modes = xdp.modes.iter().map(|(name, &mode)| match mode {
+            "detached" => format!("{name}: not yet"),
+            _ => format!("{name}: {mode} mode"),
+        });
+        format!("dropping with XDP ({})", modes.join(", "))
     }
 
     /// One-line facts, as [`View::facts`] has them.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let BanCounts {
-            in_force,
-            automatic,
-            refused,
-        } = self.bans;
+    fn facts(&self) -> Vec<(&'static str, String)> {
+        let Decisions {
+            bans,
+            allows,
+            spared,
+            unsaved,
+            xdp,
+            ..
+        } = &self.decisions;
         let mut facts = Vec::new();
-        if in_force > 0 || refused > 0 {
+        if self.lists_withheld {
+            facts.push((
+                "Lists",
+                "none is in force, since an allowlist is missing".into(),
+            ));
+        }
+        if bans.in_force > 0 || bans.refused > 0 {
+            let [in_force, automatic] = [bans.in_force, bans.automatic].map(grouped);
+            let refused = grouped(bans.refused);
             facts.push((
                 "Bans",
-                format!(
-                    "{} in force, {} of them automatic; {} refused",
-                    grouped(in_force),
-                    grouped(automatic),
-                    grouped(refused)
-                ),
+                format!("{in_force} in force, {automatic} of them automatic; {refused} refused"),
             ));
         }
-        if let Some(xdp) = &self.xdp {
-            let modes = xdp
-                .modes
-                .iter()
-                .map(|(name, mode)| format!("{} {mode}", printable(name)))
-                .join(", ");
+        facts.extend(xdp.as_ref().map(|xdp| ("XDP", xdp.fact())));
+        facts.extend(self.fleet.as_ref().map(|fleet| ("Fleet", fleet.fact())));
+        if *allows > 0 {
+            facts.push(("Allows", format!("{} in force", grouped(allows))));
+        }
+        if !spared.is_empty() {
             facts.push((
-                "XDP",
+                "Guard",
                 format!(
-                    "{modes}; {} of maps; {} packets passed unparsed",
-                    scaled(xdp.map_bytes as f64, "B"),
-                    grouped(xdp.unparsed_packets)
+                    "listed, but protected and so passed: {}",
+                    spared.iter().join(", ")
                 ),
             ));
         }
-        if let Some(fleet) = &self.fleet {
-            let state = match &fleet.error {
-                _ if fleet.connected => "connected".into(),
-                Some(error) => format!("cut off ({})", printable(error)),
-                None => "connecting".into(),
-            };
+        if *unsaved {
             facts.push((
-                "Fleet",
-                format!(
-                    "{}: {state}; {} changes unsent",
-                    fleet.server,
-                    grouped(fleet.unsent)
-                ),
+                "State",
+                "some changes could not be stored, and a restart would undo them".into(),
             ));
         }
+        let list_errors = self
+            .summary
+            .lists
+            .iter()
+            .flat_map(|list| &list.reload_error);
         facts.extend(
-            self.summary
-                .lists
+            self.config_error
                 .iter()
-                .filter_map(|list| Some(("Reload", printable(list.reload_error.as_ref()?).into()))),
+                .chain(list_errors)
+                .map(|error| ("Reload", printable(error).into())),
         );
         facts
     }
 
     pub fn is_cut_off(&self) -> bool {
         self.fleet.as_ref().is_some_and(|fleet| !fleet.connected)
+    }
+}
+
+impl Enforcement {
+    fn fact(&self) -> String {
+        let mut modes = self
+            .modes
+            .iter()
+            .map(|(name, mode)| match self.causes.get(name) {
+                Some(cause) => format!("{name} {mode} ({cause})"),
+                None => format!("{name} {mode}"),
+            });
+        format!(
+            "{}{}; {} of maps; {} packets passed unparsed",
+            printable(&modes.join(", ")),
+            if self.persists { "; persists" } else { "" },
+            scaled(self.map_bytes as f64, "B"),
+            grouped(self.unparsed_packets)
+        )
+    }
+}
+
+impl FleetStatus {
+    fn fact(&self) -> String {
+        let state = match &self.error {
+            _ if self.connected => "connected".into(),
+            Some(error) => format!("cut off ({})", printable(error)),
+            None => "connecting".into(),
+        };
+        format!(
+            "{}: {state}; {} changes unsent",
+            self.server,
+            grouped(self.unsent)
+        )
     }
 }
