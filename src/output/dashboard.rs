@@ -13,24 +13,24 @@ use ratatui::widgets::{
 };
 use ratatui::{DefaultTerminal, Frame};
 
-use super::rates::{HISTORY_SECONDS, Rates};
-use super::summary::View;
+use super::rates::{HISTORY_SECONDS, Rate, Rates};
+use super::screen::Screen;
 use super::table::Table;
-use crate::base::text::{age, counted, grouped, nanoseconds, printable, scaled};
+use crate::base::text::{age, counted, grouped, scaled};
 use crate::output::console::{Hold, Input};
 
 /// Has the terminal until it is dropped.
 pub(crate) struct Dashboard {
     terminal: DefaultTerminal,
-    title: String,
+
     messages: Hold,
 }
 
 impl Dashboard {
-    pub fn open(title: &str) -> io::Result<Self> {
+    pub fn open() -> io::Result<Self> {
         Ok(Self {
             terminal: ratatui::try_init()?,
-            title: printable(title).into(),
+
             messages: Hold::new(),
         })
     }
@@ -51,16 +51,10 @@ impl Dashboard {
         })
     }
 
-    /// `facts` are further lines for the foot.
-    pub fn draw(
-        &mut self,
-        view: View<'_>,
-        rates: &Rates,
-        facts: Vec<(&'static str, String)>,
-    ) -> io::Result<()> {
+    pub fn draw(&mut self, screen: &Screen, rates: &Rates) -> io::Result<()> {
         let message = self.messages.latest();
         self.terminal
-            .draw(|frame| draw(frame, &self.title, view, rates, facts, message))
+            .draw(|frame| draw(frame, screen, rates, message))
             .map(drop)
     }
 }
@@ -71,35 +65,10 @@ impl Drop for Dashboard {
     }
 }
 
-fn draw(
-    frame: &mut Frame<'_>,
-    title: &str,
-    view: View<'_>,
-    rates: &Rates,
-    more_facts: Vec<(&'static str, String)>,
-    message: Option<String>,
-) {
-    let summary = view.summary;
-    let latency = summary.latency_ns;
-    let [p50, p99, p999, max] =
-        [latency.p50, latency.p99, latency.p999, latency.max].map(nanoseconds);
-    let mut facts: Vec<_> = view
-        .facts()
-        .into_iter()
-        .filter(|(name, _)| ["Flows", "Lost", "Output"].contains(name))
-        .collect();
-    facts.push((
-        "Latency",
-        format!("p50 {p50}, p99 {p99}, p99.9 {p999}, max {max}"),
-    ));
-    facts.extend(
-        more_facts
-            .into_iter()
-            .take(3)
-            .chain(message.map(|message| ("Log", message))),
-    );
-
-    let floods = view.floods(if frame.area().height < 36 { 2 } else { 6 });
+fn draw(frame: &mut Frame<'_>, screen: &Screen, rates: &Rates, message: Option<String>) {
+    let mut facts = screen.facts.clone();
+    facts.extend(message.map(|message| ("Log".into(), message)));
+    let floods = &screen.floods[usize::from(frame.area().height >= 36)];
     let floods_height = if floods.rows.is_empty() {
         0
     } else {
@@ -125,29 +94,32 @@ fn draw(
 
     let totals = format!(
         "{}, {} {}",
-        counted(summary.packets, "packet", "packets"),
-        view.blocked(),
-        grouped(summary.verdicts.blocked)
+        counted(screen.totals.packets, "packet", "packets"),
+        screen.blocked,
+        grouped(screen.totals.blocked)
     );
     let head_lines = [
         Line::from(vec![
-            title.bold(),
-            format!("  up {}  ", age(summary.seconds as u64)).into(),
+            screen.title.as_str().bold(),
+            format!("  up {}  ", age(screen.totals.seconds as u64)).into(),
             "q quits".dim(),
         ]),
-        Line::from(vec!["Now     ".bold(), rates.latest(view).into()]),
+        Line::from(vec![
+            "Now     ".bold(),
+            rates.latest(&screen.blocked).into(),
+        ]),
         Line::from(vec!["In all  ".bold(), totals.into()]),
     ];
     frame.render_widget(Paragraph::new(head_lines.to_vec()), head);
-    draw_rates(frame, plot, view, rates);
+    draw_rates(frame, plot, screen, rates);
 
     // Each table with the columns that matter most, for a narrow screen.
     let mut shown = vec![
-        (view.lists(), vec![0, 1, 3]),
-        (view.top_blocked(usize::MAX), vec![0, 1]),
+        (&screen.lists, vec![0, 1, 3]),
+        (&screen.top_blocked, vec![0, 1]),
     ];
-    if tables.width >= 120 && view.options.flows {
-        shown.push((view.top_sources(usize::MAX), vec![0, 2]));
+    if let Some(top_sources) = screen.top_sources.as_ref().filter(|_| tables.width >= 120) {
+        shown.push((top_sources, vec![0, 2]));
     }
     let areas = Layout::horizontal(vec![Constraint::Fill(1); shown.len()])
         .spacing(2)
@@ -156,7 +128,7 @@ fn draw(
         .iter()
         .zip(areas.iter())
         .for_each(|((table, columns), &area)| draw_table(frame, area, table, columns));
-    draw_table(frame, flood_area, &floods, &[0, 1, 3, 4]);
+    draw_table(frame, flood_area, floods, &[0, 1, 3, 4]);
 
     frame.render_widget(
         Paragraph::new(facts)
@@ -166,16 +138,19 @@ fn draw(
     );
 }
 
-fn draw_rates(frame: &mut Frame<'_>, area: Rect, view: View<'_>, rates: &Rates) {
-    let now = view.summary.seconds;
+fn draw_rates(frame: &mut Frame<'_>, area: Rect, screen: &Screen, rates: &Rates) {
+    let now = screen.totals.seconds;
     let span = now.clamp(30.0, HISTORY_SECONDS as f64);
-    let [all, blocked] = [1, 2].map(|at| {
-        rates
-            .history
-            .iter()
-            .map(|rate| (rate[0] - now, rate[at]))
-            .collect::<Vec<_>>()
-    });
+    let points = |value: fn(&Rate) -> f64| {
+        Vec::from_iter(
+            rates
+                .history
+                .iter()
+                .map(|rate| (rate.seconds - now, value(rate))),
+        )
+    };
+    let all = points(|rate| rate.packets);
+    let blocked = points(|rate| rate.blocked);
     let top = all.iter().map(|point| point.1).fold(10.0, f64::max);
     let line = |points, colour: Color| {
         Dataset::default()
@@ -188,7 +163,7 @@ fn draw_rates(frame: &mut Frame<'_>, area: Rect, view: View<'_>, rates: &Rates) 
         format!("Packets a second, last {span:.0}s: ").bold(),
         "all".cyan(),
         ", ".into(),
-        view.blocked().red(),
+        screen.blocked.as_str().red(),
         " ".into(),
     ]);
     let chart = Chart::new(vec![line(&all, Color::Cyan), line(&blocked, Color::Red)])
@@ -241,6 +216,7 @@ mod tests {
 
     use super::*;
     use crate::capture::CaptureFiles;
+    use crate::output::summary::View;
     use crate::pipeline::{self, Options};
     use crate::policy::Policy;
 
@@ -248,13 +224,12 @@ mod tests {
     fn large_counts_are_whole_at_80_by_24() {
         let policy = Policy::new([]).unwrap();
         let mut summary = pipeline::run(&policy, CaptureFiles::new(), &Options::default()).unwrap();
-        (summary.packets, summary.verdicts.blocked) = (9_000_000_000_001, 8_000_000_000_002);
+        summary.packets = 9_000_000_000_001;
+        summary.verdicts.blocked = 8_000_000_000_002;
         summary.lost.kernel = 7_000_000_003;
-        (
-            summary.lost.analysis,
-            summary.lost.alerts,
-            summary.lost.output,
-        ) = (6_000_000_004, 5_000_000_005, 4_000_006);
+        summary.lost.analysis = 6_000_000_004;
+        summary.lost.alerts = 5_000_000_005;
+        summary.lost.output = 4_000_006;
         let view = View {
             summary: &summary,
             policy: &policy,
@@ -266,7 +241,14 @@ mod tests {
 
         let mut terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
         terminal
-            .draw(|frame| draw(frame, "title", view, &Rates::default(), Vec::new(), None))
+            .draw(|frame| {
+                draw(
+                    frame,
+                    &Screen::new("title", view, Vec::new()),
+                    &Rates::default(),
+                    None,
+                )
+            })
             .unwrap();
         let screen = terminal.backend().to_string();
         for text in [

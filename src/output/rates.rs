@@ -2,44 +2,84 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::summary::View;
 use crate::base::text::{counted, grouped, scaled};
 use crate::pipeline::Summary;
 
 pub(super) const HISTORY_SECONDS: usize = 120;
 
-/// Rates between successive summaries.
+/// What a run has counted in its first `seconds`.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub seconds: f64,
+    pub packets: u64,
+    pub blocked: u64,
+    pub bytes: u64,
+}
+
+impl Totals {
+    pub fn of(summary: &Summary) -> Self {
+        Self {
+            seconds: summary.seconds,
+            packets: summary.packets,
+            blocked: summary.verdicts.blocked,
+            bytes: summary.bytes,
+        }
+    }
+}
+
+/// Amounts a second, up to the time `seconds`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rate {
+    pub seconds: f64,
+    pub packets: f64,
+    pub blocked: f64,
+    bytes: f64,
+}
+
+/// Rates between successive totals.
 #[derive(Default)]
 pub(crate) struct Rates {
-    /// Seconds, packets, blocked packets and bytes at the last summary.
-    last: [f64; 4],
-    /// When, and packets, blocked packets and bytes a second.
-    pub(super) history: VecDeque<[f64; 4]>,
+    last: Totals,
+    pub(super) history: VecDeque<Rate>,
 }
 
 impl Rates {
-    pub fn add(&mut self, summary: &Summary) {
-        let now = [
-            summary.seconds,
-            summary.packets as f64,
-            summary.verdicts.blocked as f64,
-            summary.bytes as f64,
-        ];
-        let rate = |at: usize| (now[at] - self.last[at]) / (now[0] - self.last[0]).max(1e-3);
-        self.history
-            .drain(..self.history.len().saturating_sub(HISTORY_SECONDS));
-        self.history.push_back([now[0], rate(1), rate(2), rate(3)]);
-        self.last = now;
+    pub fn since(last: Totals) -> Self {
+        Self {
+            last,
+            history: VecDeque::new(),
+        }
     }
 
-    pub(super) fn latest(&self, view: View<'_>) -> String {
-        let [_, packets, blocked, bytes] = self.history.back().copied().unwrap_or_default();
+    pub fn add(&mut self, now: Totals) {
+        if now.seconds < self.last.seconds {
+            // The process was restarted.
+            *self = Self::default();
+        }
+        let last = std::mem::replace(&mut self.last, now);
+        let rate = |now: u64, last: u64| now.saturating_sub(last) as f64;
+        let elapsed = (now.seconds - last.seconds).max(1e-3);
+        self.history
+            .drain(..self.history.len().saturating_sub(HISTORY_SECONDS));
+        self.history.push_back(Rate {
+            seconds: now.seconds,
+            packets: rate(now.packets, last.packets) / elapsed,
+            blocked: rate(now.blocked, last.blocked) / elapsed,
+            bytes: rate(now.bytes, last.bytes) / elapsed,
+        });
+    }
+
+    /// `blocked` is the word for the blocked packets.
+    pub(super) fn latest(&self, blocked: &str) -> String {
+        let rate = self.history.back().copied().unwrap_or_default();
         format!(
-            "{}, {}; {} {}",
-            scaled(packets, "pps"),
-            scaled(8.0 * bytes, "bit/s"),
-            view.blocked(),
-            scaled(blocked, "pps")
+            "{}, {}; {blocked} {}",
+            scaled(rate.packets, "pps"),
+            scaled(8.0 * rate.bytes, "bit/s"),
+            scaled(rate.blocked, "pps")
         )
     }
 
@@ -57,7 +97,7 @@ impl Rates {
         };
         format!(
             "{}, {} in all; lost {}{floods}",
-            self.latest(view),
+            self.latest(view.blocked()),
             grouped(verdicts.blocked),
             grouped(lost.kernel + lost.analysis + lost.alerts + lost.output)
         )

@@ -3,9 +3,10 @@
 use console::{Alignment, measure_text_width, pad_str, style};
 
 /// A heading row and the rows under it.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Table {
     /// For each column, `<` or `>`.
-    alignments: &'static str,
+    alignments: String,
     pub heading: Vec<String>,
     pub rows: Vec<Vec<String>>,
 }
@@ -17,7 +18,7 @@ impl Table {
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
         Self {
-            alignments,
+            alignments: alignments.into(),
             heading: heading.map(String::from).into(),
             rows: rows.into_iter().map(Vec::from).collect(),
         }

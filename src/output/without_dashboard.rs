@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::console::Input;
 use super::rates::Rates;
-use super::summary::View;
+use super::screen::Screen;
 
 pub(crate) enum Dashboard {}
 
 impl Dashboard {
-    pub fn open(_: &str) -> io::Result<Self> {
+    pub fn open() -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
@@ -18,7 +18,7 @@ impl Dashboard {
         match *self {}
     }
 
-    pub fn draw(&mut self, _: View<'_>, _: &Rates, _: Vec<(&str, String)>) -> io::Result<()> {
+    pub fn draw(&mut self, _: &Screen, _: &Rates) -> io::Result<()> {
         match *self {}
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use message::{Encoder, Message};
 
-use crate::base::error::{Context, bail};
+use crate::base::error::Context;
 use crate::base::log::warn;
 use crate::base::text::counted;
 use crate::pipeline::{Flow, Sink, Summary, Wants, note_progress};
@@ -20,6 +20,7 @@ const BURST: u32 = 16;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// Time for an ICMP error about the last message to come back.
 const LAST_ERROR_TIMEOUT: Duration = Duration::from_millis(50);
+const SEARCH_INTERVAL: Duration = Duration::from_secs(5);
 const ADVICE: &str = "Is a collector listening on that UDP port?";
 
 /// What lost records make of a run. Sending goes on in any case, since the collector may come back.
@@ -32,7 +33,10 @@ pub(crate) enum OnLoss {
 pub(crate) struct IpfixSink {
     name: String,
     encoder: Encoder,
-    socket: UdpSocket,
+    collector: String,
+    /// `None` until the collector has been found.
+    socket: Option<UdpSocket>,
+    last_search: Option<Instant>,
     /// UDP has no backpressure, so messages are paced. A burst would overflow the collector in silence.
     gap: Duration,
     due: Instant,
@@ -46,25 +50,19 @@ pub(crate) struct IpfixSink {
 
 impl IpfixSink {
     pub fn connect(collector: &str, messages_per_second: u32, on_loss: OnLoss) -> Result<Self> {
-        let name = format!("IPFIX collector {collector}");
-        let addresses = collector
-            .to_socket_addrs()
-            .at(format_args!("{name} (HOST:PORT)"))?;
-        // Collectors listen on IPv4 unless told otherwise.
-        let Some(address) = addresses.min_by_key(SocketAddr::is_ipv6) else {
-            bail!("{name}: the name has no address")
-        };
-        let any: IpAddr = if address.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let socket = UdpSocket::bind((any, 0)).at(&name)?;
-        socket.connect(address).at(&name)?;
-        Ok(Self {
-            name,
+        let mut sink = Self::connecting_later(collector, messages_per_second, on_loss);
+        sink.socket = Some(open_socket(collector).at(&sink.name)?);
+        Ok(sink)
+    }
+
+    /// For a start at boot, when there may be neither a resolver nor a route.
+    pub fn connecting_later(collector: &str, messages_per_second: u32, on_loss: OnLoss) -> Self {
+        Self {
+            name: format!("IPFIX collector {collector}"),
             encoder: Encoder::default(),
-            socket,
+            collector: collector.into(),
+            socket: None,
+            last_search: None,
             gap: Duration::from_secs(1) / messages_per_second,
             due: Instant::now(),
             unconfirmed: 0,
@@ -72,7 +70,21 @@ impl IpfixSink {
             on_loss,
             last_error: None,
             warned: None,
-        })
+        }
+    }
+
+    fn socket(&mut self) -> io::Result<&UdpSocket> {
+        if self.socket.is_none()
+            && self
+                .last_search
+                .is_none_or(|last| last.elapsed() >= SEARCH_INTERVAL)
+        {
+            self.last_search = Some(Instant::now());
+            self.socket = Some(open_socket(&self.collector)?);
+        }
+        self.socket
+            .as_ref()
+            .ok_or(io::ErrorKind::NotConnected.into())
     }
 
     fn send(&mut self, message: &Message) {
@@ -83,13 +95,13 @@ impl IpfixSink {
         }
         self.check_last_message();
         self.unconfirmed = message.records;
-        if let Err(error) = self.socket.send(&message.bytes) {
+        if let Err(error) = self.socket().and_then(|socket| socket.send(&message.bytes)) {
             self.note_loss(error);
         }
     }
 
     fn check_last_message(&mut self) {
-        if let Ok(Some(error)) = self.socket.take_error() {
+        if let Some(Ok(Some(error))) = self.socket.as_ref().map(UdpSocket::take_error) {
             self.note_loss(error);
         }
     }
@@ -108,6 +120,20 @@ impl IpfixSink {
         }
         self.last_error = Some(error);
     }
+}
+
+fn open_socket(collector: &str) -> io::Result<UdpSocket> {
+    // Collectors listen on IPv4 unless told otherwise.
+    let address = collector.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or_else(|| io::Error::other("the name has no address"))?;
+    let any: IpAddr = if address.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(address)?;
+    Ok(socket)
 }
 
 impl Sink for IpfixSink {
