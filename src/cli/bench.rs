@@ -54,6 +54,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         .iter()
         .map(PathBuf::as_path)
         .chain(sources.paths())
+        .chain(args.lists.config.as_deref())
         .collect();
     refuse_overwrites(&inputs, args.histogram_log.as_deref().as_slice())?;
     let log = args

@@ -38,10 +38,16 @@ pub(super) struct ListArgs {
     pub decap: bool,
     /// Treat a rejected line as an error, not a warning
     #[arg(long)]
-    strict: bool,
+    pub strict: bool,
     /// Keep the last good copy of each URL here, and use it when the URL is down
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+    /// What `cache-dir` in a configuration file becomes, where that directory is a daemon's
+    #[arg(long, hide = true)]
+    borrowed_cache_dir: Option<PathBuf>,
+    /// Read settings from a TOML file whose keys are the names of enforce's options. Options override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 }
 
 impl ListArgs {
@@ -53,7 +59,12 @@ impl ListArgs {
         }
     }
 
+    /// The lists of a command that runs once.
     pub fn sources(&self) -> Result<ListSources> {
+        self.sources_with(CacheUse::Fallback)
+    }
+
+    pub fn sources_with(&self, cache_use: CacheUse) -> Result<ListSources> {
         let blocklists = self
             .block
             .iter()
@@ -65,12 +76,12 @@ impl ListArgs {
                     .map(|spec| (spec.as_path(), Action::Allow)),
             )
             .collect();
-        ListSources::new(
-            &specs,
-            self.strict,
-            self.cache_dir.as_deref(),
-            CacheUse::Fallback,
-        )
+        match &self.borrowed_cache_dir {
+            Some(directory) => {
+                ListSources::new(&specs, self.strict, Some(directory), CacheUse::ReadOnly)
+            }
+            None => ListSources::new(&specs, self.strict, self.cache_dir.as_deref(), cache_use),
+        }
     }
 }
 

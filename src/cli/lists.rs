@@ -15,12 +15,7 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     /// Print the merged blocked addresses, less the allowed ones
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        conflicts_with = "json",
-        requires = "block"
-    )]
+    #[arg(long, value_name = "FORMAT", conflicts_with = "json")]
     export: Option<Format>,
     #[command(flatten)]
     lists: ListArgs,
@@ -29,6 +24,9 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result<Status> {
     if args.lists.block.is_empty() && args.lists.allow.is_empty() {
         bail!("name a list with -b or -a");
+    }
+    if args.export.is_some() && args.lists.block.is_empty() {
+        bail!("--export prints what is blocked, so it needs a --block list");
     }
     if args.lists.block.len() + args.lists.allow.len() > MAX_LISTS {
         bail!("a run takes at most {MAX_LISTS} lists");

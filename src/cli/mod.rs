@@ -23,7 +23,7 @@ mod values;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::error::Context;
 use crate::output::console::{self as stderr, print_line};
@@ -49,6 +49,7 @@ enum Command {
     Replay(replay::Args),
     Monitor(monitor::Args),
     Enforce(enforce::Args),
+    Detach(enforce::Detach),
     Check(check::Args),
     Lists(lists::Args),
     #[cfg(unix)]
@@ -102,10 +103,12 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<Status> {
-    match parse()?.command {
+    let given = config::CommandLine::read()?;
+    match given.command()? {
         Command::Replay(args) => replay::run(&args),
-        Command::Monitor(args) => monitor::run(&args),
-        Command::Enforce(args) => enforce::run(&args),
+        Command::Monitor(args) => monitor::run(&args, given),
+        Command::Enforce(args) => enforce::run(&args, given),
+        Command::Detach(args) => enforce::detach(&args),
         Command::Check(args) => check::run(&args),
         Command::Lists(args) => lists::run(&args),
         #[cfg(unix)]
@@ -116,23 +119,6 @@ fn run() -> Result<Status> {
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
     }
-}
-
-/// The command line, with the settings of its `--config` file after it.
-fn parse() -> Result<Cli> {
-    let definitions = Cli::command();
-    let mut matches = definitions.clone().get_matches();
-    if let Some((name, given)) = matches.subcommand()
-        && let (Ok(Some(path)), Some(command)) = (
-            given.try_get_one::<std::path::PathBuf>("config"),
-            definitions.find_subcommand(name),
-        )
-    {
-        let settings = config::arguments(path, command, given)?;
-        matches = definitions
-            .get_matches_from(std::env::args_os().chain(settings.into_iter().map(Into::into)));
-    }
-    Cli::from_arg_matches(&matches).at("the command line")
 }
 
 type Stdout = BufWriter<StdoutLock<'static>>;
