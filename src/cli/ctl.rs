@@ -1,13 +1,25 @@
 //! `bloomgate ctl`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::values::duration;
-use super::{Status, print_text};
-use crate::daemon::control::{self, Request};
-use crate::list::{parse_address, parse_entry};
+use super::{Status, display, print_text};
+use crate::base::address::IpRange;
+use crate::base::error::{Context, bail};
+use crate::base::log::warn;
+use crate::base::text::{counted, grouped};
+use crate::control::MAX_BANS;
+use crate::daemon::signals::{self, Hangup};
+use crate::daemon::socket::{self, Request};
+use crate::list::{Action, List, Rejection, parse_address, parse_entry};
 use crate::{Error, Result};
+
+const STDIN: &str = "standard input";
+/// Far more than the most bans take, so that an endless input is refused.
+const MAX_STDIN_MEMORY: u64 = 1 << 30;
 
 /// Talk to a running monitor or enforce
 #[derive(clap::Args)]
@@ -32,16 +44,23 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Read every list again
+    /// Show the full-screen view. Leaving it changes nothing
+    Dashboard,
+    /// Read the configuration file and the lists again
     Reload {
+        /// Read only these lists again [default: all]
+        #[arg(value_name = "LIST")]
+        lists: Vec<String>,
         /// Accept a list that is empty or has lost over half its entries
         #[arg(long)]
         force: bool,
     },
-    /// Ban an address, prefix or range
+    /// Reopen the output files and do nothing else, for log rotation
+    Reopen,
+    /// Ban addresses, prefixes or ranges: all of them, or none
     Block {
-        /// What to ban
-        entry: String,
+        #[command(flatten)]
+        entries: Entries,
         /// End the ban after this long [default: never]
         #[arg(long = "for", value_name = "D", value_parser = duration)]
         length: Option<Duration>,
@@ -51,14 +70,45 @@ enum Command {
         /// Ban it even if it covers this host's own addresses, gateways, resolvers or SSH peers
         #[arg(long)]
         force: bool,
+        /// Where there is a ban already, keep the later end and both reasons
+        #[arg(long)]
+        merge: bool,
     },
-    /// End a ban
+    /// End bans: all of them, or none
     Unblock {
-        /// The entry, as `ctl bans` shows it
-        entry: String,
+        #[command(flatten)]
+        entries: Entries,
+        /// Take only this reason from a ban, which ends with its last. Implies --missing-ok
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Pass over entries that have no ban
+        #[arg(long)]
+        missing_ok: bool,
+    },
+    /// Let addresses pass on this host, as an allowlist does
+    Allow {
+        #[command(flatten)]
+        entries: Entries,
+        /// End the allow after this long [default: never]
+        #[arg(long = "for", value_name = "D", value_parser = duration)]
+        length: Option<Duration>,
+        /// A note for `ctl allows` and events, of up to 200 characters
+        #[arg(long, value_name = "TEXT", default_value = "manual")]
+        reason: String,
+    },
+    /// End allows
+    Unallow {
+        #[command(flatten)]
+        entries: Entries,
     },
     /// List the bans in force
     Bans {
+        /// Print a line of JSON for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the allows in force
+    Allows {
         /// Print a line of JSON for each
         #[arg(long)]
         json: bool,
@@ -73,40 +123,138 @@ enum Command {
     },
 }
 
+#[derive(clap::Args)]
+struct Entries {
+    /// Addresses, prefixes or ranges; - reads a list of them from standard input
+    #[arg(value_name = "ENTRY", required = true)]
+    entry: Vec<String>,
+}
+
+impl Entries {
+    fn read(&self) -> Result<Vec<IpRange>> {
+        let mut entries = Vec::new();
+        for text in &self.entry {
+            match text.as_str() {
+                "-" => entries.extend(read_stdin()?),
+                _ => entries.push(parse_entry(text)?),
+            }
+        }
+        entries.sort_unstable();
+        entries.dedup();
+        if entries.len() > MAX_BANS {
+            bail!(
+                "these are {} entries, and the limit is {}; put lasting ones on a list",
+                grouped(entries.len()),
+                grouped(MAX_BANS)
+            );
+        }
+        Ok(entries)
+    }
+
+    /// As `entry` and `entries` of a [`Request`]. `is_plain` if it has no option that the first release lacked.
+    fn read_for_any_release(&self, is_plain: bool) -> Result<(Option<IpRange>, Vec<IpRange>)> {
+        let entries = self.read()?;
+        Ok(match entries[..] {
+            [entry] if is_plain => (Some(entry), Vec::new()),
+            _ => (None, entries),
+        })
+    }
+}
+
+fn read_stdin() -> Result<Vec<IpRange>> {
+    let list = List::read_from(
+        STDIN,
+        "stdin",
+        Action::Block,
+        std::io::stdin(),
+        Some(MAX_STDIN_MEMORY),
+    )?;
+    if let Some(Rejection { line, text, reason }) = list.rejections().first() {
+        let rejected = counted(list.rejected(), "rejected line", "rejected lines");
+        bail!("{STDIN}:{line}: {reason}: `{text}`; with {rejected}, nothing was changed");
+    }
+    if list.entries() == 0 {
+        warn(format_args!("{STDIN} has no entry"));
+    }
+    Ok(list.all_entries())
+}
+
 pub(super) fn run(args: Args) -> Result<Status> {
     let request = match args.command {
+        Command::Dashboard => return show_dashboard(&args.control),
         Command::Status { json } => Request::Status { json },
-        Command::Reload { force } => Request::Reload { force },
+        Command::Reload { force, lists } => Request::Reload { force, lists },
+        Command::Reopen => Request::Reopen,
         Command::Block {
-            entry,
+            entries,
             length,
             reason,
             force,
-        } => Request::Block {
-            entry: parse_entry(&entry)?,
+            merge,
+        } => {
+            let (entry, entries) = entries.read_for_any_release(!merge)?;
+            Request::Block {
+                entry,
+                entries,
+                length,
+                reason,
+                force,
+                merge,
+            }
+        }
+        Command::Unblock {
+            entries,
+            reason,
+            missing_ok,
+        } => {
+            let (entry, entries) = entries.read_for_any_release(reason.is_none() && !missing_ok)?;
+            Request::Unblock {
+                entry,
+                entries,
+                reason,
+                missing_ok,
+            }
+        }
+        Command::Allow {
+            entries,
             length,
             reason,
-            force,
+        } => Request::Allow {
+            entries: entries.read()?,
+            length,
+            reason,
         },
-        Command::Unblock { entry } => Request::Unblock {
-            entry: parse_entry(&entry)?,
+        Command::Unallow { entries } => Request::Unallow {
+            entries: entries.read()?,
         },
         Command::Bans { json } => Request::Bans { json },
+        Command::Allows { json } => Request::Allows { json },
         Command::Check { address, json } => Request::Check {
             address: parse_address(&address)?,
             json,
         },
     };
-    let reply = control::ask(&args.control, &request)?;
+    let reply = socket::ask(&args.control, &request)?;
     let printed = print_text(reply.output);
-    match Status::of(
-        reply
-            .errors
-            .into_iter()
-            .map(Error::new)
-            .chain(printed.err().and_then(super::unless_closed)),
-    ) {
+    reply.warnings.into_iter().for_each(warn);
+    let errors = reply.errors.into_iter().map(Error::new);
+    match Status::of(errors.chain(printed.err().and_then(super::unless_closed))) {
         Status::Done => Ok(Status::matched(!reply.nothing_matched)),
         failed => Ok(failed),
     }
+}
+
+fn show_dashboard(control: &Path) -> Result<Status> {
+    display::check_dashboard("ctl dashboard", false)?;
+    let next_screen = || {
+        let reply = socket::ask(control, &Request::Screen)?;
+        if let Some(error) = reply.errors.first() {
+            bail!("{error}");
+        }
+        serde_json::from_str(&reply.output).at("the process is of another version of bloomgate")
+    };
+    // So that the terminal is given back.
+    let interrupted = signals::stop_on_interrupt(&Arc::default(), Hangup::Stops)?;
+    display::show_dashboard(next_screen, || interrupted.load(Relaxed))?;
+    Ok(Status::Done)
 }
