@@ -1,14 +1,20 @@
-//! `bloomgate enforce`.
+//! `bloomgate enforce` and `bloomgate detach`.
 
-use super::Status;
+use std::path::PathBuf;
+
+use super::config::CommandLine;
 use super::live_args::LiveArgs;
-use super::monitor::{Enforcing, run_live};
+use super::monitor::run_live;
+use super::{Status, print_text};
 use crate::Result;
 use crate::base::error::bail;
 use crate::base::log::warn;
+use crate::base::text::counted;
 use crate::capture::live::ANY;
-use crate::daemon::Enforcer;
-use crate::policy::{Match, Policy};
+use crate::daemon::{self, KernelSettings, Reloadable, XdpMode};
+use crate::policy::Match;
+
+const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/bloomgate";
 
 /// As monitor, and drop blocked packets in the kernel
 #[derive(clap::Args)]
@@ -16,48 +22,75 @@ pub(super) struct Args {
     /// Enforce lists even where they block this host's own addresses, gateways, resolvers or SSH peers
     #[arg(long)]
     force: bool,
+    /// Go on dropping when this process ends, until the next one takes over or `bloomgate detach` is run
+    #[arg(long)]
+    persist: bool,
+    /// Where --persist pins the programs, on a BPF file system
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
+    pin_dir: PathBuf,
+    /// Where on an interface the program runs
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    xdp_mode: XdpMode,
     #[command(flatten)]
     live: LiveArgs,
 }
 
-pub(super) fn run(args: &Args) -> Result<Status> {
-    let (live, interfaces) = (&args.live, args.live.capture().interfaces);
-    if live.lists.decap {
-        bail!(
-            "enforce can't honour --decap, since the kernel program opens no tunnel; enforce on the tunnel's own interface, or use monitor"
-        );
+/// End the protection that `enforce --persist` left in place
+#[derive(clap::Args)]
+pub(super) struct Detach {
+    /// The directory that enforce was given
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
+    pin_dir: PathBuf,
+}
+
+impl Args {
+    /// See [`LiveArgs::reloadable`].
+    pub fn reloadable(&self) -> Result<Reloadable> {
+        let live = &self.live;
+        if live.lists.decap {
+            bail!(
+                "enforce can't honour --decap, since the kernel program opens no tunnel; enforce on the tunnel's own interface, or use monitor"
+            );
+        }
+        if live.outputs.write_blocked.is_some() {
+            bail!(
+                "enforce can't honour --write-blocked, since dropped packets never leave the kernel; use monitor, or --events for samples"
+            );
+        }
+        if live.interface.iter().any(|name| name == ANY) {
+            bail!("enforce attaches to each interface by name, so it can't take `any`");
+        }
+        live.reloadable(!self.force)
     }
-    if live.outputs.write_blocked.is_some() {
-        bail!(
-            "enforce can't honour --write-blocked, since dropped packets never leave the kernel; use monitor, or --events for samples"
-        );
-    }
-    if interfaces.iter().any(|name| name == ANY) {
-        bail!("enforce attaches to each interface by name, so it can't take `any`");
-    }
-    let judged = live.lists.judged();
-    if judged != Match::Source {
+}
+
+pub(super) fn run(args: &Args, given: CommandLine) -> Result<Status> {
+    let reloadable = args.reloadable()?;
+    if args.live.lists.judged() != Match::Source {
         warn(
             "only incoming packets are dropped: those that this host sends to a listed destination are counted as blocked, and still go out",
         );
     }
-    run_live(
-        live,
-        Some(Enforcing {
-            force: args.force,
-            attach: &|policy| attach(&interfaces, judged, policy),
-        }),
-    )
+    if args.persist && args.live.state_dir.is_none() && args.live.control.is_some() {
+        warn("without --state-dir, the next start takes over with no bans or allows");
+    }
+    let kernel = KernelSettings {
+        interfaces: args.live.interface.clone(),
+        mode: args.xdp_mode,
+        pin_dir: args.persist.then(|| args.pin_dir.clone()),
+    };
+    run_live(&args.live, reloadable, Some(kernel), given)
 }
 
-#[cfg(all(feature = "xdp", target_os = "linux"))]
-fn attach(interfaces: &[String], judged: Match, policy: &Policy) -> Result<Box<dyn Enforcer>> {
-    Ok(Box::new(crate::daemon::kernel::Kernel::attach(
-        interfaces, judged, policy,
-    )?))
-}
-
-#[cfg(not(all(feature = "xdp", target_os = "linux")))]
-fn attach(_: &[String], _: Match, _: &Policy) -> Result<Box<dyn Enforcer>> {
-    bail!("enforce needs Linux, and a build with the `xdp` feature; monitor works here")
+pub(super) fn detach(args: &Detach) -> Result<Status> {
+    match daemon::detach(&args.pin_dir)? {
+        0 => print_text(format_args!(
+            "nothing is pinned in {}\n",
+            args.pin_dir.display()
+        )),
+        count => print_text(format_args!(
+            "detached from {}\n",
+            counted(count, "interface", "interfaces")
+        )),
+    }
 }

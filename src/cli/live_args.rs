@@ -7,7 +7,13 @@ use super::analysis_args::AnalysisArgs;
 use super::list_args::ListArgs;
 use super::output_args::OutputArgs;
 use super::values::{count, duration, host_and_port};
+use crate::Result;
+use crate::base::error::bail;
+use crate::base::log::warn;
 use crate::capture::live::{Backend, LiveCapture, MAX_CAPTURE_THREADS};
+use crate::daemon::{Fleet, Reloadable, Tuning, state};
+use crate::feed::CacheUse;
+use crate::policy::Match;
 
 const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") {
     "ring"
@@ -19,13 +25,14 @@ const DEFAULT_BACKEND: &str = if cfg!(target_os = "linux") {
 pub(super) struct LiveArgs {
     /// An interface to capture on. Repeatable; `any` is all of them
     #[arg(short, long, value_name = "IFACE", num_args = 1..)]
-    interface: Vec<String>,
-    /// Read settings from a TOML file whose keys are these options' names. Options override it
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
+    pub interface: Vec<String>,
+
     /// Check the settings and load the lists, then exit without capturing
     #[arg(long)]
     pub validate: bool,
+    /// Start even if a list, an interface or an output is missing, and keep trying the lists and interfaces
+    #[arg(long)]
+    pub partial: bool,
     /// Stop after this long
     #[arg(long, value_name = "D", value_parser = duration)]
     pub duration: Option<Duration>,
@@ -52,16 +59,25 @@ pub(super) struct LiveArgs {
     pub control: Option<PathBuf>,
     /// Ban sources that reach --flood-source-pps for this long. Sources can be spoofed
     #[arg(long, value_name = "D", value_parser = duration)]
-    pub auto_ban: Option<Duration>,
+    auto_ban: Option<Duration>,
     /// How often to ask whether a list at a URL has changed
     #[arg(long, value_name = "D", default_value = "1h", value_parser = refresh)]
-    pub refresh: Duration,
-    /// Keep bans here, so that they outlast a restart
+    refresh: Duration,
+    /// Keep bans and allows here, so that they outlast a restart
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// Share bans through a Redis or Valkey server (redis:// or rediss://)
     #[arg(long, value_name = "URL")]
-    pub fleet: Option<String>,
+    fleet: Option<String>,
+    /// The client certificate for that server, in PEM
+    #[arg(long, value_name = "FILE")]
+    fleet_cert: Option<PathBuf>,
+    /// Its private key [default: in the certificate's file]
+    #[arg(long, value_name = "FILE")]
+    fleet_key: Option<PathBuf>,
+    /// Trust these authorities for that server, and not the system's
+    #[arg(long, value_name = "FILE")]
+    fleet_ca: Option<PathBuf>,
     /// Add to output files that exist, instead of emptying them
     #[arg(long)]
     pub append: bool,
@@ -81,7 +97,71 @@ impl LiveArgs {
             threads: self.capture_threads as usize,
             promiscuous: self.promiscuous,
             whole_packets: self.outputs.shows_packets(),
+            waits_for_interfaces: self.partial,
         }
+    }
+
+    pub fn fleet(&self) -> Result<Option<Fleet>> {
+        if self.fleet_key.is_some() && self.fleet_cert.is_none() {
+            bail!("--fleet-key needs --fleet-cert");
+        }
+        let certificate = self.fleet_cert.as_deref();
+        let identity = certificate.map(|path| [path, self.fleet_key.as_deref().unwrap_or(path)]);
+        let new = |url| Fleet::new(url, identity, self.fleet_ca.as_deref());
+        self.fleet.as_deref().map(new).transpose()
+    }
+
+    /// The run has a purpose beside its outputs.
+    pub fn serves_others(&self) -> bool {
+        self.control.is_some() || self.metrics.is_some() || self.fleet.is_some() || self.dashboard
+    }
+
+    /// The settings that a reload can change, once they are checked.
+    pub fn reloadable(&self, guards_lists: bool) -> Result<Reloadable> {
+        let thresholds = self.analysis.thresholds();
+        if self.auto_ban.is_some()
+            && (thresholds.source.is_none() || self.lists.judged() == Match::Destination)
+        {
+            bail!(
+                "--auto-ban bans flooding sources, so it needs --flood-source-pps, and --match source or either"
+            );
+        }
+        let sources = self.lists.sources_with(if self.validate {
+            CacheUse::ReadOnly
+        } else {
+            CacheUse::Daemon
+        })?;
+        let state_files = Vec::from_iter(
+            self.state_dir
+                .iter()
+                .flat_map(|directory| state::files_in(directory)),
+        );
+        let others = state_files.iter().chain(
+            [
+                &self.lists.config,
+                &self.fleet_cert,
+                &self.fleet_key,
+                &self.fleet_ca,
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        let inputs: Vec<_> = sources
+            .paths()
+            .chain(others.map(PathBuf::as_path))
+            .collect();
+        self.outputs.refuse_overwrites(&inputs)?;
+        if self.lists.block.is_empty() {
+            warn("no blocklist was given (-b), so only bans block anything");
+        }
+        let tuning = Tuning {
+            strict: self.lists.strict,
+            refresh: self.refresh,
+            guards_lists,
+            thresholds,
+            auto_ban: self.auto_ban,
+        };
+        Ok(Reloadable { sources, tuning })
     }
 }
 

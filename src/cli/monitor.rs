@@ -1,28 +1,25 @@
 //! `bloomgate monitor`, and all of `enforce` but the kernel.
 
-use std::io::IsTerminal;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use itertools::Itertools;
-
+use super::config::CommandLine;
 use super::live_args::LiveArgs;
 use super::output_args::{OutputPlan, Outputs, take_early_end};
-use super::{Status, display};
+use super::{Command, Status, display};
 use crate::Result;
 use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
 use crate::capture::CaptureFormat;
-#[cfg(unix)]
-use crate::daemon::control::ControlSocket;
 use crate::daemon::metrics::MetricsSocket;
 use crate::daemon::signals::{self, Hangup};
-use crate::daemon::{self, Bans, Enforcer, Fleet, Service, Settings};
+#[cfg(unix)]
+use crate::daemon::socket::ControlSocket;
+use crate::daemon::{self, Daemon, KernelSettings, ReadConfig, Reloadable, Settings, Starting};
 use crate::output::{Destination, OnLoss, console};
-use crate::pipeline::{Builder, Clock, Handle, Options, Outcome, WhenFull};
-use crate::policy::{Match, Policy};
+use crate::pipeline::{Builder, Clock, Handle, OnError, Options, Outcome, Run, WhenFull};
+use crate::policy::Policy;
 
 /// How long the end of a run waits for the terminal to be given back.
 const DISPLAY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,53 +29,48 @@ const QUEUED_FLOOD_SECONDS: usize = 4;
 /// Judge live traffic, and drop nothing
 #[derive(clap::Args)]
 pub(super) struct Args {
+    /// Take from --config only the interfaces and what shapes a verdict, to try it beside the service
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     live: LiveArgs,
 }
 
-/// What `enforce` adds to a run.
-pub(super) struct Enforcing<'a> {
-    pub force: bool,
-    pub attach: &'a dyn Fn(&Policy) -> Result<Box<dyn Enforcer>>,
+pub(super) fn run(args: &Args, given: CommandLine) -> Result<Status> {
+    run_live(&args.live, args.live.reloadable(false)?, None, given)
 }
 
-pub(super) fn run(args: &Args) -> Result<Status> {
-    run_live(&args.live, None)
-}
-
-pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Result<Status> {
+pub(super) fn run_live(
+    args: &LiveArgs,
+    reloadable: Reloadable,
+    kernel: Option<KernelSettings>,
+    given: CommandLine,
+) -> Result<Status> {
     crate::base::pages::return_large_blocks_at_once();
     console::never_wait()?;
     signals::survive_file_size_limit()?;
-    let options = Options {
-        when_workers_full: WhenFull::Shed,
-        clock: Clock::System,
-        kernel_drops: enforcing.is_some(),
-        max_packets: args.count,
-        ..args.analysis.options(&args.lists)
-    };
+    let settings = settings(args, kernel, given)?;
     let capture = args.capture();
-    let mut lists = args.lists.sources()?;
-    let fleet = args.fleet.as_deref().map(Fleet::new).transpose()?;
     capture.check()?;
-    check(args, &options)?;
-    let inputs: Vec<&Path> = lists.paths().chain(args.config.as_deref()).collect();
-    args.outputs.refuse_overwrites(&inputs)?;
-    let hangup = signals::hangups()?;
-    let guard_lists = enforcing.as_ref().is_some_and(|enforcing| !enforcing.force);
-    let loaded = lists.load()?;
-    if guard_lists {
-        daemon::refuse_lockout(&loaded, options.judged)?;
+    if args.dashboard && !args.validate {
+        display::check_dashboard("--dashboard", args.outputs.uses_stdout())?;
     }
-    let policy = Policy::compile(loaded, Bans::SPARE_KEYS, options.seed)?;
-    let contents = describe_lists(&policy);
+    if args.control.is_some() && !cfg!(unix) {
+        bail!("--control needs Unix sockets");
+    }
+    let hangup = signals::hangups()?;
     if args.validate {
+        let contents = describe_lists(&daemon::validate(&settings, reloadable)?);
         return super::print_text(format_args!("the settings are valid: {contents}\n"));
     }
+    let options = settings.options.clone();
+    let mut starting = Starting::new(settings, reloadable)?;
 
     // All that can fail comes before the start of the run, which is what empties the output files.
-    let subject = capture.interfaces.join(", ");
-    let outputs = open_outputs(args, &options, &subject);
+    let mut outputs = open_outputs(args, &options);
+    for error in outputs.errors.extract_if(.., |_| args.partial) {
+        warn(format_args!("{error}; this output is off until a restart"));
+    }
     if !outputs.errors.is_empty() {
         return Ok(Status::of(outputs.errors));
     }
@@ -88,83 +80,80 @@ pub(super) fn run_live(args: &LiveArgs, enforcing: Option<Enforcing<'_>>) -> Res
         .as_deref()
         .map(ControlSocket::bind)
         .transpose()?;
-    let metrics = args
-        .metrics
-        .as_deref()
-        .map(MetricsSocket::bind)
-        .transpose()?;
-    let bans = Bans::open(args.state_dir.as_deref(), fleet.is_some(), &policy)?;
-    let policy = bans.applied_to(&policy);
-    let enforcer = enforcing
-        .map(|enforcing| (enforcing.attach)(&policy))
-        .transpose()?;
-    let effect = describe_effect(enforcer.as_deref());
+    let bind_metrics = |address| MetricsSocket::bind(address, args.partial);
+    let metrics = args.metrics.as_deref().map(bind_metrics).transpose()?;
+    starting.attach()?;
     let (banner, flooding_sources) = crossbeam_channel::bounded(QUEUED_FLOOD_SECONDS);
-    let builder = Builder::from_sources(policy, capture.open()?)
-        .options(options.clone())
+    let builder = Builder::from_sources(starting.policy(), capture.open()?)
+        .options(options)
         .flooding_sources(banner);
     let on_error = outputs.on_error;
     let run = outputs.add_to(builder).start()?;
 
     signals::stop_on_interrupt(&run.handle().ending.stop_flag, Hangup::Reloads)?;
-    let command = if options.kernel_drops {
+    let daemon = starting.start(run.handle().clone(), flooding_sources, hangup)?;
+    #[cfg(unix)]
+    if let Some(control) = &control {
+        control.serve(&daemon)?;
+    }
+    if let Some(metrics) = metrics {
+        metrics.serve(&daemon)?;
+    }
+    announce(args, &daemon)?;
+    run_to_the_end(args, &daemon, run, on_error)
+}
+
+fn settings(
+    args: &LiveArgs,
+    kernel: Option<KernelSettings>,
+    given: CommandLine,
+) -> Result<Settings> {
+    // A pipe would be empty the second time, which would take every list out of force.
+    let can_reread = args
+        .lists
+        .config
+        .as_ref()
+        .is_some_and(|path| path.is_file());
+    let options = args.analysis.options(&args.lists);
+    let command = if kernel.is_some() {
         "enforce"
     } else {
         "monitor"
     };
-    let settings = Settings {
-        options,
-        refresh: args.refresh,
-        auto_ban: args.auto_ban,
-        flooding_sources,
-        guard_lists,
-        hangup,
-    };
-    let service: Arc<Service> =
-        Service::start(run.handle().clone(), settings, lists, bans, enforcer, fleet)?;
-    #[cfg(unix)]
-    if let Some(control) = &control {
-        control.serve(&service)?;
-    }
-    if let Some(metrics) = metrics {
-        metrics.serve(&service)?;
-    }
-    note(format_args!(
-        "listening on {subject} with {contents}; {effect}"
-    ));
-    #[cfg(unix)]
-    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        warn(format_args!(
-            "telling systemd that the service is ready: {error}"
-        ));
-    }
-
-    let display = display::start(
-        &service,
-        args.dashboard
-            .then(|| format!("bloomgate {command} {subject}")),
-    )?;
-    wait_for_the_end(run.handle(), args.duration);
-    let finishing = service.finish();
-    display.wait(Some(DISPLAY_TIMEOUT));
-    let Outcome {
-        summary,
-        mut errors,
-    } = run.wait();
-    errors.extend(finishing.err());
-    if !take_early_end(on_error, &mut errors) {
-        let status = service.status(summary);
-        let text = |colour| status.text(&service, colour);
-        errors.extend(args.outputs.print_summary(&status, text, || false).err());
-    }
-    Ok(Status::of(errors))
+    Ok(Settings {
+        title: format!("bloomgate {command} {}", args.interface.join(", ")),
+        options: Options {
+            when_workers_full: WhenFull::Shed,
+            clock: Clock::System,
+            kernel_drops: kernel.is_some(),
+            max_packets: args.count,
+            floods_may_change: can_reread && options.flows,
+            ..options
+        },
+        state_dir: args.state_dir.clone(),
+        is_partial: args.partial,
+        kernel,
+        fleet: args.fleet()?,
+        read_config: can_reread.then(|| config_reader(given)),
+    })
 }
 
-fn open_outputs(args: &LiveArgs, options: &Options, subject: &str) -> Outputs {
-    let serves_others = args.control.is_some() || args.metrics.is_some() || args.fleet.is_some();
+fn config_reader(at_start: CommandLine) -> ReadConfig {
+    Box::new(move || {
+        let (command, needs_restart) = at_start.read_again()?;
+        let reloadable = match command {
+            Command::Monitor(args) => args.live.reloadable(false),
+            Command::Enforce(args) => args.reloadable(),
+            _ => bail!("only monitor and enforce read their configuration again"),
+        };
+        Ok((reloadable?, needs_restart))
+    })
+}
+
+fn open_outputs(args: &LiveArgs, options: &Options) -> Outputs {
     args.outputs.open(&OutputPlan {
         options,
-        subject: subject.into(),
+        subject: args.interface.join(", "),
         destination: &|path| Destination {
             path: path.into(),
             append: args.append,
@@ -173,34 +162,62 @@ fn open_outputs(args: &LiveArgs, options: &Options, subject: &str) -> Outputs {
         capture_format: CaptureFormat::PCAPNG,
         when_full: WhenFull::Shed,
         on_ipfix_loss: OnLoss::Warn,
-        serves_only_outputs: !(options.kernel_drops || serves_others || args.dashboard),
+        finds_collector_later: args.partial,
+        serves_only_outputs: !options.kernel_drops && !args.serves_others(),
     })
 }
 
-fn describe_lists(policy: &Policy) -> String {
-    let entries = counted(
-        policy.lists().iter().map(|list| list.entries()).sum(),
-        "entry",
-        "entries",
-    );
-    format!(
-        "{entries} in {}",
-        counted(policy.lists().len() as u64, "list", "lists")
-    )
+fn announce(args: &LiveArgs, daemon: &Daemon) -> Result<()> {
+    note(format_args!(
+        "listening on {} with {}; {}",
+        args.interface.join(", "),
+        describe_lists(&daemon.run.policy().get()),
+        daemon.status(daemon.run.summary())?.effect()
+    ));
+    #[cfg(unix)]
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        warn(format_args!(
+            "telling systemd that the service is ready: {error}"
+        ));
+    }
+    Ok(())
 }
 
-fn describe_effect(enforcer: Option<&dyn Enforcer>) -> String {
-    let Some(enforcer) = enforcer else {
-        return "nothing is dropped".into();
-    };
-    let modes = enforcer.status().modes;
-    format!(
-        "dropping with XDP ({})",
-        modes
-            .iter()
-            .map(|(name, mode)| format!("{name}: {mode} mode"))
-            .join(", ")
-    )
+fn describe_lists(policy: &Policy) -> String {
+    let entries = policy.lists().iter().map(|list| list.entries()).sum();
+    let lists = counted(policy.lists().len() as u64, "list", "lists");
+    format!("{} in {lists}", counted(entries, "entry", "entries"))
+}
+
+fn run_to_the_end(
+    args: &LiveArgs,
+    daemon: &Arc<Daemon>,
+    run: Run,
+    on_error: OnError,
+) -> Result<Status> {
+    let display = display::start(daemon, args.dashboard)?;
+    wait_for_the_end(run.handle(), args.duration);
+    let finishing = daemon.finish();
+    display.wait(Some(DISPLAY_TIMEOUT));
+    if daemon
+        .settings
+        .kernel
+        .as_ref()
+        .is_some_and(|kernel| kernel.pin_dir.is_some())
+    {
+        note("the kernel goes on dropping; `bloomgate detach` ends that");
+    }
+    let Outcome {
+        summary,
+        mut errors,
+    } = run.wait();
+    errors.extend(finishing.err());
+    if !take_early_end(on_error, &mut errors) {
+        let status = daemon.status(summary)?;
+        let text = |colour| status.text(daemon, colour);
+        errors.extend(args.outputs.print_summary(&status, text, || false).err());
+    }
+    Ok(Status::of(errors))
 }
 
 /// Stops the run after `duration`, unless it has stopped by then.
@@ -213,30 +230,4 @@ fn wait_for_the_end(run: &Handle, duration: Option<Duration>) {
             run.stop();
         }
     }
-}
-
-fn check(args: &LiveArgs, options: &Options) -> Result<()> {
-    if args.auto_ban.is_some()
-        && (options.floods.source.is_none() || options.judged == Match::Destination)
-    {
-        bail!(
-            "--auto-ban bans flooding sources, so it needs --flood-source-pps, and --match source or either"
-        );
-    }
-    if args.dashboard
-        && !args.validate
-        && (!std::io::stdout().is_terminal() || args.outputs.uses_stdout())
-    {
-        bail!("--dashboard needs standard output to be a terminal, and to itself");
-    }
-    if args.dashboard && !cfg!(feature = "dashboard") {
-        bail!("--dashboard: this bloomgate was built without the `dashboard` feature");
-    }
-    if args.control.is_some() && !cfg!(unix) {
-        bail!("--control needs Unix sockets");
-    }
-    if args.lists.block.is_empty() {
-        warn("no blocklist was given (-b), so only bans block anything");
-    }
-    Ok(())
 }

@@ -63,6 +63,8 @@ pub(super) struct OutputPlan<'a> {
     pub capture_format: CaptureFormat,
     pub when_full: WhenFull,
     pub on_ipfix_loss: OnLoss,
+    /// The network may not be up yet.
+    pub finds_collector_later: bool,
     /// The run has no other purpose, so it may end when the reader of its only output has gone.
     pub serves_only_outputs: bool,
 }
@@ -175,10 +177,16 @@ impl OutputArgs {
             );
         }
         if let Some(collector) = &self.ipfix {
-            outputs.add(
-                "ipfix",
-                IpfixSink::connect(collector, self.ipfix_rate as u32, plan.on_ipfix_loss),
-            );
+            let rate = self.ipfix_rate as u32;
+            let sink = match plan.finds_collector_later {
+                true => Ok(IpfixSink::connecting_later(
+                    collector,
+                    rate,
+                    plan.on_ipfix_loss,
+                )),
+                false => IpfixSink::connect(collector, rate, plan.on_ipfix_loss),
+            };
+            outputs.add("ipfix", sink);
         }
         outputs
     }
