@@ -272,13 +272,23 @@ fn exports_load_into_nft_and_ipset_again_and_again() {
 #[ignore = "needs systemd-analyze"]
 fn systemd_accepts_the_unit() {
     let dir = Dir::new();
-    dir.write(
-        "bloomgate.service",
-        include_str!("../../packaging/bloomgate.service")
-            .replace("/usr/local/bin/bloomgate", crate::support::BLOOMGATE),
-    );
+    for (name, unit) in [
+        (
+            "bloomgate.service",
+            include_str!("../../packaging/bloomgate.service"),
+        ),
+        (
+            "bloomgate-pins.service",
+            include_str!("../../packaging/bloomgate-pins.service"),
+        ),
+    ] {
+        dir.write(
+            name,
+            unit.replace("/usr/local/bin/bloomgate", crate::support::BLOOMGATE),
+        );
+    }
     assert_eq!(
-        dir.run("systemd-analyze verify --man=no ./bloomgate.service")
+        dir.run("systemd-analyze verify --man=no ./bloomgate.service ./bloomgate-pins.service")
             .ok()
             .err,
         ""

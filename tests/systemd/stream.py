@@ -1,0 +1,45 @@
+"""A stream of UDP from test addresses in turn, and a count of what arrives from each.
+
+    stream.py send TARGET SOURCE...    sends for at most ten minutes
+    stream.py count FILE               keeps lines of "SOURCE COUNT" in FILE
+"""
+
+import os
+import socket
+import sys
+import time
+
+PORT = 9999
+MAX_ROUNDS = 120_000
+PAUSE_SECONDS = 0.005
+
+
+def send(target: str, sources: list[str]) -> None:
+    sockets = [socket.socket(type=socket.SOCK_DGRAM) for _ in sources]
+    for sender, source in zip(sockets, sources):
+        sender.bind((source, 0))
+    for _ in range(MAX_ROUNDS):
+        for sender in sockets:
+            sender.sendto(b"x", (target, PORT))
+        time.sleep(PAUSE_SECONDS)
+
+
+def count(path: str) -> None:
+    receiver = socket.socket(type=socket.SOCK_DGRAM)
+    receiver.bind(("", PORT))
+    counts: dict[str, int] = {}
+    written = 0.0
+    while True:
+        source = receiver.recvfrom(16)[1][0]
+        counts[source] = counts.get(source, 0) + 1
+        if time.monotonic() > written + 0.1:
+            with open(path + ".new", "w") as file:
+                file.writelines(f"{source} {number}\n" for source, number in counts.items())
+            os.rename(path + ".new", path)
+            written = time.monotonic()
+
+
+if sys.argv[1] == "send":
+    send(sys.argv[2], sys.argv[3:])
+else:
+    count(sys.argv[2])
