@@ -29,8 +29,13 @@ fn identity(path: &Path, stream: fn() -> io::Result<Handle>) -> Option<Identity>
             .then(|| Handle::from_path(path).ok().map(Identity::Existing))?;
     }
     let path = std::path::absolute(path).ok()?;
+    // Its directory may be yet to come too, as a new --state-dir is.
+    let nearest = path.ancestors().find(|ancestor| ancestor.exists())?;
     Some(Identity::New(
-        path.parent()?.canonicalize().ok()?.join(path.file_name()?),
+        nearest
+            .canonicalize()
+            .ok()?
+            .join(path.strip_prefix(nearest).ok()?),
     ))
 }
 

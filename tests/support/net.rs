@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Dir, Ran};
+use super::{Background, Dir, Ran};
 
 /// `vtx` in one namespace, and `vrx` in the other.
 pub struct Net {
@@ -65,6 +65,21 @@ impl Net {
         self.dir.run(&self.line(line))
     }
 
+    pub fn spawn(&self, line: &str) -> Background {
+        Background(self.dir.command(&self.line(line)).spawn().unwrap())
+    }
+
+    /// Mounts a file system, such as `bpf` or `tmpfs -o size=1m`, on a new directory.
+    pub fn mount(&self, kind: &str, name: &'static str) -> Mount<'_> {
+        self.dir
+            .run(&format!("mount --mkdir -t {kind} none {name}"))
+            .ok();
+        Mount {
+            dir: &self.dir,
+            name,
+        }
+    }
+
     pub fn run_at_sender(&self, line: &str) -> Ran {
         self.dir.run(&format!("ip netns exec {} {line}", self.tx))
     }
@@ -106,6 +121,17 @@ impl Net {
     /// Gets whatever reaches the receiver's network stack.
     pub fn receiver(&self) -> Port {
         self.inside(|| Port::open(c"vrx", libc::ETH_P_ALL as u16))
+    }
+}
+
+pub struct Mount<'a> {
+    dir: &'a Dir,
+    name: &'static str,
+}
+
+impl Drop for Mount<'_> {
+    fn drop(&mut self) {
+        self.dir.run(&format!("umount --lazy {}", self.name));
     }
 }
 

@@ -16,8 +16,13 @@ pub struct Sensor<'a> {
 impl<'a> Sensor<'a> {
     /// Starts `bloomgate ARGUMENTS` with a control socket, and waits until it listens.
     pub fn start(net: &'a Net, name: &'a str, arguments: &str) -> Self {
+        Self::start_under(net, name, "", arguments)
+    }
+
+    /// As [`Self::start`], through a `wrapper` such as `env` or `prlimit`.
+    pub fn start_under(net: &'a Net, name: &'a str, wrapper: &str, arguments: &str) -> Self {
         let mut command = net.dir.command(&net.line(&format!(
-            "bloomgate {arguments} --json --control {name}.sock"
+            "{wrapper} bloomgate {arguments} --json --control {name}.sock"
         )));
         let [out, err] = ["out", "err"]
             .map(|stream| File::create(net.dir.path(&format!("{name}.{stream}"))).unwrap());
@@ -46,6 +51,15 @@ impl<'a> Sensor<'a> {
             "bloomgate ctl --control {}.sock {arguments}",
             self.name
         ))
+    }
+
+    pub fn ctl_with_input(&self, arguments: &str, input: &str) -> Ran {
+        let line = format!("bloomgate ctl --control {}.sock {arguments}", self.name);
+        self.net.dir.feed(&line, input)
+    }
+
+    pub fn blocks(&self, address: &str) -> bool {
+        self.ctl(&format!("check {address}")).code == 0
     }
 
     pub fn status(&self) -> Value {
@@ -127,6 +141,14 @@ pub fn store_bans(net: &Net, directory: &str, count: u32) {
         .collect();
     net.dir
         .write(&format!("{directory}/bans.jsonl"), lines.join("\n") + "\n");
+}
+
+/// Lines of hosts in reserved space, each a ban of its own.
+pub fn hosts(count: u32) -> String {
+    let host = |number| std::net::Ipv4Addr::from_bits(0xf800_0000 + 3 * number);
+    (0..count)
+        .map(|number| format!("{}\n", host(number)))
+        .collect()
 }
 
 /// A list of hosts in reserved space, which no test sends from or to.
