@@ -140,7 +140,7 @@ fn a_policy_that_would_lock_the_operator_out_is_refused() {
     };
     start("").fails(&[
         "wide:2 (198.19.0.0/16) blocks 198.19.0.2",
-        "allowlist",
+        "198.19.0.0/24 (the network of vrx)",
         "--force",
     ]);
     start("--force").ok();
@@ -179,23 +179,96 @@ fn a_feed_that_would_lock_the_operator_out_never_replaces_its_cached_copy() {
     let net = net();
     net.run("ip address add 198.19.0.2/24 dev vrx").ok();
     let server = net.inside(WebServer::start);
-    for (body, warning) in [
-        ("198.18.9.9\n", ""),
+    let arguments = format!(
+        "enforce -i vrx -b http://{}/x --cache-dir cache",
+        server.address
+    );
+    server.answer(response("200 OK", "", "198.18.9.9\n"));
+    for (body, cause) in [
         ("198.19.0.0/24\n", "lock you out"),
         ("", "shrunk"),
+        ("<html>", "HTML"),
     ] {
+        let sensor = Sensor::start(&net, "s", &arguments);
+        assert!(sensor.blocks("198.18.9.9"));
         server.answer(response("200 OK", "", body));
-        let ran = net
-            .run(&format!(
-                "bloomgate enforce -i vrx -b http://{}/x --cache-dir cache --duration 10ms",
-                server.address
-            ))
-            .ok();
-        assert!(
-            ran.err.contains(warning) && ran.err.contains("with 1 entry"),
-            "{ran:?}"
-        );
+        sensor.ctl("reload").fails(&[cause]);
     }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_listed_address_that_becomes_the_gateway_is_spared() {
+    let net = net();
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt");
+    net.run("ip address add 198.18.2.2/24 dev vrx").ok();
+    net.run("ip route add 198.19.0.0/24 via 198.18.2.7").ok();
+    eventually("it passes", || arrives(&net, "198.18.2.7"));
+    assert_eq!(sensor.status()["spared"][0], "198.18.2.7");
+    net.run("ip route delete 198.19.0.0/24").ok();
+    eventually("it is dropped again", || !arrives(&net, "198.18.2.7"));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and bpftool"]
+fn the_program_follows_the_name_and_returns_when_it_is_detached() {
+    let net = net();
+    let long_name = "a-name-of-more-than-fifteen-letters";
+    net.run(&format!("ip link property add dev vrx altname {long_name}"))
+        .ok();
+    net.run(&format!(
+        "bloomgate enforce -i {long_name} -b list.txt --duration 10ms"
+    ))
+    .ok();
+
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx -b list.txt");
+    net.run("ip link set vrx down name old").ok();
+    net.run_at_sender("ip link set vtx down name old").ok();
+    net.connect();
+    eventually("the new one has the program", || is_attached(&net));
+    assert!(!arrives(&net, "198.18.1.1"));
+    eventually("and is captured on", || {
+        arrives(&net, "198.18.9.9") && sensor.status()["verdicts"]["passed"] != 0
+    });
+
+    let program = net.run("ip -j link show vrx").json()[0]["xdp"]["prog"]["id"].clone();
+    let links = net.run("bpftool -j link show").json();
+    let link = links
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|link| link["prog_id"] == program)
+        .unwrap();
+    net.run(&format!("bpftool link detach id {}", link["id"]))
+        .ok();
+    eventually("it is back", || {
+        sensor.log().contains("taken off vrx") && is_attached(&net)
+    });
+    assert!(!arrives(&net, "198.18.1.1"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn the_mode_can_be_chosen_and_a_refusal_has_its_cause() {
+    let net = net();
+    let run = |more: &str| {
+        net.run(&format!(
+            "bloomgate enforce -b list.txt --duration 10ms {more}"
+        ))
+    };
+    assert!(
+        run("-i vrx --xdp-mode generic")
+            .ok()
+            .err
+            .contains("vrx: generic mode")
+    );
+    run("-i lo --xdp-mode native").fails(&["does not support XDP in native mode"]);
+    assert!(
+        run("-i lo")
+            .ok()
+            .err
+            .contains("does not support XDP in native mode")
+    );
 }
 
 #[test]

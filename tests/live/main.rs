@@ -7,6 +7,7 @@ mod capture;
 mod enforce;
 mod fleet;
 mod outputs;
+mod persist;
 mod released;
 mod reload;
 #[path = "../support/mod.rs"]

@@ -1,0 +1,114 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::enforce::{arrives, is_attached};
+use crate::support::eventually;
+use crate::support::sensor::Sensor;
+use crate::{LIST, from, net};
+
+const ENFORCE: &str = "enforce -i vrx -b list.txt --state-dir state --persist --pin-dir bpf/pins";
+const DETACH: &str = "bloomgate detach --pin-dir bpf/pins";
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn nothing_listed_arrives_across_kills_restarts_reloads_and_failed_starts() {
+    let net = net();
+    let _pins = net.mount("bpf", "bpf");
+    let mut sensor = Sensor::start(&net, "s", ENFORCE);
+    sensor.ctl("block 198.18.9.9").ok();
+    let frames = ["198.18.1.1", "198.18.9.9", "198.18.200.1"]
+        .map(|source| from(source, 1))
+        .concat();
+    let receiver = net.receiver();
+    let sender = net.sender();
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in (0..200_000).take_while(|_| !is_done.load(Relaxed)) {
+                sender.send(&frames);
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        });
+        for round in 0..4 {
+            sensor.ctl("reload").ok();
+            net.run(DETACH).fails(&["a running bloomgate"]);
+            match round % 2 {
+                0 => drop(sensor),
+                _ => drop(sensor.stop()),
+            }
+            for mistake in ["-b absent.txt", "--events absent/e", "-i absent0"] {
+                net.run(&format!("bloomgate {ENFORCE} {mistake}"))
+                    .fails(&["absent"]);
+            }
+            sensor = Sensor::start(&net, "s", ENFORCE);
+        }
+        is_done.store(true, Relaxed);
+        sensor.stop();
+    });
+    let arrived = receiver.take();
+    assert!(arrived.len() > 100 && arrived.iter().all(|frame| *frame == frames[2]));
+
+    net.run("bloomgate enforce -i vrx -b list.txt")
+        .fails(&["--persist", "bloomgate detach"]);
+    assert_eq!(net.run(DETACH).ok().out, "detached from 1 interface\n");
+    assert!(!is_attached(&net) && net.run(DETACH).ok().out.contains("nothing is pinned"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn bans_and_allows_end_while_no_process_runs() {
+    let net = net();
+    let _pins = net.mount("bpf", "bpf");
+    let sensor = Sensor::start(&net, "s", ENFORCE);
+    sensor.ctl("block 198.18.9.9 --for 8s").ok();
+    sensor.ctl("allow 198.18.1.1 --for 8s").ok();
+    drop(sensor);
+    assert!(!arrives(&net, "198.18.9.9") && arrives(&net, "198.18.1.1"));
+    eventually("both have ended", || {
+        arrives(&net, "198.18.9.9") && !arrives(&net, "198.18.1.1")
+    });
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_partial_start_enforces_what_it_has_and_nothing_new_without_its_allowlists() {
+    let net = net();
+    let _pins = net.mount("bpf", "bpf");
+    let arguments = format!("{ENFORCE} --partial -i later0 -b later.txt --events absent/e");
+    let sensor = Sensor::start(&net, "s", &arguments);
+    let status = sensor.status();
+    assert!(
+        status["missing_lists"][0] == "later" && status["xdp"]["modes"]["later0"] == "detached"
+    );
+    assert!(!arrives(&net, "198.18.1.1"));
+    net.dir.write("later.txt", "198.18.9.9\n");
+    net.run("ip link add later0 type veth peer name later1")
+        .ok();
+    eventually("it has both", || {
+        !arrives(&net, "198.18.9.9") && sensor.status()["xdp"]["modes"]["later0"] == "native"
+    });
+    drop(sensor);
+
+    net.dir.write("list.txt", format!("{LIST}198.18.8.0/24\n"));
+    let sensor = Sensor::start(&net, "s", &format!("{ENFORCE} --partial -a ok.txt"));
+    assert!(
+        sensor.status()["lists_withheld"] == true
+            && arrives(&net, "198.18.8.1")
+            && !arrives(&net, "198.18.9.9")
+    );
+    net.dir.write("ok.txt", "198.18.8.8\n");
+    eventually("it takes over", || !arrives(&net, "198.18.8.1"));
+    assert!(arrives(&net, "198.18.8.8") && arrives(&net, "198.18.9.9"));
+    eventually("what is no longer named is let go", || {
+        !net.run("ip link show later0").out.contains("xdp")
+    });
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_pin_directory_must_be_on_a_bpf_file_system() {
+    let net = net();
+    net.run(&format!("bloomgate {ENFORCE}"))
+        .fails(&["not on a BPF file system"]);
+    assert!(!is_attached(&net) && !net.dir.path("bpf").exists());
+}
