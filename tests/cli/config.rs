@@ -1,4 +1,5 @@
-use crate::support::{Dir, utf16};
+use crate::support::http::{WebServer, response};
+use crate::support::{Dir, pcap, udp_frame, utf16};
 
 #[test]
 fn options_override_the_file() {
@@ -91,4 +92,62 @@ fn completions_and_man_pages_follow_the_options() {
                 .out
                 .contains(".TH bloomgate 1")
     );
+}
+
+#[test]
+fn the_offline_commands_take_only_what_shapes_a_verdict() {
+    let dir = Dir::new();
+    let server = WebServer::start();
+    server.answer(response("200 OK", "", "192.0.2.1\n"));
+    let feed = format!("http://{}/feed", server.address);
+    dir.run(&format!("bloomgate lists -b {feed} --cache-dir cache"))
+        .ok();
+    dir.write(
+        "c.toml",
+        format!(
+            "interface = \"any\"\nblock = [\"{feed}\", \"{feed}2\"]\ncache-dir = \"cache\"\nevents = \"e\"\n\
+             state-dir = \"state\"\npersist = true\nflood-source-pps = 5\nauto-ban = \"1m\"\n"
+        ),
+    );
+    dir.write(
+        "one.pcap",
+        pcap(1, [(1, udp_frame([192, 0, 2, 1].into(), 1, 18))]),
+    );
+    assert!(
+        dir.run("bloomgate check --config c.toml -- 192.0.2.1")
+            .ok()
+            .out
+            .contains("feed:1")
+    );
+    assert_eq!(
+        dir.run("bloomgate lists --config c.toml --export cidr")
+            .ok()
+            .out,
+        "192.0.2.1/32\n"
+    );
+    for more in ["", "--no-flows"] {
+        let summary = dir
+            .run(&format!(
+                "bloomgate replay one.pcap --config c.toml --json {more}"
+            ))
+            .ok()
+            .json();
+        assert_eq!(summary["verdicts"]["blocked"], 1);
+    }
+    for more in ["", "--dry-run"] {
+        dir.run(&format!(
+            "bloomgate monitor --config c.toml --validate {more}"
+        ))
+        .ok();
+    }
+    dir.run("bloomgate replay one.pcap --config c.toml --flows c.toml")
+        .fails(&["also an input"]);
+
+    let asked_for_the_copy = server
+        .requests()
+        .into_iter()
+        .filter(|request| request.starts_with("GET /feed "));
+    assert_eq!(asked_for_the_copy.count(), 1);
+    assert_eq!(dir.path("cache").read_dir().unwrap().count(), 1);
+    assert!(!dir.path("e").exists() && !dir.path("state").exists());
 }

@@ -161,3 +161,89 @@ fn an_automatic_ban_never_shortens_one_that_its_sensor_had_not_heard_of() {
             .all(|sensor| sensor.ctl("bans").out.contains("lasting"))
     });
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and redis-server"]
+fn an_evicted_hash_is_refilled_and_a_server_that_takes_no_writes_is_read() {
+    let net = net();
+    let _server = redis(&net);
+    let first = join(&net, "a");
+    first.ctl("block 198.18.9.1").ok();
+    let is_stored = || redis_cli(&net, "hlen {bloomgate}:v1:bans") == "1\n";
+    eventually("the server has it", is_stored);
+    redis_cli(&net, "del {bloomgate}:v1:bans");
+    eventually("it is refilled", is_stored);
+
+    drop(first);
+    redis_cli(&net, "acl setuser default -@write -@scripting");
+    let reader = join(&net, "b");
+    agree(&[&reader], &[1]);
+    reader.ctl("block 198.18.9.2").ok();
+    eventually("it says that it can't write", || {
+        reader.status()["fleet"]["error"].is_string()
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2, redis-server and libfaketime"]
+fn a_sensor_with_a_wrong_clock_harms_nobody() {
+    for error in ["+3d", "-3d"] {
+        let net = net();
+        let wrapper = format!(
+            "env LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1 DONT_FAKE_MONOTONIC=1 FAKETIME={error}"
+        );
+        let wrong = Sensor::start_under(
+            &net,
+            "wrong",
+            &wrapper,
+            &format!("enforce -i vrx --no-flows {FLEET}"),
+        );
+        wrong.ctl("block 198.18.9.1 --for 1h").ok();
+        let _server = redis(&net);
+        let right = join(&net, "right");
+        right.ctl("block 198.18.9.2 --for 1h").ok();
+        agree(&[&wrong, &right], &[1, 2]);
+        assert!(
+            wrong.log().contains("that of the fleet's server")
+                && !crate::enforce::arrives(&net, "198.18.9.2")
+        );
+        wrong.ctl("block 198.18.9.3 --for 1h").ok();
+        right.ctl("unblock 198.18.9.1").ok();
+        agree(&[&wrong, &right, &join(&net, "late")], &[2, 3]);
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2, redis-server and openssl"]
+fn a_server_that_wants_a_client_certificate_gets_one() {
+    let net = net();
+    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    net.dir
+        .run(&format!(
+            "{new} -subj /CN=authority -keyout ca.key -out ca.pem"
+        ))
+        .ok();
+    let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    net.dir
+        .run(&format!(
+            "{new} {signed} -subj /CN=host -keyout host.key -out host.pem"
+        ))
+        .ok();
+    let _server = net.spawn(
+        "redis-server --bind 127.0.0.1 --port 0 --tls-port 6379 --logfile redis.log \
+         --tls-cert-file host.pem --tls-key-file host.key --tls-ca-cert-file ca.pem",
+    );
+    let arguments = "monitor -i vrx --no-flows --fleet rediss://127.0.0.1 --fleet-ca ca.pem";
+    let with = Sensor::start(
+        &net,
+        "with",
+        &format!("{arguments} --fleet-cert host.pem --fleet-key host.key"),
+    );
+    eventually("it has joined", || {
+        with.status()["fleet"]["connected"] == true
+    });
+    let without = Sensor::start(&net, "without", arguments);
+    eventually("it is turned down", || {
+        without.status()["fleet"]["error"].is_string()
+    });
+}

@@ -1,7 +1,7 @@
 use crate::support::eventually;
 use crate::support::http::{WebServer, response};
-use crate::support::sensor::Sensor;
-use crate::{LIST, net, reload_under_load, traffic};
+use crate::support::sensor::{Sensor, filler};
+use crate::{LIST, from, net, reload_under_load, traffic};
 
 #[test]
 #[ignore = "needs root and iproute2"]
@@ -33,7 +33,8 @@ fn no_verdict_is_wrong_through_100_reloads_and_memory_comes_back() {
 fn a_bad_version_leaves_the_old_one_in_force() {
     let net = net();
     let sensor = Sensor::start(&net, "s", "monitor -i vrx -b list.txt --events e");
-    net.dir.write("list.txt", format!("{LIST}198.18.9.9\n"));
+    net.dir
+        .write("list.txt", format!("{LIST}198.18.9.9\n{}", filler(200)));
     eventually("the change is noticed", || {
         sensor.ctl("check 198.18.9.9").code == 0
     });
@@ -42,7 +43,7 @@ fn a_bad_version_leaves_the_old_one_in_force() {
     for (text, cause) in [
         ("<html>", "HTML"),
         ("", "shrunk"),
-        ("198.18.2.7", "shrunk from 4 entries to 1"),
+        ("198.18.2.7\n", "shrunk from 204 entries to 1"),
     ] {
         net.dir.write("list.txt", text);
         sensor.ctl("reload").fails(&[cause]);
@@ -50,9 +51,12 @@ fn a_bad_version_leaves_the_old_one_in_force() {
     }
     let list = &sensor.status()["lists"][0];
     assert!(
-        list["entries"] == 4 && list["age_seconds"].is_u64() && list["reload_error"].is_string()
+        list["entries"] == 204 && list["age_seconds"].is_u64() && list["reload_error"].is_string()
     );
-    sensor.ctl("reload --force").ok();
+    sensor
+        .ctl("reload --force other")
+        .fails(&["no list `other`"]);
+    sensor.ctl("reload --force list").ok();
     assert!(
         sensor.ctl("check 198.18.9.9").code == 1
             && sensor.stop()["lists"][0]["reload_error"].is_null()
@@ -103,4 +107,122 @@ fn a_feed_is_refreshed_and_retry_after_is_honoured() {
     let asked = server.requests().len();
     sensor.ctl("reload").fails(&["left alone"]);
     assert!(server.requests().len() == asked && sensor.ctl("check 198.18.9.9").code == 0);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn changed_settings_apply_together_or_not_at_all() {
+    let net = net();
+    net.dir.write("more.txt", "198.18.9.9\n");
+    net.dir.write("own.txt", "127.0.0.0/8\n");
+    let configure = |settings: &str| {
+        net.dir
+            .write("c.toml", format!("interface = \"vrx\"\n{settings}"))
+    };
+    configure(r#"block = ["list.txt"]"#);
+    let sensor = Sensor::start(&net, "s", "enforce --config c.toml");
+    for (settings, cause) in [
+        (r#"block = ["more.txt", "absent.txt"]"#, "absent.txt"),
+        (r#"block = ["more.txt", "own.txt"]"#, "lock you out"),
+        (
+            "block = [\"more.txt\"]\nauto-ban = \"1m\"",
+            "needs --flood-source-pps",
+        ),
+        ("block = [\"more.txt\"]\nblocks = 1", "c.toml:3"),
+    ] {
+        configure(settings);
+        sensor
+            .ctl("reload")
+            .fails(&["the settings stay as they were", cause]);
+        assert!(sensor.blocks("198.18.1.1") && !sensor.blocks("198.18.9.9"));
+        assert!(sensor.status()["config_error"].is_string());
+    }
+    net.dir.write("c.toml", "");
+    sensor.ctl("reload").fails(&["no interface"]);
+
+    configure(
+        "block = [\"more.txt\"]\nflood-source-pps = 100\nauto-ban = \"1m\"\nmatch = \"either\"",
+    );
+    let reloaded = sensor.ctl("reload").ok();
+    assert!(
+        reloaded.out.contains("removed list")
+            && reloaded
+                .err
+                .contains("restart is needed for the changes to: match")
+    );
+    assert!(!sensor.blocks("198.18.1.1") && sensor.blocks("198.18.9.9"));
+    net.sender().send(&from("198.18.8.8", 300));
+    eventually("the new threshold leads to a ban", || {
+        sensor.blocks("198.18.8.8")
+    });
+
+    configure(r#"block = ["list.txt"]"#);
+    sensor.process.signal("HUP");
+    eventually("SIGHUP does the same", || sensor.blocks("198.18.1.1"));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_restart_and_a_rotated_log_ask_no_feed() {
+    let net = net();
+    let server = net.inside(WebServer::start);
+    let address = &server.address;
+    server.answer_with(|request| match request.contains("/busy") {
+        true => response("429 Too Many Requests", "Retry-After: 3600\r\n", ""),
+        false => response("200 OK", "", LIST),
+    });
+    let arguments = format!(
+        "monitor -i vrx -b http://{address}/good -b http://{address}/busy --cache-dir cache --events e"
+    );
+    let sensor = Sensor::start(&net, "s", &format!("{arguments} --partial"));
+    eventually("both have answered", || {
+        sensor.blocks("198.18.1.1") && sensor.log().contains("429")
+    });
+    sensor.stop();
+
+    net.run(&format!("bloomgate {arguments} --duration 10ms"))
+        .fails(&["429", "not asked again"]);
+    let sensor = Sensor::start(&net, "s", &format!("{arguments} --partial"));
+    assert!(sensor.blocks("198.18.1.1") && sensor.status()["missing_lists"][0] == "busy");
+    std::fs::remove_file(net.dir.path("e")).unwrap();
+    sensor.ctl("reopen").ok();
+    eventually("the log is reopened", || net.dir.path("e").exists());
+    sensor.stop();
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_line_that_is_half_written_is_waited_for() {
+    let net = net();
+    let sensor = Sensor::start(&net, "s", "monitor -i vrx -b list.txt");
+    let mut file = std::fs::File::options()
+        .append(true)
+        .open(net.dir.path("list.txt"))
+        .unwrap();
+    std::io::Write::write_all(&mut file, b"2001:db8:9::/4").unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert!(!sensor.blocks("2002::1"));
+    std::io::Write::write_all(&mut file, b"8").unwrap();
+    eventually("it loads without a line end", || {
+        sensor.blocks("2001:db8:9::1")
+    });
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and prlimit"]
+fn a_list_that_needs_more_memory_than_there_is_stays_out() {
+    let net = net();
+    let sensor = Sensor::start(&net, "s", "monitor -i vrx -b list.txt --no-flows");
+    net.run(&format!(
+        "prlimit --pid {} --data=200000000",
+        sensor.process.0.id()
+    ))
+    .ok();
+    let block = crate::support::gzip("198.18.9.0/24\n".repeat(100_000).as_bytes());
+    net.dir.write("list.txt", block.repeat(200));
+    sensor
+        .ctl("reload")
+        .fails(&["stays as it was", "more memory"]);
+    assert!(sensor.blocks("198.18.1.1"));
 }
