@@ -1,11 +1,13 @@
 //! Live capture, XDP and the fleet, in network namespaces of their own. As root:
-//! `cargo bench --features bench-internals --bench live -- [capture] [xdp] [fleet] [soak]`.
+//! `cargo bench --features bench-internals --bench live -- [capture] [xdp] [control] [fleet] [soak]`.
 //!
 //! Needs iproute2, tcpdump, nft, clang-14, llvm-14 and redis-server. The soak takes ten minutes,
 //! and runs only when it is named.
 
 #[cfg(target_os = "linux")]
 mod capture;
+#[cfg(target_os = "linux")]
+mod control;
 #[cfg(target_os = "linux")]
 mod fleet;
 #[path = "../../tests/support/mod.rs"]
@@ -19,9 +21,10 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, fn()); 4] = [
+    let parts: [(&str, fn()); 5] = [
         ("capture", capture::cost),
         ("xdp", xdp::cost),
+        ("control", control::cost),
         ("fleet", fleet::delays),
         ("soak", capture::soak),
     ];
