@@ -78,7 +78,7 @@ enum Command {
     Unblock {
         #[command(flatten)]
         entries: Entries,
-        /// Take only this reason from a ban, which ends with its last. Implies --missing-ok
+        /// Take back only what this host asked for with this reason. Implies --missing-ok
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
         /// Pass over entries that have no ban

@@ -16,6 +16,8 @@ use crate::base::error::bail;
 use crate::list::{Action, List};
 use crate::policy::overrides::{Holder, NEVER};
 
+/// How a refusal by the guard starts.
+pub(crate) const LOCKOUT: &str = "this would lock you out";
 const MAX_NAMED: usize = 10;
 
 /// The first line with this action that has an address, as `list:line (entry)`.
@@ -81,6 +83,7 @@ impl Controller {
             if let Some(blocker) = self.blocker(new, address)
                 && !is_allowed
                 && !is_listed_now(address)
+                && !self.spared_before.contains(&address)
             {
                 causes.push(format!("{blocker} blocks {address}, {role}"));
                 let around = protected
@@ -106,7 +109,7 @@ impl Controller {
             ),
         };
         bail!(
-            "this would lock you out: {}. Put on an allowlist (-a) {advice}; or start enforce with --force",
+            "{LOCKOUT}: {}. Put on an allowlist (-a) {advice}; or start enforce with --force",
             causes.join("; ")
         )
     }

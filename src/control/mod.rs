@@ -18,6 +18,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub(crate) use book::Book;
+pub(crate) use guard::LOCKOUT;
 pub(crate) use operator::{Allow, Block, Unblock};
 pub(crate) use protected::{Protected, Role};
 pub(crate) use record::{Held, Now, Record};
@@ -50,10 +51,11 @@ pub(crate) enum Command {
         shift_micros: i64,
         unsent: Vec<IpRange>,
     },
-    /// What the journals hold, in their order.
+    /// What the journals hold, in their order, and what the last process spared.
     Restore {
         bans: Vec<Held>,
         allows: Vec<Held>,
+        spared: Vec<IpAddr>,
     },
     SetLists(GuardedLists),
     /// Only time has passed, or the protected addresses have changed.
@@ -77,6 +79,7 @@ pub(crate) struct Change {
     /// Lines for the operator who gave the command.
     pub answer: Vec<String>,
     lists: Option<GuardedLists>,
+    spared_before: Vec<IpAddr>,
     /// Why automatic or shared bans were turned down.
     refusals: Vec<String>,
 }
@@ -101,6 +104,8 @@ pub(crate) struct Controller {
     held_back: BTreeSet<IpRange>,
     /// Addresses that a list would block, and that became protected after it went into force.
     spared: BTreeMap<IpAddr, Role>,
+    /// Those of the last process. Its lists had them, so they are no reason to refuse those now.
+    spared_before: Vec<IpAddr>,
     refused: u64,
     first_commit: Option<Now>,
     last_commit: Now,
@@ -123,6 +128,7 @@ impl Controller {
             index: OverrideIndex::default(),
             held_back: BTreeSet::new(),
             spared: BTreeMap::new(),
+            spared_before: Vec::new(),
             refused: 0,
             first_commit: None,
             last_commit: Now::default(),
@@ -143,9 +149,14 @@ impl Controller {
                 shift_micros,
                 unsent,
             } => self.correct_clock(now, shift_micros, unsent),
-            Command::Restore { bans, allows } => Change {
+            Command::Restore {
                 bans,
                 allows,
+                spared,
+            } => Change {
+                bans,
+                allows,
+                spared_before: spared,
                 ..Change::default()
             },
             Command::SetLists(lists) => {
@@ -169,6 +180,7 @@ impl Controller {
         for why in change.refusals {
             self.note_refusal(&mut commit, why);
         }
+        self.spared_before.extend(change.spared_before);
         if let Some(lists) = change.lists {
             self.lists = lists;
         }

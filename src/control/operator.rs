@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use itertools::Itertools;
-
 use super::guard::line_for;
 use super::record::Decision;
 use super::{Change, Controller, Held, MAX_BANS, MAX_PREFIXES, Now, Protected, Record, Room};
@@ -15,8 +13,6 @@ use crate::list::Action;
 
 /// A command with more entries is answered with a count.
 const MAX_ANSWERED: usize = 20;
-/// Stands between the reasons of a ban that several parties want.
-const REASON_SEPARATOR: &str = "; ";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Block {
@@ -32,7 +28,7 @@ pub(crate) struct Block {
 #[derive(Debug, Clone)]
 pub(crate) struct Unblock {
     pub entries: Vec<IpRange>,
-    /// Takes only this reason from a ban, which ends with its last.
+    /// Takes back only what this host has asked for with this reason.
     pub reason: Option<String>,
     /// An entry without a ban is no error.
     pub missing_ok: bool,
@@ -79,7 +75,7 @@ impl Controller {
             }
             take_room(&mut room, entry, "bans")?;
             let record = match merged {
-                Some(held) => merged_record(decision, &held.record),
+                Some(held) => decision.merged_with(&held.record),
                 None => decision.record(entry, self.bans.record(entry)),
             };
             let longer = current.filter(|held| held.record.expires_at() > record.expires_at());
@@ -93,7 +89,14 @@ impl Controller {
             });
         }
         if let Some(first) = change.bans.first().filter(|_| entries.len() > MAX_ANSWERED) {
-            let until = decision.record(first.record.entry, None).until();
+            let mut until = decision.record(first.record.entry, None).until();
+            if change
+                .bans
+                .iter()
+                .any(|held| held.record.expires != expires)
+            {
+                until += ", or for as long as some were banned already";
+            }
             change
                 .answer
                 .push(format!("banned {} entries {until}", grouped(entries.len())));
@@ -180,26 +183,15 @@ impl Controller {
     /// What becomes of a ban when one reason, or every one, is taken from it. `None` if it stays as it is.
     fn without_reason(&self, now: Now, held: &Held, reason: Option<&str>) -> Option<Held> {
         let ban = &held.record;
-        let others = match reason.filter(|&reason| reason != ban.reason) {
-            Some(reason) => ban
-                .reason
-                .split(REASON_SEPARATOR)
-                .filter(|&part| part != reason)
-                .join(REASON_SEPARATOR),
-            None => String::new(),
-        };
-        if others.is_empty() {
-            return Some(
-                self.decision(now, Some(0), "manual")
-                    .record(ban.entry, Some(ban))
-                    .into(),
-            );
-        }
-        (others != ban.reason).then(|| Held {
-            record: self
-                .decision(now, ban.expires, &others)
+        let record = match reason {
+            Some(reason) => self.decision(now, None, reason).withdrawn_from(ban)?,
+            None => self
+                .decision(now, Some(0), "manual")
                 .record(ban.entry, Some(ban)),
-            ..held.clone()
+        };
+        Some(Held {
+            forced: held.forced,
+            ..record.into()
         })
     }
 
@@ -341,18 +333,4 @@ fn take_room(room: &mut Room<'_>, entry: IpRange, what: &str) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// A ban with the later of two ends, and both reasons.
-fn merged_record(decision: Decision<'_>, ban: &Record) -> Record {
-    let reasons = ban.reason.split(REASON_SEPARATOR).chain([decision.reason]);
-    let merged = Decision {
-        expires: decision
-            .expires
-            .zip(ban.expires)
-            .map(|(new, old)| new.max(old)),
-        reason: &reasons.unique().join(REASON_SEPARATOR),
-        ..decision
-    };
-    merged.record(ban.entry, Some(ban))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
@@ -16,6 +17,8 @@ const MAX_KEEP_SECONDS: u64 = 30 * DAY_SECONDS;
 /// The tables hold ends in 32 bits.
 const LAST_SECOND: u64 = NEVER as u64 - 1;
 const MAX_TEXT_CHARS: usize = 200;
+/// Of more, those that end first are left out.
+const MAX_CLAIMS: usize = 16;
 
 /// A reading of the clock that bans go by, in microseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +52,23 @@ pub(crate) struct Record {
     /// For an automatic ban, the stamp of the last decision by an operator that its sensor knew of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub automatic_after: Option<u64>,
+    /// Who wants the ban, if several do. `expires` and `reason` sum them up for a release that lacks this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<Claim>,
+}
+
+/// One party's part in a merged ban.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    origin: String,
+    reason: String,
+    expires: Option<u64>,
+}
+
+impl Claim {
+    fn expires_at(&self) -> u64 {
+        self.expires.unwrap_or(u64::MAX)
+    }
 }
 
 /// What the records of one decision have in common.
@@ -76,7 +96,39 @@ impl Decision<'_> {
             origin: self.origin.chars().take(MAX_TEXT_CHARS).collect(),
             reason: self.reason.chars().take(MAX_TEXT_CHARS).collect(),
             automatic_after: None,
+            claims: Vec::new(),
         }
+    }
+
+    /// `ban` with this decision as a further claim, or as the renewal of one.
+    pub fn merged_with(self, ban: &Record) -> Record {
+        let mut claims = ban.current_claims(self.now);
+        claims.extend(self.record(ban.entry, None).current_claims(self.now));
+        claims.sort_by_key(|claim| std::cmp::Reverse(claim.expires_at()));
+        let distinct = claims
+            .into_iter()
+            .unique_by(|claim| (claim.origin.clone(), claim.reason.clone()));
+        self.record_of_claims(ban, distinct.take(MAX_CLAIMS).collect())
+    }
+
+    /// `ban` without the claim of this origin and reason, if it has one. It ends with its last claim.
+    pub fn withdrawn_from(self, ban: &Record) -> Option<Record> {
+        let own = self.record(ban.entry, None);
+        let mut claims = ban.current_claims(self.now);
+        let is_own = |claim: &mut Claim| claim.origin == own.origin && claim.reason == own.reason;
+        claims.extract_if(.., is_own).next()?;
+        Some(self.record_of_claims(ban, claims))
+    }
+
+    fn record_of_claims(self, previous: &Record, claims: Vec<Claim>) -> Record {
+        let last = claims.iter().max_by_key(|claim| claim.expires_at());
+        let summed = Decision {
+            expires: last.map_or(Some(0), |claim| claim.expires),
+            reason: &claims.iter().map(|claim| &claim.reason).unique().join("; "),
+            ..self
+        };
+        let record = summed.record(previous.entry, Some(previous));
+        Record { claims, ..record }
     }
 }
 
@@ -87,6 +139,19 @@ impl Record {
             .is_some_and(|known| known < other.stamp)
             && other.automatic_after.is_none()
             && other.expires_at() > self.expires_at().max(now.seconds())
+    }
+
+    fn current_claims(&self, now: Now) -> Vec<Claim> {
+        let mut claims = self.claims.clone();
+        if claims.is_empty() {
+            claims.push(Claim {
+                origin: self.origin.clone(),
+                reason: self.reason.clone(),
+                expires: self.expires,
+            });
+        }
+        claims.retain(|claim| claim.expires_at() > now.seconds());
+        claims
     }
 
     pub fn is_current(&self, now: Now) -> bool {
@@ -129,6 +194,12 @@ impl Record {
             && self.expires.is_none_or(|expires| expires <= LAST_SECOND)
             && is_short(&self.origin)
             && is_short(&self.reason)
+            && self.claims.len() <= MAX_CLAIMS
+            && self.claims.iter().all(|claim| {
+                is_short(&claim.origin)
+                    && is_short(&claim.reason)
+                    && claim.expires_at() <= self.expires_at()
+            })
     }
 
     /// The record as it would be, had its clock read `shift_micros` more. It is no later than `now`.
@@ -137,9 +208,15 @@ impl Record {
             0 => 0,
             _ => second.saturating_add_signed(shift_micros / MICROS_PER_SECOND as i64),
         };
+        let shift_end = |expires: Option<u64>| expires.map(|second| shift(second).min(LAST_SECOND));
+        let shift_claim = |claim: &Claim| Claim {
+            expires: shift_end(claim.expires),
+            ..claim.clone()
+        };
         Self {
+            claims: self.claims.iter().map(shift_claim).collect(),
             stamp: self.stamp.saturating_add_signed(shift_micros).min(now.0),
-            expires: self.expires.map(|second| shift(second).min(LAST_SECOND)),
+            expires: shift_end(self.expires),
             keep: shift(self.keep)
                 .max(self.keep)
                 .min(now.seconds() + MAX_KEEP_SECONDS),

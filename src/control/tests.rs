@@ -114,6 +114,7 @@ impl Sensor {
         let restore = Command::Restore {
             bans: self.stored_bans.clone(),
             allows: self.stored_allows.clone(),
+            spared: Vec::new(),
         };
         self.run(now, restore).unwrap();
         self.run(now, Command::SetLists(lists)).unwrap();
@@ -363,20 +364,42 @@ fn a_merged_ban_has_the_later_end_and_ends_with_its_last_reason() {
         sensor.run(START, Command::Block(ban)).unwrap();
     }
     assert_eq!(sensor.ends()[0].1, Some(START.seconds() + 900));
+    let mut other = Sensor::new("b");
+    other
+        .run(
+            START,
+            Command::Merge(
+                sensor
+                    .controller
+                    .bans()
+                    .records_in_force()
+                    .cloned()
+                    .collect(),
+            ),
+        )
+        .unwrap();
+    let withdraw = |reason: &str| {
+        Command::Unblock(Unblock {
+            reason: Some(reason.into()),
+            ..unblock(entry("192.0.2.1"))
+        })
+    };
+    assert!(
+        other
+            .run(START, withdraw("web"))
+            .unwrap()
+            .ends_with("web; ssh")
+    );
     for (reason, answer) in [
         ("mail", "192.0.2.1 stays banned, for: web; ssh"),
         ("web", "192.0.2.1 stays banned, for: ssh"),
         ("ssh", "unbanned 192.0.2.1"),
         ("ssh", "192.0.2.1 is not banned"),
     ] {
-        let command = Unblock {
-            reason: Some(reason.into()),
-            ..unblock(entry("192.0.2.1"))
-        };
-        assert_eq!(
-            sensor.run(START, Command::Unblock(command)).unwrap(),
-            answer
-        );
+        assert_eq!(sensor.run(START, withdraw(reason)).unwrap(), answer);
+        if reason == "web" {
+            assert_eq!(sensor.ends()[0].1, Some(START.seconds() + 60));
+        }
     }
 }
 

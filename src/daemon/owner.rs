@@ -140,23 +140,33 @@ impl Owner {
         if let Err(error) = self.commit(now, change) {
             bail!("{error}; the change is kept, and goes into force as soon as that is mended");
         }
-        if self
-            .kernel
+        Ok(done)
+    }
+
+    /// Whether the kernel has none of this process's decisions, since an allowlist is missing.
+    pub fn is_withheld(&self) -> bool {
+        self.kernel
             .as_ref()
             .is_some_and(|kernel| !kernel.has_program())
-        {
-            done.warnings
-                .push("this takes effect only when the missing allowlist has been read".into());
-        }
-        Ok(done)
+    }
+
+    /// Changes whenever the guard might think otherwise of a list.
+    pub fn guard_state(&self) -> (u64, usize) {
+        (self.host.changes, self.controller.allows().in_force)
     }
 
     /// Puts in force what the journals hold.
     pub fn restore(&mut self, bans: Vec<Held>, allows: Vec<Held>) -> Result<()> {
         let now = self.clock.now();
-        let change =
-            self.controller
-                .handle(now, &self.host.protected, Command::Restore { bans, allows })?;
+        let change = self.controller.handle(
+            now,
+            &self.host.protected,
+            Command::Restore {
+                bans,
+                allows,
+                spared: self.host.spared_before(),
+            },
+        )?;
         self.commit(now, change)
     }
 
@@ -285,7 +295,8 @@ impl Owner {
     }
 
     fn tick(&mut self) {
-        self.host.tick();
+        self.host
+            .tick(self.controller.spared().keys().copied().collect());
         let now = self.clock.now();
         let change = self
             .controller

@@ -26,6 +26,8 @@ pub(super) struct Host {
     sessions: Sessions,
     last_network: Option<LastNetwork>,
     pub protected: Protected,
+    /// How often they have changed.
+    pub changes: u64,
     refreshed: Instant,
 }
 
@@ -36,6 +38,7 @@ impl Host {
             sessions: Sessions::default(),
             last_network: state_dir.map(LastNetwork::read),
             protected: Protected::default(),
+            changes: 0,
             refreshed: Instant::now(),
         }
     }
@@ -51,18 +54,26 @@ impl Host {
         if self.judged != Match::Source {
             protected.add_neighbour_groups();
         }
+        self.changes += u64::from(protected != self.protected);
         self.protected = protected;
         self.refreshed = Instant::now();
     }
 
     /// Keeps the protected addresses current, and on disk for the next boot.
-    pub fn tick(&mut self) {
+    pub fn tick(&mut self, spared: Vec<IpAddr>) {
         if self.refreshed.elapsed() >= REFRESH_INTERVAL {
             self.refresh();
         }
         if let Some(last) = &mut self.last_network {
-            last.save();
+            last.save(spared);
         }
+    }
+
+    /// What the lockout guard of the last process was sparing.
+    pub fn spared_before(&self) -> Vec<IpAddr> {
+        self.last_network
+            .as_ref()
+            .map_or(Vec::new(), |last| last.spared.clone())
     }
 }
 

@@ -65,11 +65,13 @@ fn resolvers(resolv_conf: &str) -> Vec<IpAddr> {
         .collect()
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Saved {
     format: String,
     version: u32,
     addresses: BTreeMap<IpAddr, Role>,
+    /// What the lockout guard was sparing from the lists.
+    spared: Vec<IpAddr>,
 }
 
 /// The addresses of the last time that the host had a gateway. At boot it has none yet, and a list
@@ -77,6 +79,7 @@ struct Saved {
 pub(super) struct LastNetwork {
     path: PathBuf,
     addresses: BTreeMap<IpAddr, Role>,
+    pub spared: Vec<IpAddr>,
     /// `None` once a gateway has been seen.
     booting_since: Option<Instant>,
     is_saved: bool,
@@ -85,8 +88,10 @@ pub(super) struct LastNetwork {
 impl LastNetwork {
     pub fn read(state_dir: &Path) -> Self {
         let path = state_dir.join(state::NETWORK);
+        let saved = parse(&read_text(&path)).unwrap_or_default();
         Self {
-            addresses: parse(&read_text(&path)).unwrap_or_default(),
+            addresses: saved.addresses,
+            spared: saved.spared,
             path,
             booting_since: Some(Instant::now()),
             is_saved: true,
@@ -109,7 +114,9 @@ impl LastNetwork {
         }
     }
 
-    pub fn save(&mut self) {
+    pub fn save(&mut self, spared: Vec<IpAddr>) {
+        self.is_saved &= self.spared == spared;
+        self.spared = spared;
         if !std::mem::replace(&mut self.is_saved, true)
             && let Err(error) = self.write()
         {
@@ -122,6 +129,7 @@ impl LastNetwork {
             format: FORMAT.into(),
             version: VERSION,
             addresses: self.addresses.clone(),
+            spared: self.spared.clone(),
         };
         let mut file = atomic_file::beside(&self.path)?;
         json_line(&mut file, &saved)?;
@@ -129,9 +137,9 @@ impl LastNetwork {
     }
 }
 
-fn parse(text: &str) -> Option<BTreeMap<IpAddr, Role>> {
+fn parse(text: &str) -> Option<Saved> {
     let saved: Saved = serde_json::from_str(text).ok()?;
-    (saved.format == FORMAT && saved.version == VERSION).then_some(saved.addresses)
+    (saved.format == FORMAT && saved.version == VERSION).then_some(saved)
 }
 
 #[cfg(all(test, target_endian = "little"))]
@@ -173,7 +181,7 @@ mod tests {
         moved.add([198, 51, 100, 1].into(), Role::Gateway);
         let mut last = LastNetwork::read(directory.path());
         last.complete(&mut moved);
-        last.save();
+        last.save(Vec::new());
         assert_eq!(moved.roles.len(), 1);
         assert_eq!(at_boot(), ["198.51.100.1"]);
     }
