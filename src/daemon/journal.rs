@@ -45,6 +45,7 @@ struct OpenFile {
 pub(super) struct Contents {
     pub changes: Vec<Held>,
     is_damaged: bool,
+    lacks_header: bool,
     /// A torn last line is no damage, since it was never acknowledged.
     ends_with_a_line: bool,
 }
@@ -55,9 +56,19 @@ pub(super) fn path_of(directory: &Path, subject: &str) -> PathBuf {
 
 impl Journal {
     /// Also gives the stored changes, in order. It needs no room on the disk.
-    pub fn open(directory: &Path, subject: &'static str) -> Result<(Self, Vec<Held>)> {
+    pub fn open(
+        directory: &Path,
+        subject: &'static str,
+        is_partial: bool,
+    ) -> Result<(Self, Vec<Held>)> {
         let path = path_of(directory, subject);
         let contents = read(&path, subject)?;
+        if contents.lacks_header && !is_partial {
+            bail!(
+                "{}:1: this is not a file of {subject}; move it away to start without any",
+                path.display()
+            );
+        }
         let mut journal = Self {
             path,
             subject,
@@ -66,7 +77,7 @@ impl Journal {
         };
         if contents.is_damaged {
             let kept = journal.keep_copy("damaged");
-            warn(format_args!("the other {subject} are in force{kept}"));
+            warn(format_args!("the readable {subject} are in force{kept}"));
         } else if contents.ends_with_a_line {
             journal.open = journal.open_file(contents.changes.len()).ok();
         }
@@ -196,7 +207,8 @@ pub(super) fn read(path: &Path, subject: &str) -> Result<Contents> {
         }
         contents.ends_with_a_line = line.ends_with(b"\n");
         if number == 1 {
-            check_header(&line, path, subject)?;
+            contents.lacks_header = !is_header(&line, path, subject)?;
+            contents.is_damaged = contents.lacks_header;
             continue;
         }
         let is_torn = !contents.ends_with_a_line && (line.len() as u64) < MAX_LINE_LEN;
@@ -212,19 +224,17 @@ pub(super) fn read(path: &Path, subject: &str) -> Result<Contents> {
     Ok(contents)
 }
 
-fn check_header(line: &[u8], path: &Path, subject: &str) -> Result<()> {
+fn is_header(line: &[u8], path: &Path, subject: &str) -> Result<bool> {
     let name = path.display();
     let header = serde_json::from_slice::<Header>(line).ok();
     match header.filter(|header| header.format == format!("bloomgate-{subject}")) {
         Some(Header {
             version: VERSION, ..
-        }) => Ok(()),
+        }) => Ok(true),
         Some(Header { version, .. }) => bail!(
             "{name}: its format is version {version}, and this bloomgate reads version {VERSION}; upgrade bloomgate"
         ),
-        None => {
-            bail!("{name}:1: this is not a file of {subject}; move it away to start without any")
-        }
+        None => Ok(false),
     }
 }
 
@@ -237,7 +247,7 @@ mod tests {
     fn opened(text: &str) -> Result<(Vec<Held>, usize)> {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("bans.jsonl"), text).unwrap();
-        let (_, all) = Journal::open(directory.path(), "bans")?;
+        let (_, all) = Journal::open(directory.path(), "bans", false)?;
         Ok((all, directory.path().read_dir().unwrap().count() - 1))
     }
 

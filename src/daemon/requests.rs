@@ -10,7 +10,7 @@ use super::lists::Reload;
 use super::owner::Owner;
 use super::socket::{Reply, Request};
 use crate::base::address::IpRange;
-use crate::base::error::Context;
+use crate::base::error::{Context, bail};
 use crate::base::text::{clock, printable};
 use crate::control::{Allow, Block, Book, Command, Controller, Held, Record, Unblock};
 use crate::list::Action;
@@ -97,7 +97,13 @@ impl Daemon {
     }
 
     fn execute(&self, command: Command) -> Result<Reply> {
-        let done = self.call(|owner| owner.execute(command))?;
+        let (done, is_withheld) =
+            self.call(|owner| Ok((owner.execute(command)?, owner.is_withheld())))?;
+        if is_withheld {
+            bail!(
+                "the change is kept, but nothing new goes into force while an allowlist is missing; `ctl status` names it"
+            );
+        }
         Ok(Reply {
             output: text_of(&done.lines),
             warnings: done.warnings,
@@ -160,6 +166,11 @@ impl<'a> Row<'a> {
 }
 
 fn check(owner: &Owner, address: IpAddr, as_json: bool) -> Result<Reply> {
+    if owner.is_withheld() {
+        bail!(
+            "there is no telling what the kernel does while an allowlist is missing; `ctl status` names it"
+        );
+    }
     let controller = &owner.controller;
     let policy = owner.policy.get();
     let mut answer = Answer::new(&policy, address);

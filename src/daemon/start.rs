@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, bounded};
 
 use super::host::Host;
 use super::kernel::{self, Kernel};
-use super::lists::{FirstLoad, Lists, Plan};
+use super::lists::{Copies, FirstLoad, Lists, Plan};
 use super::owner::Owner;
 use super::state::{self, State};
 use super::{Daemon, Reloadable, Settings};
@@ -44,7 +44,7 @@ pub(crate) fn validate(settings: &Settings, reloadable: Reloadable) -> Result<Po
         .map(state::peek)
         .unwrap_or_default();
     owner.restore(Vec::new(), stored.allows)?;
-    let lists = Plan::load(reloadable, FirstLoad::Whole, &mut owner)?.lists_for_guard();
+    let lists = Plan::load(reloadable, FirstLoad::Whole, None, &mut owner)?.lists_for_guard();
     Policy::compile(lists.lists, 0, settings.options.seed)
 }
 
@@ -58,7 +58,7 @@ impl Starting {
             .map(|fleet| (BTreeSet::new(), fleet.waker()));
         let mut stored = state::Stored::default();
         if let Some(directory) = &settings.state_dir {
-            let (state, contents) = State::open(directory)?;
+            let (state, contents) = State::open(directory, settings.is_partial)?;
             state::warn_if_full(directory);
             owner.state = Some(state);
             stored = contents;
@@ -75,7 +75,12 @@ impl Starting {
 
         // The allows may be what the lists need to pass the guard, and the allowlists what the bans do.
         owner.restore(Vec::new(), stored.allows)?;
-        let plan = Plan::load(reloadable, first_load, &mut owner)?;
+        let plan = Plan::load(
+            reloadable,
+            first_load,
+            Copies::of(&settings).as_ref(),
+            &mut owner,
+        )?;
         let spare_keys = owner.spare_keys() + stored.bans.len();
         owner.install(plan.build(&settings, spare_keys)?)?;
         owner.restore(stored.bans, Vec::new())?;

@@ -52,7 +52,7 @@ pub(super) fn peek(directory: &Path) -> Stored {
 
 impl State {
     /// Takes the directory for this process.
-    pub fn open(directory: &Path) -> Result<(Self, Stored)> {
+    pub fn open(directory: &Path, is_partial: bool) -> Result<(Self, Stored)> {
         let place = directory.display();
         std::fs::create_dir_all(directory).at(&place)?;
         let lock_path = directory.join(LOCK);
@@ -66,8 +66,8 @@ impl State {
             }
             outcome => outcome.at(&place)?,
         }
-        let (bans, stored_bans) = Journal::open(directory, BANS)?;
-        let (allows, stored_allows) = Journal::open(directory, ALLOWS)?;
+        let (bans, stored_bans) = Journal::open(directory, BANS, is_partial)?;
+        let (allows, stored_allows) = Journal::open(directory, ALLOWS, is_partial)?;
         let state = Self {
             bans,
             allows,

@@ -127,6 +127,29 @@ impl ListSource {
         })
     }
 
+    /// Reads an earlier version of the list from a file.
+    pub fn read_copy(&self, path: &Path, checks: Checks) -> Result<Candidate> {
+        let list = ListFile::new(path.into()).read_first(&ReadList {
+            spec: &self.spec,
+            checks,
+        })?;
+        let confirmed = path.metadata().and_then(|file| file.modified());
+        Ok(Candidate {
+            list: Arc::new(list),
+            download: None,
+            confirmed: confirmed.unwrap_or(self.confirmed),
+        })
+    }
+
+    /// The version that was last accepted, to be put in force again.
+    pub fn current_again(&self) -> Option<Candidate> {
+        Some(Candidate {
+            list: self.current.clone()?,
+            download: None,
+            confirmed: self.confirmed,
+        })
+    }
+
     /// The list for a command that runs once: the source's, or else the cached copy.
     pub(super) fn load(&mut self, checks: Checks) -> Result<Arc<List>> {
         let Some(cached) = self.cached(checks) else {

@@ -96,6 +96,12 @@ fn a_partial_start_enforces_what_it_has_and_nothing_new_without_its_allowlists()
             && arrives(&net, "198.18.8.1")
             && !arrives(&net, "198.18.9.9")
     );
+    sensor
+        .ctl("check 198.18.9.9")
+        .fails(&["an allowlist is missing"]);
+    sensor
+        .ctl("block 198.18.7.7")
+        .fails(&["is kept", "an allowlist is missing"]);
     net.dir.write("ok.txt", "198.18.8.8\n");
     eventually("it takes over", || !arrives(&net, "198.18.8.1"));
     assert!(arrives(&net, "198.18.8.8") && arrives(&net, "198.18.9.9"));
@@ -111,4 +117,60 @@ fn a_pin_directory_must_be_on_a_bpf_file_system() {
     net.run(&format!("bloomgate {ENFORCE}"))
         .fails(&["not on a BPF file system"]);
     assert!(!is_attached(&net) && !net.dir.path("bpf").exists());
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_restart_takes_no_list_out_of_force_that_a_reload_would_have_kept() {
+    let net = net();
+    let start = || {
+        Sensor::start(
+            &net,
+            "s",
+            "enforce -i vrx -b list.txt --state-dir state --partial",
+        )
+    };
+    let sensor = start();
+    net.run("ip address add 198.18.2.2/24 dev vrx").ok();
+    net.run("ip route add 198.19.0.0/24 via 198.18.2.7").ok();
+    let saved = || std::fs::read_to_string(net.dir.path("state/network.json")).unwrap_or_default();
+    eventually("the gateway is spared", || {
+        saved().contains(r#""spared":["198.18.2.7"]"#)
+    });
+    drop(sensor);
+    for text in [Some(LIST), Some(""), Some("0.0.0.0/1\n"), None] {
+        match text {
+            Some(text) => net.dir.write("list.txt", text),
+            None => std::fs::remove_file(net.dir.path("list.txt")).unwrap(),
+        }
+        let sensor = start();
+        assert!(
+            !arrives(&net, "198.18.1.1") && arrives(&net, "198.18.2.7"),
+            "{text:?}"
+        );
+        assert_eq!(
+            sensor.status()["lists"][0]["reload_error"].is_null(),
+            text == Some(LIST)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_blocklist_that_the_guard_refuses_keeps_nothing_else_out_and_returns_when_it_may() {
+    let net = net();
+    net.run("ip address add 198.19.0.2/24 dev vrx").ok();
+    net.dir.write("own.txt", "198.19.0.2\n");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce -i vrx -b own.txt -b list.txt -a ok.txt --partial",
+    );
+    net.dir.write("ok.txt", "198.18.8.8\n");
+    eventually("the other is in force", || sensor.blocks("198.18.1.1"));
+    eventually("it is named", || {
+        sensor.status()["missing_lists"] == serde_json::json!(["own"])
+    });
+    net.run("ip address flush dev vrx").ok();
+    eventually("it is in force", || sensor.blocks("198.19.0.2"));
 }

@@ -187,6 +187,9 @@ fn a_restart_and_a_rotated_log_ask_no_feed() {
     std::fs::remove_file(net.dir.path("e")).unwrap();
     sensor.ctl("reopen").ok();
     eventually("the log is reopened", || net.dir.path("e").exists());
+    net.dir.write("c.toml", format!("interface = 'vrx'\nblock = ['http://{address}/good']\ncache-dir = 'cache'\ncontrol = 's.sock'"));
+    net.run("bloomgate monitor --config c.toml --dry-run --duration 500ms")
+        .ok();
     sensor.stop();
     assert_eq!(server.requests().len(), 2);
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
+use super::Copies;
 use super::plan::{Plan, Watched};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
@@ -41,20 +42,29 @@ impl Daemon {
         sources: Vec<Locked<'_>>,
         force: bool,
     ) -> Vec<Result<String>> {
-        let strict = lock(&self.lists.plan).tuning.strict;
+        let mut plan = self.lists.plan();
+        let strict = plan.tuning.strict;
         let mut attempts = Vec::new();
         for (watched, mut source) in sources {
-            let outcome = source.fetch(Checks {
+            let mut outcome = source.fetch(Checks {
                 strict,
                 force,
                 max_memory_bytes: free_memory_bytes(),
             });
+            if matches!(outcome, Ok(None))
+                && plan
+                    .slot_of(watched)
+                    .is_some_and(|slot| slot.list.is_none())
+            {
+                outcome = Ok(source.current_again());
+            }
             attempts.push(Attempt {
                 watched,
                 source,
                 outcome,
             });
         }
+        drop(plan);
         if let Err(error) = self.put_versions_in_force(&mut attempts) {
             for attempt in attempts
                 .iter_mut()
@@ -72,11 +82,26 @@ impl Daemon {
     fn put_versions_in_force(&self, attempts: &mut [Attempt<'_>]) -> Result<()> {
         let _changing = lock(&self.lists.changing_plan);
         let mut plan = self.lists.plan();
+        let was_withheld = plan.missing_allowlist().is_some();
         let mut changed = attempts
             .iter()
             .filter(|attempt| attempt.put_into(&mut plan))
             .count();
-        if changed > 0 && self.check_plan(&plan).is_err() {
+        let is_refused = changed > 0 && self.check_plan(&plan).is_err();
+        if is_refused && was_withheld {
+            // The guard sees the blocklists for the first time, so the fault is theirs.
+            for (position, error) in plan.leave_out_lockouts(|plan| self.check_plan(plan), |_| None)
+            {
+                let slot = &plan.slots[position];
+                match attempts
+                    .iter_mut()
+                    .find(|attempt| Arc::ptr_eq(attempt.watched, &slot.watched))
+                {
+                    Some(attempt) => attempt.outcome = Err(error),
+                    None => slot.note_refusal(&error),
+                }
+            }
+        } else if is_refused {
             // One bad list must not keep the others out. Allowlists go first, as others may need them.
             plan = self.lists.plan();
             changed = 0;
@@ -142,7 +167,12 @@ impl Daemon {
                 Ok(format!("{name} is unchanged"))
             }
             Err(error) => {
-                let state = if source.current.is_some() {
+                let is_in_force = self
+                    .lists
+                    .plan()
+                    .slot_of(watched)
+                    .is_some_and(|slot| slot.list.is_some());
+                let state = if is_in_force {
                     "stays as it was"
                 } else {
                     "is missing"
@@ -164,7 +194,7 @@ impl Daemon {
         candidate: Candidate,
     ) -> String {
         let list = Arc::clone(&candidate.list);
-        watched.accept(source, candidate);
+        watched.accept(source, candidate, Copies::of(&self.settings).as_ref());
         self.emit(EventKind::Reload {
             list: list.name().into(),
             entries: list.entries(),

@@ -1,6 +1,7 @@
 //! Keeps the lists current: when each is read again, and on whose request.
 
 mod content;
+mod copies;
 mod plan;
 mod settings;
 
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub(super) use copies::Copies;
 use itertools::Itertools;
 use plan::Watched;
 pub(super) use plan::{FirstLoad, Plan};
@@ -16,6 +18,7 @@ pub(super) use plan::{FirstLoad, Plan};
 use super::Daemon;
 use crate::base::log::warn;
 use crate::base::sync::lock;
+use crate::control::LOCKOUT;
 use crate::feed::{Place, Stamp};
 use crate::{Error, Result};
 
@@ -115,7 +118,12 @@ impl Daemon {
         // For each list, how its file last looked, and since when.
         let mut seen = HashMap::<String, (Option<Stamp>, Instant)>::new();
         let mut rebuild_failed: Option<Instant> = None;
+        let mut guard_state = self.call(|owner| Ok(owner.guard_state()))?;
         while self.pause(POLL) {
+            let guard_state_before = std::mem::replace(
+                &mut guard_state,
+                self.call(|owner| Ok(owner.guard_state()))?,
+            );
             let files: Vec<_> = self
                 .lists
                 .all()
@@ -131,7 +139,12 @@ impl Daemon {
                     .filter(|&(last, _)| last == stamp);
                 let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
                 seen.insert(watched.spec.name.clone(), (stamp, since));
-                if since.elapsed() >= SETTLED && is_new_and_whole(watched, stamp) {
+                let is_locked_out = lock(&watched.health)
+                    .error
+                    .as_ref()
+                    .is_some_and(|error| error.contains(LOCKOUT));
+                let may_pass_now = is_locked_out && guard_state != guard_state_before;
+                if may_pass_now || since.elapsed() >= SETTLED && is_new_and_whole(watched, stamp) {
                     due.push(watched.spec.name.as_str());
                 }
             }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::Copies;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::base::sync::lock;
@@ -59,9 +60,12 @@ impl Watched {
     }
 
     /// Notes that a version of the list has gone into force.
-    pub fn accept(&self, source: &mut ListSource, candidate: Candidate) {
+    pub fn accept(&self, source: &mut ListSource, candidate: Candidate, copies: Option<&Copies>) {
         source.warn_of(&candidate.list, MAX_WARNINGS);
         source.accept(candidate);
+        if let Some(copies) = copies {
+            copies.keep(source);
+        }
         *lock(&self.health) = Health {
             confirmed: source.confirmed,
             error: None,
@@ -123,7 +127,12 @@ fn version_at_start(
 }
 
 impl Plan {
-    pub fn load(reloadable: Reloadable, first_load: FirstLoad, owner: &mut Owner) -> Result<Self> {
+    pub fn load(
+        reloadable: Reloadable,
+        first_load: FirstLoad,
+        copies: Option<&Copies>,
+        owner: &mut Owner,
+    ) -> Result<Self> {
         let Reloadable {
             mut sources,
             tuning,
@@ -135,7 +144,10 @@ impl Plan {
             max_memory_bytes: free_memory_bytes().filter(|_| is_partial),
         };
         let mut versions = feed::for_each(&mut sources.all, |source| {
-            version_at_start(source, checks, tuning, first_load)
+            match copies.and_then(|copies| copies.read_if_older(source, checks)) {
+                Some(copy) => successor_of(copy, source, checks),
+                None => version_at_start(source, checks, tuning, first_load),
+            }
         });
         if let Some(Err(error)) = versions
             .iter()
@@ -143,53 +155,74 @@ impl Plan {
         {
             return Err(error.clone());
         }
+        if let Some(copies) = copies {
+            copies.remove_all_but(&sources.all);
+        }
         let slots = sources
             .all
             .into_iter()
             .zip(&versions)
             .map(|(source, version)| Slot {
-                watched: Watched::new(source),
                 list: version
                     .as_ref()
-                    .ok()
-                    .map(|candidate| Arc::clone(&candidate.list)),
+                    .map_or(source.current.clone(), |candidate| {
+                        Some(Arc::clone(&candidate.list))
+                    }),
+                watched: Watched::new(source),
             });
         let mut plan = Self {
             slots: slots.collect(),
             tuning,
         };
-        match owner.check_lists(plan.lists_for_guard()) {
-            Err(_) if is_partial => plan.leave_out_lockouts(&mut versions, owner),
-            outcome => drop(outcome?),
+        let mut check = |plan: &Self| owner.check_lists(plan.lists_for_guard()).map(drop);
+        match check(&plan) {
+            Err(_) if is_partial => {
+                let copy_of = |watched: &Watched| lock(&watched.source).current.clone();
+                for (position, error) in plan.leave_out_lockouts(check, copy_of) {
+                    versions[position] = Err(error);
+                }
+            }
+            outcome => outcome?,
         }
         for (slot, version) in plan.slots.iter().zip(versions) {
             match version {
-                Ok(candidate) => slot
-                    .watched
-                    .accept(&mut lock(&slot.watched.source), candidate),
-                Err(error) => note_missing(&slot.watched, &error),
+                Ok(candidate) => {
+                    slot.watched
+                        .accept(&mut lock(&slot.watched.source), candidate, copies)
+                }
+                Err(error) => slot.note_refusal(&error),
             }
         }
         Ok(plan)
     }
 
-    /// Keeps only those blocklists that the guard lets in.
-    fn leave_out_lockouts(&mut self, versions: &mut [Result<Candidate>], owner: &mut Owner) {
+    /// Keeps only those blocklists that pass `check`, or else their `fallback` if that does. Returns
+    /// the position of each that was refused, and why.
+    pub(super) fn leave_out_lockouts(
+        &mut self,
+        mut check: impl FnMut(&Self) -> Result<()>,
+        fallback: impl Fn(&Watched) -> Option<Arc<List>>,
+    ) -> Vec<(usize, Error)> {
         let blocklists = self
             .slots
             .iter_mut()
             .map(|slot| slot.list.take_if(|list| list.action() == Action::Block));
+        let mut refusals = Vec::new();
         for (position, list) in Vec::from_iter(blocklists)
             .into_iter()
             .enumerate()
             .filter(|(_, list)| list.is_some())
         {
             self.slots[position].list = list;
-            if let Err(error) = owner.check_lists(self.lists_for_guard()) {
-                self.slots[position].list = None;
-                versions[position] = Err(error);
+            if let Err(error) = check(self) {
+                refusals.push((position, error));
+                self.slots[position].list = fallback(&self.slots[position].watched);
+                if check(self).is_err() {
+                    self.slots[position].list = None;
+                }
             }
         }
+        refusals
     }
 
     /// While one is missing, no list goes into force, since it would block what should pass.
@@ -264,12 +297,25 @@ impl Plan {
     }
 }
 
-fn note_missing(watched: &Watched, error: &Error) {
-    let effect = match watched.spec.action {
-        Action::Allow => "no list goes into force without it",
-        _ => "the rest goes into force without it",
-    };
-    let message = format!("{} is missing: {error}", watched.spec.name);
-    warn(format_args!("{message}; {effect}, and it is tried again"));
-    lock(&watched.health).error = Some(message);
+/// A changed file, which must pass the checks of a reload against its last good `copy`.
+fn successor_of(copy: Candidate, source: &mut ListSource, checks: Checks) -> Result<Candidate> {
+    source.accept(copy);
+    source
+        .fetch(checks)?
+        .map_or_else(|| source.fetch_first(checks), Ok)
+}
+
+impl Slot {
+    /// Tells why the source's own version is not in force after a start.
+    pub(super) fn note_refusal(&self, error: &Error) {
+        let ListSpec { name, action, .. } = &self.watched.spec;
+        let (state, effect) = match (&self.list, action) {
+            (Some(_), _) => ("stays as it was", "its last good copy is in force"),
+            (None, Action::Allow) => ("is missing", "nothing new goes into force without it"),
+            (None, _) => ("is missing", "the rest goes into force without it"),
+        };
+        let message = format!("{name} {state}: {error}");
+        warn(format_args!("{message}; {effect}, and it is tried again"));
+        lock(&self.watched.health).error = Some(message);
+    }
 }

@@ -40,6 +40,8 @@ pub(crate) struct Feed {
     pub shown: String,
     cache: Option<Cache>,
     pub cache_use: CacheUse,
+    /// Asking is left to the daemon whose copy this has.
+    has_borrowed_copy: bool,
     /// Of the version in force.
     validators: Validators,
     schedule: Schedule,
@@ -92,6 +94,7 @@ impl Feed {
             shown,
             cache,
             cache_use,
+            has_borrowed_copy: false,
             validators: Validators::default(),
             schedule: Schedule::default(),
         };
@@ -117,6 +120,7 @@ impl Feed {
                 None
             }
         };
+        self.has_borrowed_copy = self.cache_use == CacheUse::ReadOnly && copy.is_some();
         if self.cache_use == CacheUse::Daemon {
             // A good answer whose copy is gone is no reason to go without the list.
             let stored = cache
@@ -138,6 +142,9 @@ impl Feed {
 
     /// How long to wait before the next request.
     pub fn next_wait(&self, refresh: Duration) -> Duration {
+        if self.has_borrowed_copy {
+            return Duration::MAX;
+        }
         self.schedule.next_wait(SystemTime::now(), refresh)
     }
 
