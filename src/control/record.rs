@@ -102,8 +102,8 @@ impl Decision<'_> {
 
     /// `ban` with this decision as a further claim, or as the renewal of one.
     pub fn merged_with(self, ban: &Record) -> Record {
-        let mut claims = ban.current_claims(self.now);
-        claims.extend(self.record(ban.entry, None).current_claims(self.now));
+        let mut claims = ban.all_claims();
+        claims.extend(self.record(ban.entry, None).all_claims());
         claims.sort_by_key(|claim| std::cmp::Reverse(claim.expires_at()));
         let distinct = claims
             .into_iter()
@@ -114,13 +114,14 @@ impl Decision<'_> {
     /// `ban` without the claim of this origin and reason, if it has one. It ends with its last claim.
     pub fn withdrawn_from(self, ban: &Record) -> Option<Record> {
         let own = self.record(ban.entry, None);
-        let mut claims = ban.current_claims(self.now);
+        let mut claims = ban.all_claims();
         let is_own = |claim: &mut Claim| claim.origin == own.origin && claim.reason == own.reason;
         claims.extract_if(.., is_own).next()?;
         Some(self.record_of_claims(ban, claims))
     }
 
-    fn record_of_claims(self, previous: &Record, claims: Vec<Claim>) -> Record {
+    fn record_of_claims(self, previous: &Record, mut claims: Vec<Claim>) -> Record {
+        claims.retain(|claim| claim.expires_at() > self.now.seconds());
         let last = claims.iter().max_by_key(|claim| claim.expires_at());
         let summed = Decision {
             expires: last.map_or(Some(0), |claim| claim.expires),
@@ -141,7 +142,7 @@ impl Record {
             && other.expires_at() > self.expires_at().max(now.seconds())
     }
 
-    fn current_claims(&self, now: Now) -> Vec<Claim> {
+    fn all_claims(&self) -> Vec<Claim> {
         let mut claims = self.claims.clone();
         if claims.is_empty() {
             claims.push(Claim {
@@ -150,7 +151,7 @@ impl Record {
                 expires: self.expires,
             });
         }
-        claims.retain(|claim| claim.expires_at() > now.seconds());
+
         claims
     }
 
