@@ -48,6 +48,28 @@ impl<'a> FastPath<'a> {
         ]
     }
 
+    /// Whether it is no fragment, and long enough to show any ports and flags that it has.
+    #[inline(always)]
+    pub fn shows_all(&self) -> bool {
+        self.applies & (u16::from_be_bytes(self.field(6)) & 0x3fff == 0) & (self.length() >= 34)
+    }
+
+    #[inline(always)]
+    pub fn length(&self) -> u16 {
+        u16::from_be_bytes(self.field(2))
+    }
+
+    /// The protocol, and the bytes at which its ports and its packed TCP flags would be.
+    #[inline(always)]
+    pub fn unmasked(&self) -> (u8, [u16; 2], u8) {
+        let ports = [self.field(20), self.field(22)].map(u16::from_be_bytes);
+        (
+            self.field::<1>(9)[0],
+            ports,
+            super::headers::packed_flags(self.field::<1>(33)[0]),
+        )
+    }
+
     #[inline(always)]
     pub fn transport(&self) -> Transport {
         // A length of zero wraps round to the largest, and a later fragment has no header.

@@ -4,24 +4,23 @@ use std::net::IpAddr;
 
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
 
+use super::headers::{ICMP, ICMP_V6};
 use super::{Decoded, Skip, be16, bytes};
 use crate::base::address::Address;
 
 pub(super) const TCP_SYN: u16 = 0x02;
 const TCP_ACK: u16 = 0x10;
 
-const ICMP: u8 = 1;
-const ICMP_V6: u8 = 58;
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 const SCTP: u8 = 132;
 
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const AUTHENTICATION: u8 = 51;
-const DESTINATION_OPTIONS: u8 = 60;
-const SHIM6: u8 = 140;
+pub(super) const HOP_BY_HOP: u8 = 0;
+pub(super) const ROUTING: u8 = 43;
+pub(super) const FRAGMENT: u8 = 44;
+pub(super) const AUTHENTICATION: u8 = 51;
+pub(super) const DESTINATION_OPTIONS: u8 = 60;
+pub(super) const SHIM6: u8 = 140;
 
 /// An IP packet from its first byte, known to hold at least the fixed header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -158,18 +157,31 @@ impl<'a> Ip<'a> {
         }
     }
 
-    /// `uncaptured` is how much of the frame a snap length cut off.
-    pub fn details(self, uncaptured: u32) -> Details {
-        let (packet, stated_len, unstated_len) = match self {
-            Self::V4(V4(packet)) => (packet, be16(packet, 2), 0),
+    #[inline(always)]
+    pub(super) fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::V4(V4(packet)) | Self::V6(V6(packet)) => packet,
+        }
+    }
+
+    /// The length with the header. `uncaptured` is how much of the frame a snap length cut off.
+    #[inline(always)]
+    pub(super) fn length(self, uncaptured: u32) -> u32 {
+        let (stated_len, unstated_len) = match self {
+            Self::V4(V4(packet)) => (be16(packet, 2), 0),
             // This length leaves out the fixed header.
-            Self::V6(V6(packet)) => (packet, be16(packet, 4), 40),
+            Self::V6(V6(packet)) => (be16(packet, 4), 40),
         };
-        let ip_len = match stated_len {
+        match stated_len {
             Ok(len @ 1..) => u32::from(len) + unstated_len,
             // Segmentation offload and jumbograms leave it zero.
-            _ => (packet.len() as u32).saturating_add(uncaptured),
-        };
+            _ => (self.bytes().len() as u32).saturating_add(uncaptured),
+        }
+    }
+
+    /// `uncaptured` is as for [`Self::length`].
+    pub fn details(self, uncaptured: u32) -> Details {
+        let ip_len = self.length(uncaptured);
         let icmp_type_and_code = match self.payload() {
             (ICMP | ICMP_V6, message) => be16(message, 0).unwrap_or(0),
             _ => 0,

@@ -88,7 +88,7 @@ pub(super) enum Place {
 }
 
 pub(super) struct Columns {
-    fields: Fields,
+    pub fields: Fields,
     decap: bool,
     pub v4: AddressColumns<u32>,
     pub v6: AddressColumns<u128>,
@@ -136,7 +136,7 @@ impl Columns {
         if self.fields.details {
             for (details, frame) in self.details.iter_mut().zip(frames) {
                 if let Ok(ip) = packet::decode(frame.link, frame.data, self.decap) {
-                    *details = ip.details(frame.wire_len.saturating_sub(frame.data.len() as u32));
+                    *details = ip.details(frame.uncaptured());
                 }
             }
         }
