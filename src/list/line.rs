@@ -74,7 +74,7 @@ fn says_opposite(word: &[u8], action: Option<Action>) -> bool {
     let words: &[&str] = match action {
         Some(Action::Block) => &["allow", "permit", "accept"],
         Some(Action::Allow) => &["deny"],
-        None => &[],
+        Some(Action::Label) | None => &[],
     };
     words
         .iter()
@@ -137,7 +137,7 @@ fn finish(
             (word == b"-j", may_be_verdict && says_opposite(word, action));
     }
     match (opposite || ends_in_opposite, action) {
-        (false, _) | (_, None) => Ok(entry),
+        (false, _) | (_, Some(Action::Label) | None) => Ok(entry),
         (true, Some(Action::Block)) => {
             Err("the line allows its addresses, and this is a blocklist")
         }

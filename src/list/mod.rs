@@ -36,6 +36,8 @@ pub enum Action {
     Block,
     /// Never block them.
     Allow,
+    /// Nothing by itself. Rules can name the list, and answers show it.
+    Label,
 }
 
 /// A line that holds something like an address, but no entry that could be trusted.
@@ -58,6 +60,7 @@ pub struct List {
     pub(crate) v6: Entries<u128>,
     rejections: Vec<Rejection>,
     rejected: u64,
+    is_missing: bool,
 }
 
 impl List {
@@ -97,18 +100,42 @@ impl List {
             v6: Entries::new(found.v6),
             rejections: found.rejections,
             rejected: found.rejected,
+            is_missing: false,
         })
     }
 
     /// Stands in for a list that can't be had.
-    pub(crate) fn empty(name: &str, action: Action) -> Self {
+    pub(crate) fn missing(name: &str, action: Action) -> Self {
         Self {
             name: name.into(),
             action,
-            v4: Entries::new(Default::default()),
-            v6: Entries::new(Default::default()),
+            is_missing: true,
+            ..Self::of_entries(&[])
+        }
+    }
+
+    pub(crate) fn is_missing(&self) -> bool {
+        self.is_missing
+    }
+
+    /// A list without a name, which blocks nothing.
+    pub(crate) fn of_entries(entries: &[IpRange]) -> Self {
+        let mut v4 = entries::Collected::default();
+        let mut v6 = entries::Collected::default();
+        for &entry in entries {
+            match entry {
+                IpRange::V4(first, last) => v4.push(first, last, 1),
+                IpRange::V6(first, last) => v6.push(first, last, 1),
+            }
+        }
+        Self {
+            name: String::new(),
+            action: Action::Label,
+            v4: Entries::new(v4),
+            v6: Entries::new(v6),
             rejections: Vec::new(),
             rejected: 0,
+            is_missing: false,
         }
     }
 

@@ -6,32 +6,47 @@
 use foldhash::HashMap;
 
 use super::overrides::Ends;
+use crate::list::Action;
 
-/// The lists that block an address, and whether a ban does.
+/// The lists that have an address, and what they and the bans do to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ListSet(pub u32);
 
 impl ListSet {
     pub const NONE: Self = Self(0);
-    /// An allowlist has the address, so no other list matters.
-    pub const ALLOWED: Self = Self(1 << 30);
-    const BANNED: u32 = 1 << 31;
+    // As a signed number, a set blocks exactly when it is at least `LISTED`.
+    const ALLOWED: u32 = 1 << 31;
+    const BANNED: u32 = 1 << 30;
+    const LISTED: u32 = 1 << 29;
+    const FLAGS: u32 = Self::ALLOWED | Self::BANNED | Self::LISTED;
 
-    /// The set of one blocklist, given by its position.
-    pub fn only(list: usize) -> Self {
-        Self(list as u32 + 1)
+    /// The set of one list, given by its position. An allowlist that no rule names gets no number,
+    /// which spares all its unions.
+    pub fn only(position: usize, action: Action, is_named: bool) -> Self {
+        let number = position as u32 + 1;
+        Self(match action {
+            Action::Block => Self::LISTED | number,
+            Action::Allow if is_named => Self::ALLOWED | number,
+            Action::Allow => Self::ALLOWED,
+            Action::Label => number,
+        })
     }
 
     #[inline(always)]
     pub fn blocks(self) -> bool {
-        (self != Self::NONE) & (self != Self::ALLOWED)
+        self.0 as i32 >= Self::LISTED as i32
+    }
+
+    #[inline(always)]
+    pub fn is_allowed(self) -> bool {
+        self.0 & Self::ALLOWED != 0
     }
 
     /// This set for an address with these bans and allows, which are taken out when they end.
     #[inline(always)]
     pub fn overridden(self, ends: Ends) -> Self {
-        if self == Self::ALLOWED || ends.allow != 0 {
-            Self::ALLOWED
+        if self.is_allowed() || ends.allow != 0 {
+            Self(self.0 | Self::ALLOWED)
         } else if ends.ban != 0 {
             Self(self.0 | Self::BANNED)
         } else {
@@ -44,9 +59,15 @@ impl ListSet {
         self.0 & Self::BANNED != 0
     }
 
+    /// Just the lists, as a set that blocks or as one that doesn't.
     #[inline(always)]
-    fn number(self) -> usize {
-        (self.0 & (Self::ALLOWED.0 - 1)) as usize
+    pub fn bare(self, blocks: bool) -> Self {
+        Self(self.number() as u32 | if blocks { Self::LISTED } else { 0 })
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> usize {
+        (self.0 & !Self::FLAGS) as usize
     }
 }
 
@@ -82,6 +103,20 @@ impl ListSets {
         }
     }
 
+    /// A value for each set by its number, made from those of the single lists.
+    pub fn fold<T: Copy>(
+        &self,
+        none: T,
+        of_lists: &[T],
+        mut union: impl FnMut(T, T) -> T,
+    ) -> Vec<T> {
+        let mut values = [&[none], of_lists].concat();
+        for [first, second] in &self.unions {
+            values.push(union(values[first.number()], values[second.number()]));
+        }
+        values
+    }
+
     /// The positions of the lists in any of these sets, in order.
     pub fn members(&self, sets: &[ListSet]) -> Vec<usize> {
         let mut members = Vec::new();
@@ -113,10 +148,20 @@ impl SetBuilder {
 
     #[inline]
     pub fn union(&mut self, first: ListSet, second: ListSet) -> ListSet {
-        if first == ListSet::NONE || second == ListSet::ALLOWED {
+        if first == ListSet::NONE {
             return second;
         }
-        if second == ListSet::NONE || first == ListSet::ALLOWED || first == second {
+        ListSet(
+            self.bare_union(first.bare(false), second.bare(false)).0
+                | (first.0 | second.0) & ListSet::FLAGS,
+        )
+    }
+
+    fn bare_union(&mut self, first: ListSet, second: ListSet) -> ListSet {
+        if first == ListSet::NONE {
+            return second;
+        }
+        if second == ListSet::NONE || first == second {
             return first;
         }
         // A list may name a host any number of times.
@@ -136,7 +181,7 @@ impl SetBuilder {
     /// `None` if there were more sets than can be numbered.
     pub fn finish(mut self) -> Option<ListSets> {
         self.sets.unions.shrink_to_fit();
-        (self.sets.len() <= ListSet::ALLOWED.0 as usize).then_some(self.sets)
+        (self.sets.len() <= ListSet::LISTED as usize).then_some(self.sets)
     }
 }
 
