@@ -1,0 +1,254 @@
+//! Rules: what each one means, and how they are run.
+//!
+//! [`Rule::matches`] is the plain meaning, which `check` and the lockout guard use. For packets,
+//! the rules compile to [`RuleTables`], which the batch judge and the kernel programs both run.
+
+mod buckets;
+mod essentials;
+mod exchanges;
+mod key_table;
+mod numbers;
+mod parse;
+mod shadow;
+mod state;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+pub(crate) use buckets::{Buckets, Limit};
+pub(crate) use essentials::{Essential, Essentials};
+pub(crate) use exchanges::{Connection, Exchanges};
+use numbers::Numbers;
+pub(crate) use parse::{parse_flags, parse_protocol};
+pub(crate) use state::{Overflows, RuleState};
+pub(crate) use tables::{Fields, RuleSet, RuleTables};
+
+use crate::base::address::IpRange;
+use crate::list::List;
+use crate::packet::headers::{ACK, Field, Headers, SYN};
+
+pub(crate) const MAX_RULES: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RuleAction {
+    Pass,
+    Drop,
+    Log,
+    Limit(Limit),
+}
+
+/// A condition of `None` holds for every packet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub text: String,
+    /// Stays the same through reloads, so that the rule keeps its counts and its buckets.
+    pub id: u64,
+    pub action: RuleAction,
+    pub is_outgoing: bool,
+    addresses: Vec<AddressTest>,
+    /// Only those that have the ports or the flags that the rule asks for.
+    protocols: Option<Numbers>,
+    /// Of the source, and of the destination.
+    ports: [Option<Numbers>; 2],
+    length: Option<Numbers>,
+    flags: Option<u8>,
+    wants_fragment: bool,
+    pub wants_reply: bool,
+}
+
+/// A `from` or a `to`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct AddressTest {
+    /// 0 is the source and 1 the destination.
+    side: usize,
+    is_negated: bool,
+    lists: Vec<String>,
+    ranges: Vec<IpRange>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Rules {
+    pub all: Vec<Rule>,
+    /// A packet from one of these is outgoing, and any other incoming.
+    pub home: Vec<IpRange>,
+}
+
+/// A packet that someone asks about.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Probe {
+    pub headers: Headers,
+    pub is_outgoing: bool,
+    pub is_reply: bool,
+    /// If not, this host's address in `headers` is made up, and meets no condition.
+    pub knows_own_address: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Opener {
+    Host,
+    Peer,
+}
+
+/// The source of an incoming packet, and the destination of an outgoing one.
+#[inline(always)]
+pub(crate) fn peer_side(is_outgoing: bool) -> usize {
+    is_outgoing.into()
+}
+
+impl Rule {
+    pub fn may_block(&self) -> bool {
+        matches!(self.action, RuleAction::Drop | RuleAction::Limit(_))
+    }
+
+    pub fn list_names(&self) -> impl Iterator<Item = &str> {
+        self.addresses
+            .iter()
+            .flat_map(|test| &test.lists)
+            .map(String::as_str)
+    }
+
+    /// A list that is missing must not widen what is blocked, as it would after `not`.
+    fn is_off(&self, lists: &[Arc<List>]) -> bool {
+        let is_named = |list: &Arc<List>| self.list_names().any(|name| name == list.name());
+        lists.iter().any(|list| list.is_missing() && is_named(list))
+    }
+
+    /// What a packet hides is taken to be whatever lets it pass least.
+    fn meets_hidden(&self) -> bool {
+        self.action != RuleAction::Pass
+    }
+
+    fn meets<T, C>(
+        &self,
+        field: Field<T>,
+        condition: Option<C>,
+        holds: impl Fn(C, T) -> bool,
+    ) -> bool {
+        match (condition, field) {
+            (None, _) => true,
+            (Some(condition), Field::Known(value)) => holds(condition, value),
+            (Some(_), Field::Hidden) => self.meets_hidden(),
+            (Some(_), Field::Absent) => false,
+        }
+    }
+
+    pub fn matches(&self, probe: &Probe, lists: &[Arc<List>]) -> bool {
+        let headers = &probe.headers;
+        let meets_port = |side: usize| {
+            self.meets(
+                headers.ports.map(|ports| ports[side]),
+                self.ports[side].as_ref(),
+                Numbers::contains,
+            )
+        };
+        let meets_address = |test: &AddressTest| {
+            let is_known = probe.knows_own_address || test.side == peer_side(probe.is_outgoing);
+            is_known && test.has(headers.addresses[test.side], lists) != test.is_negated
+        };
+        self.is_outgoing == probe.is_outgoing
+            && (probe.is_reply || !self.wants_reply)
+            && (headers.fragment.is_some() || !self.wants_fragment)
+            && self.meets(headers.protocol, self.protocols.as_ref(), Numbers::contains)
+            && meets_port(0)
+            && meets_port(1)
+            && self.meets(headers.tcp_flags, self.flags, |wanted, flags| {
+                wanted == flags
+            })
+            && self
+                .length
+                .as_ref()
+                .is_none_or(|lengths| lengths.contains(headers.length))
+            && !self.is_off(lists)
+            && self.addresses.iter().all(meets_address)
+    }
+}
+
+impl AddressTest {
+    fn has(&self, address: IpAddr, lists: &[Arc<List>]) -> bool {
+        let mut named = lists
+            .iter()
+            .filter(|list| self.lists.iter().any(|name| name == list.name()));
+        self.ranges.iter().any(|range| range.contains(address))
+            || named.any(|list| !list.holding(address, 1).is_empty())
+    }
+}
+
+impl Rules {
+    pub fn tracks_exchanges(&self) -> bool {
+        self.all.iter().any(|rule| rule.wants_reply)
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.all
+            .iter()
+            .any(|rule| matches!(rule.action, RuleAction::Limit(_)))
+    }
+
+    /// Whether outgoing packets must be told from incoming ones.
+    pub fn needs_direction(&self) -> bool {
+        self.all
+            .iter()
+            .any(|rule| rule.is_outgoing || rule.wants_reply)
+    }
+
+    /// Whether blocking would widen without this list.
+    pub fn passes_by(&self, list: &str) -> bool {
+        let mut passing = self
+            .all
+            .iter()
+            .filter(|rule| rule.action == RuleAction::Pass);
+        passing.any(|rule| rule.list_names().any(|name| name == list))
+    }
+
+    #[inline]
+    pub fn is_home(&self, address: IpAddr) -> bool {
+        self.home.iter().any(|range| range.contains(address))
+    }
+
+    /// The positions of the rules that a packet under every limit matches, up to the one that decides.
+    /// No rule blocks a packet that `is_spared`.
+    pub fn path_of(&self, probe: &Probe, lists: &[Arc<List>], is_spared: bool) -> Vec<usize> {
+        let mut path = Vec::new();
+        for (position, rule) in self.all.iter().enumerate() {
+            if !(is_spared && rule.may_block()) && rule.matches(probe, lists) {
+                path.push(position);
+                if matches!(rule.action, RuleAction::Pass | RuleAction::Drop) {
+                    break;
+                }
+            }
+        }
+        path
+    }
+
+    /// The rule that would drop some packet of a connection's handshake.
+    pub fn cutting(
+        &self,
+        connection: Connection,
+        opener: Opener,
+        knows_own_address: bool,
+        lists: &[Arc<List>],
+    ) -> Option<String> {
+        let is_ours = opener == Opener::Host;
+        [(SYN, is_ours), (SYN | ACK, !is_ours), (ACK, is_ours)]
+            .into_iter()
+            .find_map(|(flags, is_outgoing)| {
+                let headers = connection.headers(is_outgoing, flags);
+                let probe = Probe {
+                    headers,
+                    is_outgoing,
+                    is_reply: is_ours && flags != SYN,
+                    knows_own_address,
+                };
+                let last = self.path_of(&probe, lists, false).pop()?;
+                (self.all[last].action == RuleAction::Drop).then(|| self.describe(last))
+            })
+    }
+
+    /// Like `rule 2 (drop udp)`.
+    pub fn describe(&self, position: usize) -> String {
+        format!("rule {} ({})", position + 1, self.all[position].text)
+    }
+}
