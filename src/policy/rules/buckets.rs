@@ -1,0 +1,82 @@
+//! The buckets of `limit` rules. `xdp/bpf/buckets.h` is the same.
+//!
+//! A bucket is one number: the time at which it will be full again. Each packet that passes puts
+//! that off by one Nth of a second. A full bucket takes no room in the table.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::key_table::{Entry, Table, halves};
+
+/// One bucket for each rule: its only one, or the one that sources share when there is no room.
+const SHARED: Table = Table::first(4096);
+const BY_SOURCE: Table = SHARED.followed_by(65_536);
+/// The word of the header that counts packets whose source found no room.
+const UNTRACKED: usize = 1;
+
+/// Times are in 256ths of a nanosecond, and wrap round.
+const TICKS_PER_MILLI: u64 = 256_000_000;
+const TICKS_PER_SECOND: u64 = 1000 * TICKS_PER_MILLI;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Limit {
+    /// Packets a second, and the size of the bucket.
+    pub rate: u64,
+    pub is_per_source: bool,
+}
+
+impl Limit {
+    pub fn ticks_per_packet(self) -> u64 {
+        TICKS_PER_SECOND / self.rate
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Buckets<'a>(pub &'a [AtomicU64]);
+
+impl Buckets<'_> {
+    pub const WORDS: usize = BY_SOURCE.end_word();
+
+    /// Takes a packet from its bucket, if there is one in it.
+    pub fn admit(self, rule_id: u64, limit: Limit, source: IpAddr, now_nanos: u64) -> bool {
+        let now_millis = now_nanos / 1_000_000;
+        if limit.is_per_source {
+            let [high, low] = halves(source);
+            // An IPv6 source is its /64.
+            let key = if source.is_ipv6() {
+                [rule_id, high, 0, 1, 0]
+            } else {
+                [rule_id, 0, low, 0, 0]
+            };
+            match BY_SOURCE.find_or_add(self.0, &key, now_millis) {
+                Some(bucket) => return take(&bucket, limit, now_nanos),
+                None => self.0[UNTRACKED].fetch_add(1, Relaxed),
+            };
+        }
+        let shared = SHARED.find_or_add(self.0, &[rule_id, 0, 0, 0, 0], now_millis);
+        shared.is_none_or(|bucket| take(&bucket, limit, now_nanos))
+    }
+
+    pub fn untracked(self) -> u64 {
+        self.0[UNTRACKED].load(Relaxed)
+    }
+}
+
+fn take(bucket: &Entry<'_>, limit: Limit, now_nanos: u64) -> bool {
+    let now = now_nanos << 8;
+    let cost = limit.ticks_per_packet();
+    let full_at = bucket.value.load(Relaxed);
+    let mut wait = full_at.wrapping_sub(now);
+    if full_at == 0 || wait > 2 * TICKS_PER_SECOND {
+        // It is new or full, or time has jumped back.
+        wait = 0;
+        bucket.value.store(now.wrapping_add(cost), Relaxed);
+    } else if wait + cost > TICKS_PER_SECOND {
+        return false;
+    } else {
+        // An addition, so that what two threads take at once is still paid for.
+        bucket.value.fetch_add(cost, Relaxed);
+    }
+    bucket.expire_at(now_nanos / 1_000_000 + (wait + cost) / TICKS_PER_MILLI + 2);
+    true
+}

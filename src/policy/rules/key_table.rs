@@ -1,0 +1,146 @@
+//! A table of fixed size whose entries expire, for exchanges and buckets. `xdp/bpf/key_table.h` is
+//! the same, so this also works on the kernel's copy.
+//!
+//! A key has two buckets of eight slots, and goes into the emptier. An expired slot is free, so
+//! nothing needs to sweep the table, and it goes on working while no process runs. A live entry is
+//! never pushed out.
+//!
+//! There is no lock, and all accesses are `Relaxed`. Two threads that claim one slot within the same
+//! few nanoseconds lose one of the two entries. A replay takes turns, and so loses none.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::base::keys::scramble_wide;
+
+pub(super) const CELL_WORDS: usize = 8;
+const SLOTS: usize = 8;
+/// A cell with a tag and an expiry for each slot, and then a cell for each slot's key and value.
+const BUCKET_CELLS: usize = 1 + SLOTS;
+const EXPIRY_MASK: u64 = (1 << 48) - 1;
+
+pub(super) type Key = [u64; 5];
+
+/// The high and the low half. An IPv4 address is in the low 32 bits.
+pub(super) fn halves(address: IpAddr) -> [u64; 2] {
+    match address {
+        IpAddr::V4(address) => [0, address.to_bits().into()],
+        IpAddr::V6(address) => [(address.to_bits() >> 64) as u64, address.to_bits() as u64],
+    }
+}
+
+/// Where a table lies in its array, whose first word is the hash key.
+#[derive(Clone, Copy)]
+pub(super) struct Table {
+    first_cell: usize,
+    /// A power of two.
+    buckets: usize,
+}
+
+pub(super) struct Entry<'a> {
+    index: &'a AtomicU64,
+    pub value: &'a AtomicU64,
+}
+
+impl Entry<'_> {
+    pub fn expire_at(&self, millis: u64) {
+        self.index.store(
+            self.index.load(Relaxed) & !EXPIRY_MASK | millis & EXPIRY_MASK,
+            Relaxed,
+        );
+    }
+}
+
+impl Table {
+    /// The table that comes after an array's header.
+    pub const fn first(slots: usize) -> Self {
+        Self {
+            first_cell: 1,
+            buckets: slots / SLOTS,
+        }
+    }
+
+    pub const fn followed_by(self, slots: usize) -> Self {
+        Self {
+            first_cell: self.end_word() / CELL_WORDS,
+            buckets: slots / SLOTS,
+        }
+    }
+
+    pub const fn end_word(self) -> usize {
+        (self.first_cell + self.buckets * BUCKET_CELLS) * CELL_WORDS
+    }
+
+    /// A key's tag, and its two buckets.
+    #[inline]
+    fn places<'a>(self, words: &'a [AtomicU64], key: &Key) -> (u64, [&'a [AtomicU64]; 2]) {
+        let hash = key.iter().fold(words[0].load(Relaxed), |hash, word| {
+            scramble_wide(hash ^ word)
+        });
+        let bucket = |bits: u64| {
+            let cell = self.first_cell + (bits as usize & (self.buckets - 1)) * BUCKET_CELLS;
+            &words[cell * CELL_WORDS..][..BUCKET_CELLS * CELL_WORDS]
+        };
+        (hash & !EXPIRY_MASK, [bucket(hash), bucket(hash >> 24)])
+    }
+
+    pub fn find<'a>(self, words: &'a [AtomicU64], key: &Key, now_millis: u64) -> Option<Entry<'a>> {
+        let (tag, buckets) = self.places(words, key);
+        for bucket in buckets {
+            for (slot, index) in bucket[..SLOTS].iter().enumerate() {
+                let word = index.load(Relaxed);
+                let cell = &bucket[(1 + slot) * CELL_WORDS..];
+                if word & !EXPIRY_MASK == tag
+                    && word & EXPIRY_MASK > now_millis
+                    && key
+                        .iter()
+                        .zip(cell)
+                        .all(|(&part, stored)| part == stored.load(Relaxed))
+                {
+                    return Some(Entry {
+                        index,
+                        value: &cell[key.len()],
+                    });
+                }
+            }
+        }
+        None
+    }
+
+    /// Adds a key that isn't there, if there is room. Its value is zero, and it must be given an expiry.
+    pub fn add<'a>(self, words: &'a [AtomicU64], key: &Key, now_millis: u64) -> Option<Entry<'a>> {
+        let (tag, [first, second]) = self.places(words, key);
+        let is_free = |index: &AtomicU64| index.load(Relaxed) & EXPIRY_MASK <= now_millis;
+        let room = |bucket: &[AtomicU64]| {
+            bucket[..SLOTS]
+                .iter()
+                .filter(|index| is_free(index))
+                .count()
+        };
+        let bucket = if room(second) > room(first) {
+            second
+        } else {
+            first
+        };
+        let slot = bucket[..SLOTS].iter().position(is_free)?;
+        let cell = &bucket[(1 + slot) * CELL_WORDS..];
+        for (stored, &part) in cell.iter().zip(key.iter().chain(&[0])) {
+            stored.store(part, Relaxed);
+        }
+        bucket[slot].store(tag | (now_millis + 1), Relaxed);
+        Some(Entry {
+            index: &bucket[slot],
+            value: &cell[key.len()],
+        })
+    }
+
+    pub fn find_or_add<'a>(
+        self,
+        words: &'a [AtomicU64],
+        key: &Key,
+        now_millis: u64,
+    ) -> Option<Entry<'a>> {
+        self.find(words, key, now_millis)
+            .or_else(|| self.add(words, key, now_millis))
+    }
+}

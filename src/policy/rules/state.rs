@@ -1,0 +1,101 @@
+//! What rules remember from packet to packet. It outlasts a reload.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arc_swap::ArcSwapOption;
+
+use super::{Buckets, Essentials, Exchanges, Rules};
+use crate::Result;
+use crate::base::error::bail;
+use crate::base::keys;
+
+type Words = Arc<Vec<AtomicU64>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct RuleState {
+    buckets: Option<Words>,
+    exchanges: Option<Words>,
+    /// `None` in a replay, where nothing is spared for this host's sake.
+    pub essentials: Arc<ArcSwapOption<Essentials>>,
+}
+
+/// Packets for which a table had no room.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+pub(crate) struct Overflows {
+    /// They would have opened an exchange, whose replies now don't count as such.
+    pub exchanges: u64,
+    /// They came from strangers over UDP.
+    pub strangers: u64,
+    /// They opened a UDP exchange, and may have been answers to those strangers.
+    pub doubtful_openings: u64,
+    /// Their sources shared one bucket.
+    pub sources: u64,
+}
+
+impl Overflows {
+    pub fn of(buckets: Option<Buckets<'_>>, exchanges: Option<Exchanges<'_>>) -> Self {
+        let [exchanges, strangers, doubtful_openings] =
+            exchanges.map_or([0; 3], Exchanges::overflows);
+        Self {
+            exchanges,
+            strangers,
+            doubtful_openings,
+            sources: buckets.map_or(0, Buckets::untracked),
+        }
+    }
+}
+
+impl RuleState {
+    /// Only the tables that the rules need.
+    pub(in crate::policy) fn new(rules: &Rules, seed: u64) -> Result<Self> {
+        Ok(Self {
+            buckets: rules
+                .has_limits()
+                .then(|| new_words(Buckets::WORDS, seed))
+                .transpose()?,
+            exchanges: rules
+                .tracks_exchanges()
+                .then(|| new_words(Exchanges::WORDS, seed))
+                .transpose()?,
+            essentials: Arc::default(),
+        })
+    }
+
+    /// Takes over those tables of `earlier` that are still needed.
+    pub fn carry_on_from(&mut self, earlier: &Self) {
+        self.buckets = self
+            .buckets
+            .take()
+            .map(|new| earlier.buckets.clone().unwrap_or(new));
+        self.exchanges = self
+            .exchanges
+            .take()
+            .map(|new| earlier.exchanges.clone().unwrap_or(new));
+        self.essentials = Arc::clone(&earlier.essentials);
+    }
+
+    pub fn buckets(&self) -> Option<Buckets<'_>> {
+        self.buckets.as_ref().map(|words| Buckets(words))
+    }
+
+    pub fn exchanges(&self) -> Option<Exchanges<'_>> {
+        self.exchanges.as_ref().map(|words| Exchanges(words))
+    }
+
+    /// Whether a verdict can depend on earlier packets.
+    pub fn is_in_use(&self) -> bool {
+        self.buckets.is_some() || self.exchanges.is_some()
+    }
+}
+
+fn new_words(len: usize, seed: u64) -> Result<Words> {
+    let Ok(words) = bytemuck::allocation::try_zeroed_vec::<AtomicU64>(len) else {
+        bail!(
+            OutOfMemory,
+            "there is no memory for the tables of `limit` and `replies`"
+        );
+    };
+    words[0].store(keys::derive(seed, "rule state"), Relaxed);
+    Ok(Arc::new(words))
+}
