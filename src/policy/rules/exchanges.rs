@@ -1,0 +1,244 @@
+//! The exchanges that this host has opened, for `replies`. `xdp/bpf/exchanges.h` is the same.
+//!
+//! UDP has no handshake, so what strangers open is kept too: our answer to them must open nothing.
+//! That has a table of its own, which a flood may fill without harm to the others.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::key_table::{Key, Table, halves};
+use super::peer_side;
+use crate::packet::headers::{ACK, FIN, Field, Headers, RST, SYN, TCP, UDP};
+
+const OWN_TCP: Table = Table::first(131_072);
+/// UDP and ICMP echo.
+const OWN_OTHER: Table = OWN_TCP.followed_by(131_072);
+const STRANGERS: Table = OWN_OTHER.followed_by(131_072);
+/// The packets whose first fragment was part of an exchange.
+const FRAGMENTS: Table = STRANGERS.followed_by(16_384);
+
+// The words of the header.
+const OWN_REFUSED: usize = 1;
+const STRANGERS_REFUSED: usize = 2;
+const DOUBTFUL_OPENINGS: usize = 3;
+/// Until then, some stranger may be missing from its table.
+const DOUBTFUL_UNTIL: usize = 4;
+
+// The bits of an exchange's value.
+const ANSWERED: u64 = 1;
+const FIN_IN: u64 = 2;
+const FIN_OUT: u64 = 4;
+
+// How long each is kept after its last packet, in milliseconds.
+const SHORT: u64 = 30_000;
+const LONG: u64 = 120_000;
+const ESTABLISHED: u64 = 5 * 86_400_000;
+
+/// A TCP connection of this host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Connection {
+    pub own: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+impl Connection {
+    /// One of its packets.
+    pub fn headers(self, is_outgoing: bool, flags: u8) -> Headers {
+        let ends = if is_outgoing {
+            [self.own, self.peer]
+        } else {
+            [self.peer, self.own]
+        };
+        let mut headers = Headers::between(ends.map(|end| end.ip()));
+        headers.protocol = Field::Known(TCP);
+        headers.ports = Field::Known(ends.map(|end| end.port()));
+        headers.tcp_flags = Field::Known(flags);
+        headers.length = if self.peer.is_ipv6() { 80 } else { 60 };
+        headers
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Exchanges<'a>(pub &'a [AtomicU64]);
+
+impl Exchanges<'_> {
+    pub const WORDS: usize = FRAGMENTS.end_word();
+
+    /// `quoted` is the packet that an ICMP error is about.
+    pub fn is_reply(
+        self,
+        headers: &Headers,
+        quoted: Option<&Headers>,
+        is_outgoing: bool,
+        now_millis: u64,
+    ) -> bool {
+        let is_own = |(table, key): (Table, Key)| table.find(self.0, &key, now_millis).is_some();
+        match (headers.fragment, quoted) {
+            (Some(fragment), _) if !fragment.is_first => {
+                is_own((FRAGMENTS, fragment_key(headers, fragment.id)))
+            }
+            (_, Some(quoted)) => exchange_of(quoted, !is_outgoing).is_some_and(is_own),
+            _ if is_opening_syn(headers) && !is_outgoing => false,
+            _ => exchange_of(headers, is_outgoing).is_some_and(is_own),
+        }
+    }
+
+    /// Takes in a packet that got through.
+    pub fn note(self, headers: &Headers, is_outgoing: bool, is_reply: bool, now_millis: u64) {
+        let exchange = exchange_of(headers, is_outgoing);
+        let is_udp = headers.protocol == Field::Known(UDP);
+        let is_own = match exchange {
+            Some((table, key)) if is_outgoing && is_opening_syn(headers) => {
+                self.open(table, &key, now_millis, LONG)
+            }
+            Some((table, key)) if is_reply => {
+                self.prolong(table, &key, headers, is_outgoing, now_millis)
+            }
+            Some((_, key)) if is_udp && !is_outgoing => self.note_stranger(&key, now_millis),
+            Some((table, key)) if is_udp => self.open_udp(table, &key, now_millis),
+            Some((table, key)) if is_outgoing && headers.icmp.is_some() => {
+                self.open(table, &key, now_millis, SHORT)
+            }
+            _ => is_reply,
+        };
+        if let Some(fragment) = headers
+            .fragment
+            .filter(|fragment| fragment.is_first && is_own)
+        {
+            self.open(
+                FRAGMENTS,
+                &fragment_key(headers, fragment.id),
+                now_millis,
+                SHORT,
+            );
+        }
+    }
+
+    /// Adds a connection that this host opened before any was tracked.
+    pub fn adopt(self, connection: Connection, now_millis: u64) {
+        if let Some((table, key)) = exchange_of(&connection.headers(true, ACK), true)
+            && table.find(self.0, &key, now_millis).is_none()
+            && let Some(entry) = table.add(self.0, &key, now_millis)
+        {
+            entry.value.store(ANSWERED, Relaxed);
+            entry.expire_at(now_millis + ESTABLISHED);
+        }
+    }
+
+    // Each of these four says whether the packet is part of an exchange of this host's.
+
+    fn open(self, table: Table, key: &Key, now_millis: u64, timeout: u64) -> bool {
+        let Some(entry) = table.find_or_add(self.0, key, now_millis) else {
+            self.0[OWN_REFUSED].fetch_add(1, Relaxed);
+            return false;
+        };
+        entry.value.store(0, Relaxed);
+        entry.expire_at(now_millis + timeout);
+        true
+    }
+
+    fn open_udp(self, table: Table, key: &Key, now_millis: u64) -> bool {
+        if let Some(stranger) = STRANGERS.find(self.0, key, now_millis) {
+            stranger.expire_at(now_millis + LONG);
+            return false;
+        }
+        if now_millis < self.0[DOUBTFUL_UNTIL].load(Relaxed) {
+            self.0[DOUBTFUL_OPENINGS].fetch_add(1, Relaxed);
+        }
+        self.open(table, key, now_millis, SHORT)
+    }
+
+    fn note_stranger(self, key: &Key, now_millis: u64) -> bool {
+        match STRANGERS.find_or_add(self.0, key, now_millis) {
+            Some(stranger) => stranger.expire_at(now_millis + LONG),
+            None => {
+                self.0[STRANGERS_REFUSED].fetch_add(1, Relaxed);
+                self.0[DOUBTFUL_UNTIL].store(now_millis + LONG, Relaxed);
+            }
+        }
+        false
+    }
+
+    fn prolong(
+        self,
+        table: Table,
+        key: &Key,
+        headers: &Headers,
+        is_outgoing: bool,
+        now_millis: u64,
+    ) -> bool {
+        let Some(entry) = table.find(self.0, key, now_millis) else {
+            return false;
+        };
+        let flags = headers.tcp_flags.known().unwrap_or(0);
+        let mut value = entry.value.load(Relaxed);
+        if !is_outgoing {
+            value |= ANSWERED;
+        }
+        if flags & FIN != 0 {
+            value |= if is_outgoing { FIN_OUT } else { FIN_IN };
+        }
+        // A reset may be forged, so the next packet undoes what it does to the timeout.
+        let is_closing = flags & RST != 0 || value & (FIN_IN | FIN_OUT) == FIN_IN | FIN_OUT;
+        let timeout = match (headers.protocol, value & ANSWERED != 0) {
+            (Field::Known(TCP), _) if is_closing => SHORT,
+            (Field::Known(TCP), true) => ESTABLISHED,
+            (Field::Known(TCP), false) | (Field::Known(UDP), true) => LONG,
+            _ => SHORT,
+        };
+        entry.value.store(value, Relaxed);
+        entry.expire_at(now_millis + timeout);
+        true
+    }
+
+    /// This host's exchanges that found no room, the strangers' that didn't, and the UDP openings
+    /// that may have been answers to those.
+    pub fn overflows(self) -> [u64; 3] {
+        [OWN_REFUSED, STRANGERS_REFUSED, DOUBTFUL_OPENINGS].map(|word| self.0[word].load(Relaxed))
+    }
+}
+
+fn is_opening_syn(headers: &Headers) -> bool {
+    headers
+        .tcp_flags
+        .known()
+        .is_some_and(|flags| flags & (SYN | ACK) == SYN)
+}
+
+/// The table and the key of the exchange that a packet would be part of, if this host opened it.
+fn exchange_of(headers: &Headers, is_outgoing: bool) -> Option<(Table, Key)> {
+    let protocol = headers.protocol.known()?;
+    let ports = match (protocol, headers.icmp) {
+        (TCP | UDP, _) => headers.ports.known()?,
+        // Requests go out, and their answers come in.
+        (_, Some(icmp)) => match (headers.is_v6(), is_outgoing, icmp.kind) {
+            (false, true, 8) | (false, false, 0) | (true, true, 128) | (true, false, 129) => {
+                [icmp.echo_id; 2]
+            }
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let peer = peer_side(is_outgoing);
+    let [own_high, own_low] = halves(headers.addresses[1 - peer]);
+    let [peer_high, peer_low] = halves(headers.addresses[peer]);
+    let rest = u64::from(protocol)
+        | u64::from(headers.is_v6()) << 8
+        | u64::from(ports[1 - peer]) << 16
+        | u64::from(ports[peer]) << 32;
+    Some((
+        if protocol == TCP { OWN_TCP } else { OWN_OTHER },
+        [own_high, own_low, peer_high, peer_low, rest],
+    ))
+}
+
+fn fragment_key(headers: &Headers, id: u32) -> Key {
+    let [[a, b], [c, d]] = headers.addresses.map(halves);
+    // IPv6 joins fragments whatever protocol each of them names.
+    let protocol = if headers.is_v6() {
+        256
+    } else {
+        headers.protocol.known().map_or(0, u64::from)
+    };
+    [a, b, c, d, protocol | u64::from(id) << 16]
+}

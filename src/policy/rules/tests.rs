@@ -1,0 +1,194 @@
+use std::sync::atomic::AtomicU64;
+
+use super::*;
+use crate::packet::headers::{FIN, TCP, UDP};
+
+const SECOND: u64 = 1_000_000_000;
+
+fn parsed(texts: &[&str]) -> crate::Result<Rules> {
+    Rules::parse(texts, Vec::new(), &["tor", "europe"])
+}
+
+#[test]
+fn a_wrong_rule_is_refused_at_its_word() {
+    for (text, mark, advice) in [
+        ("dorp udp", ">>dorp<<", "`drop`"),
+        ("accept replies", ">>accept<<", "`pass`"),
+        ("drop tcp dprot 22", ">>dprot<<", "`dport`"),
+        ("drop tcp port 22", ">>port<<", "`dport`"),
+        ("drop from @tro", ">>@tro<<", "`tor`"),
+        ("drop from tor", ">>tor<<", "`@tor`"),
+        ("drop @tor", ">>@tor<<", "`from` or `to`"),
+        ("drop from 192.0.2.300", ">>192.0.2.300<<", "192.0.2.300"),
+        ("drop dport", ">>dport<<", "a value must follow"),
+        ("drop dport 70000", ">>70000<<", "65535"),
+        ("drop dport 9-5", ">>9-5<<", "65535"),
+        ("drop flags sin", ">>sin<<", "`syn`"),
+        ("drop not tcp", ">>tcp<<", "only `from` or `to`"),
+        ("limit 5/m udp", ">>5/m<<", "1000/s"),
+        ("limit 0/s", ">>0/s<<", "from 1/s"),
+        (
+            "limit 5/s udp per-source",
+            ">>per-source<<",
+            "straight after",
+        ),
+        ("drop udp flags syn", ">>syn<<", "contradicts"),
+        ("drop icmp dport 5", ">>5<<", "contradicts"),
+        ("drop tcp udp", ">>udp<<", "contradicts"),
+        ("drop dport 1 dport 2", ">>2<<", "comma"),
+        (
+            "drop from @tor not from @tor,@europe",
+            ">>@tor,@europe<<",
+            "contradicts",
+        ),
+        (
+            "drop from 192.0.2.1 to 2001:db8::1",
+            ">>2001:db8::1<<",
+            "contradicts",
+        ),
+        ("drop in out", ">>out<<", "both"),
+        ("pass replies proto 47", ">>47<<", "contradicts"),
+        ("pass replies flags syn", ">>syn<<", "no reply"),
+        (" ", "", "empty"),
+    ] {
+        let error = parsed(&["log", text]).unwrap_err().to_string();
+        assert!(
+            error.starts_with("rule 2") && error.contains(mark) && error.contains(advice),
+            "{error}"
+        );
+    }
+    assert!(parsed(&["log"; MAX_RULES]).is_ok() && parsed(&["log"; MAX_RULES + 1]).is_err());
+}
+
+#[test]
+fn case_and_spaces_change_nothing() {
+    let rules = parsed(&["drop tcp dport 22,80", "DROP  Tcp\tdport 22 , 80"]).unwrap();
+    let [first, second] = [0, 1].map(|at| Rule {
+        text: String::new(),
+        id: 0,
+        ..rules.all[at].clone()
+    });
+    assert!(first == second && rules.all[0].id != rules.all[1].id);
+}
+
+#[test]
+fn only_a_rule_that_is_left_nothing_is_warned_of() {
+    for (texts, is_shadowed) in [
+        (&["drop udp", "pass udp dport 53"][..], true),
+        (&["drop from @tor,@europe", "log from @tor tcp"], true),
+        (&["pass from 10.0.0.0/8", "drop from 10.1.0.0/16"], true),
+        (
+            &[
+                "drop tcp dport 22",
+                "pass tcp dport 23-25",
+                "drop tcp dport 22-24",
+            ],
+            true,
+        ),
+        (&["drop tcp dport 22", "drop tcp dport 22-23"], false),
+        (&["drop tcp dport 0-65535", "drop tcp"], false),
+        (&["pass replies", "drop"], false),
+        (&["limit 5/s udp", "log udp", "drop udp"], false),
+        (&["drop", "drop out"], false),
+        (&["drop not from @tor,@europe", "drop not from @tor"], false),
+    ] {
+        assert_eq!(
+            parsed(texts).unwrap().shadowed().len(),
+            usize::from(is_shadowed),
+            "{texts:?}"
+        );
+    }
+}
+
+fn zeroed(words: usize) -> Vec<AtomicU64> {
+    bytemuck::zeroed_vec(words)
+}
+
+fn host(number: u32) -> IpAddr {
+    std::net::Ipv4Addr::from_bits(0xf000_0000 + number).into()
+}
+
+#[test]
+fn a_bucket_starts_full_and_refills_at_its_rate() {
+    let words = zeroed(Buckets::WORDS);
+    for rate in [1, 7, 1000, 300_000] {
+        let limit = Limit {
+            rate,
+            is_per_source: false,
+        };
+        let admit = |&nanos: &u64| Buckets(&words).admit(rate, limit, host(1), nanos);
+        assert_eq!(
+            (0..rate + 9).map(|_| 50 * SECOND).filter(admit).count() as u64,
+            rate
+        );
+        let offered = (1..=4 * rate).map(|number| 50 * SECOND + number * SECOND / 2 / rate);
+        assert_eq!(offered.filter(admit).count() as u64, 2 * rate);
+        assert!(admit(&SECOND), "time has jumped back");
+    }
+}
+
+#[test]
+fn a_spoofed_flood_earns_no_more_than_the_table_holds() {
+    let words = zeroed(Buckets::WORDS);
+    let buckets = Buckets(&words);
+    let limit = Limit {
+        rate: 2,
+        is_per_source: true,
+    };
+    let admitted = (0..200_000)
+        .filter(|&number| buckets.admit(1, limit, host(number), SECOND))
+        .count();
+    assert!((60_000..=65_536 + 2).contains(&admitted), "{admitted}");
+    assert_eq!(buckets.untracked() as usize, 200_000 - admitted + 2);
+    let of_one_network = [
+        "2001:db8::1",
+        "2001:db8::2",
+        "2001:db8::3",
+        "2001:db8:0:1::1",
+    ];
+    assert_eq!(
+        of_one_network.map(|source| buckets.admit(1, limit, source.parse().unwrap(), 3 * SECOND)),
+        [true, true, false, true]
+    );
+}
+
+#[test]
+fn exchanges_time_out_and_strangers_push_none_out() {
+    let words = zeroed(Exchanges::WORDS);
+    let exchanges = Exchanges(&words);
+    let packet = |protocol, peer, is_outgoing, flags| {
+        let connection = Connection {
+            own: (host(0), 5000).into(),
+            peer: (host(peer), 53).into(),
+        };
+        let mut headers = connection.headers(is_outgoing, flags);
+        if protocol == UDP {
+            headers.protocol = Field::Known(UDP);
+            headers.tcp_flags = Field::Absent;
+        }
+        headers
+    };
+    let pass = |protocol, peer, is_outgoing, flags, second: u64| {
+        let headers = packet(protocol, peer, is_outgoing, flags);
+        let is_reply = exchanges.is_reply(&headers, None, is_outgoing, 1000 * second);
+        exchanges.note(&headers, is_outgoing, is_reply, 1000 * second);
+        is_reply
+    };
+    pass(UDP, 1, true, 0, 1);
+    pass(UDP, 2, true, 0, 1);
+    pass(TCP, 1, true, SYN, 1);
+    for stranger in 10..150_000 {
+        pass(UDP, stranger, false, 0, 2);
+    }
+    pass(UDP, 3, true, 0, 3);
+    let [own, strangers, doubtful] = exchanges.overflows();
+    assert!(own == 0 && strangers > 18_000 && doubtful == 1);
+    assert!(pass(UDP, 1, false, 0, 30) && !pass(UDP, 2, false, 0, 32));
+    assert!(pass(UDP, 1, false, 0, 149) && !pass(UDP, 1, false, 0, 270));
+    assert!(pass(TCP, 1, false, SYN | ACK, 100) && pass(TCP, 1, false, ACK, 400_000));
+    assert!(
+        pass(TCP, 1, false, ACK | FIN, 400_000)
+            && pass(TCP, 1, true, ACK | FIN, 400_100)
+            && !pass(TCP, 1, false, ACK, 400_131)
+    );
+}
