@@ -1,24 +1,29 @@
 //! Why a packet was blocked, in a form that only its policy can read.
 
 use std::fmt;
+use std::num::NonZeroU16;
 
 use super::sets::ListSet;
 use super::{BAN, Policy};
+use crate::list::Action;
 
 /// Why a packet was blocked. It is small enough to keep for each packet, and
 /// [`Policy::lists_of`] turns it into names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Cause {
     policy_id: u32,
-    /// What blocks the source, and what blocks the destination.
+    /// What blocks the source, and what blocks the destination. Under a rule they are the lists of
+    /// both, and the one of the rule's subject blocks.
     sets: [ListSet; 2],
+    /// The number of the rule that decided, from 1.
+    rule: Option<NonZeroU16>,
 }
 
 impl Cause {
     /// Whether the packet's source (0) or its destination (1) is blocked.
     #[inline(always)]
     pub(crate) fn blocks_side(self, side: usize) -> bool {
-        self.sets[side] != ListSet::NONE
+        self.sets[side].blocks()
     }
 
     #[inline(always)]
@@ -34,8 +39,15 @@ impl Cause {
 
     /// The part of the cause that is about the source (0) or the destination (1).
     pub(crate) fn of_side(mut self, side: usize) -> Self {
-        self.sets[1 - side] = ListSet::NONE;
+        if self.rule.is_none() {
+            self.sets[1 - side] = ListSet::NONE;
+        }
         self
+    }
+
+    #[inline(always)]
+    pub(crate) fn rule_number(self) -> Option<u16> {
+        self.rule.map(NonZeroU16::get)
     }
 
     #[inline(always)]
@@ -63,6 +75,51 @@ impl Policy {
         Cause {
             policy_id: self.compiled.id,
             sets,
+            rule: None,
+        }
+    }
+
+    /// The cause of a packet that the rule at `position` lets pass.
+    #[inline]
+    pub(crate) fn passed_by(&self, position: usize) -> Cause {
+        Cause {
+            rule: NonZeroU16::new(position as u16 + 1),
+            ..self.cause([ListSet::NONE; 2])
+        }
+    }
+
+    /// The cause of a packet that it blocks or logs, whose addresses have these sets.
+    #[inline]
+    pub(crate) fn caught_by(&self, position: usize, sets: [ListSet; 2]) -> Cause {
+        let subject = self
+            .rules()
+            .map_or(0, |tables| tables.namings[position].subject);
+        Cause {
+            sets: [0, 1].map(|side| sets[side].bare(side == subject)),
+            ..self.passed_by(position)
+        }
+    }
+
+    /// Calls `each` with the position of every list behind a cause, in no order and perhaps twice.
+    #[inline]
+    fn for_each_list(&self, cause: Cause, mut each: impl FnMut(usize)) {
+        let naming = self
+            .rules()
+            .zip(cause.rule)
+            .map(|(tables, number)| &tables.namings[usize::from(number.get()) - 1]);
+        for (side, set) in cause.sets.into_iter().enumerate() {
+            self.compiled.sets.for_each(set, &mut |position| {
+                let is_behind = match naming {
+                    Some(naming) => naming.lists[side].contains(&position),
+                    None => self
+                        .lists()
+                        .get(position)
+                        .is_some_and(|list| list.action() == Action::Block),
+                };
+                if is_behind {
+                    each(position);
+                }
+            });
         }
     }
 
@@ -72,7 +129,10 @@ impl Policy {
         if cause.policy_id != self.compiled.id {
             return Vec::new();
         }
-        let members = self.compiled.sets.members(&cause.sets);
+        let mut members = Vec::new();
+        self.for_each_list(cause, |position| members.push(position));
+        members.sort_unstable();
+        members.dedup();
         let names = members.into_iter().map(|list| self.lists()[list].name());
         names.chain(cause.is_ban().then_some(BAN)).collect()
     }
@@ -120,15 +180,13 @@ impl ListCounts {
     #[inline]
     pub fn add(&mut self, policy: &Policy, cause: Cause, packets: u64) {
         self.additions += 1;
-        for set in cause.sets {
-            policy.compiled.sets.for_each(set, &mut |position| {
-                let list = &mut self.lists[position];
-                if list.counted_at != self.additions {
-                    list.counted_at = self.additions;
-                    list.packets += packets;
-                }
-            });
-        }
+        policy.for_each_list(cause, |position| {
+            let list = &mut self.lists[position];
+            if list.counted_at != self.additions {
+                list.counted_at = self.additions;
+                list.packets += packets;
+            }
+        });
     }
 
     /// The count of a list, which is looked for at `position` first, since names may repeat.

@@ -29,6 +29,7 @@ mod merged;
 pub(crate) mod overrides;
 mod prefilter;
 mod ranges;
+pub(crate) mod rules;
 mod sets;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -46,6 +47,7 @@ pub use handle::PolicyHandle;
 pub(crate) use lookup::{Lookup, ProbeCounts};
 pub(crate) use merged::{blocked_spans, merged};
 use overrides::{Ends, OverrideTable, Prefix};
+use rules::{RuleState, RuleTables, Rules};
 pub(crate) use sets::ListSet;
 #[cfg(all(feature = "xdp", target_os = "linux"))]
 pub(crate) use {prefilter::Prefilter, ranges::RangeTable};
@@ -136,6 +138,7 @@ pub struct Reason<'a> {
 pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
     pub(crate) overrides: Arc<OverrideTable>,
+    pub(crate) rule_state: RuleState,
 }
 
 impl Policy {
@@ -153,8 +156,19 @@ impl Policy {
 
     /// As [`Self::new`], leaving room in the filter for `spare_keys` from bans.
     pub(crate) fn compile(lists: Vec<Arc<List>>, spare_keys: usize, seed: u64) -> Result<Self> {
+        Self::with_rules(lists, &Arc::default(), spare_keys, seed)
+    }
+
+    /// As [`Self::compile`], with rules that may name the lists.
+    pub(crate) fn with_rules(
+        lists: Vec<Arc<List>>,
+        rules: &Arc<Rules>,
+        spare_keys: usize,
+        seed: u64,
+    ) -> Result<Self> {
         Ok(Self {
-            compiled: Arc::new(Compiled::new(lists, spare_keys, seed)?),
+            compiled: Arc::new(Compiled::new(lists, rules, spare_keys, seed)?),
+            rule_state: RuleState::new(rules, seed)?,
             overrides: override_table(&[], seed)?,
         })
     }
@@ -163,24 +177,31 @@ impl Policy {
     /// that both policies share, which can only send the old one to its exact tables more often.
     pub(crate) fn with_overrides(&self, prefixes: &[(Prefix, Ends)]) -> Result<Self> {
         for &(prefix, ends) in prefixes {
-            self.mark_if_banned(prefix, ends);
+            self.mark(prefix, ends);
         }
         Ok(Self {
             compiled: Arc::clone(&self.compiled),
+            rule_state: self.rule_state.clone(),
             overrides: override_table(prefixes, self.compiled.seed)?,
         })
     }
 
     /// Changes a prefix in place, for every clone. See [`OverrideTable::set`].
     pub(crate) fn set_override(&self, prefix: Prefix, ends: Ends) -> Option<usize> {
-        self.mark_if_banned(prefix, ends);
+        self.mark(prefix, ends);
         self.overrides.set(prefix, ends)
     }
 
-    fn mark_if_banned(&self, prefix: Prefix, ends: Ends) {
-        if ends.ban != 0 {
+    fn mark(&self, prefix: Prefix, ends: Ends) {
+        // Rules must know of an allow even where no list has the address.
+        if ends.ban != 0 || ends.allow != 0 && self.rules().is_some() {
             self.compiled.prefilter.insert(prefix.range());
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn rules(&self) -> Option<&RuleTables> {
+        self.compiled.rules.as_ref()
     }
 
     pub(crate) fn lists(&self) -> &[Arc<List>] {
@@ -207,7 +228,7 @@ impl Policy {
     }
 
     pub(crate) fn allows(&self, address: IpAddr) -> bool {
-        self.set_of(address) == ListSet::ALLOWED
+        self.set_of(address).is_allowed()
     }
 
     /// Whether a ban blocks an address.
@@ -240,13 +261,13 @@ impl Policy {
     pub(crate) fn explain_first(&self, address: IpAddr, limit: usize) -> Vec<Reason<'_>> {
         let positions = match self.set_of(address) {
             // This set doesn't say which lists have the address.
-            ListSet::ALLOWED => (0..self.lists().len()).collect(),
+            set if set.is_allowed() => (0..self.lists().len()).collect(),
             set => self.compiled.sets.members(&[set]),
         };
         let mut reasons = Vec::new();
         for list in positions
             .into_iter()
-            .map(|position| &self.lists()[position])
+            .filter_map(|position| self.lists().get(position))
         {
             for (line, entry) in list.holding(address, limit - reasons.len()) {
                 reasons.push(Reason {

@@ -38,19 +38,21 @@ pub(crate) struct Prefilter {
 }
 
 impl Prefilter {
-    /// Marks the hosts of `lists` and the blocked ranges, and leaves room for `spare_keys` more.
+    /// Marks the hosts of `lists` and the blocked ranges, or with `has_rules` all ranges, and leaves room for `spare_keys` more.
     pub(super) fn new(
         lists: &[Arc<List>],
         v4_ranges: &RangeTable<u32>,
         v6_ranges: &RangeTable<u128>,
+        has_rules: bool,
         spare_keys: usize,
         seed: u64,
     ) -> io::Result<Self> {
-        let fits_48 = blocked(v6_ranges).all(|span| networks(span.first, span.last, 48).is_some());
+        let fits_48 =
+            marked(v6_ranges, has_rules).all(|span| networks(span.first, span.last, 48).is_some());
         let network_len = if fits_48 { 48 } else { 32 };
         let mut key_count = spare_keys;
         let mut wide_v6 = 0;
-        for span in blocked(v6_ranges) {
+        for span in marked(v6_ranges, has_rules) {
             match networks(span.first, span.last, network_len) {
                 Some(networks) => key_count += networks.count(),
                 None => wide_v6 += 1,
@@ -64,7 +66,7 @@ impl Prefilter {
         let spare_ranges = spare_keys / 64;
         let mut prefilter = Self {
             filter: BlockedFilter::try_with_seed(key_count, BITS_PER_KEY, seed)?,
-            v4_cover: Cover::new(blocked(v4_ranges).count() + spare_ranges)?,
+            v4_cover: Cover::new(marked(v4_ranges, has_rules).count() + spare_ranges)?,
             v6_cover: Cover::new(wide_v6 + spare_ranges)?,
             fingerprint_key: keys::derive(seed, "fingerprints"),
             network_len,
@@ -73,10 +75,10 @@ impl Prefilter {
             prefilter.add_hosts::<u32>(list);
             prefilter.add_hosts::<u128>(list);
         }
-        for span in blocked(v4_ranges) {
+        for span in marked(v4_ranges, has_rules) {
             prefilter.insert(IpRange::V4(span.first, span.last));
         }
-        for span in blocked(v6_ranges) {
+        for span in marked(v6_ranges, has_rules) {
             prefilter.insert(IpRange::V6(span.first, span.last));
         }
         Ok(prefilter)
@@ -155,11 +157,11 @@ impl Prefilter {
     }
 }
 
-fn blocked<A: Address>(ranges: &RangeTable<A>) -> impl Iterator<Item = &Span<A>> {
+fn marked<A: Address>(ranges: &RangeTable<A>, has_rules: bool) -> impl Iterator<Item = &Span<A>> {
     ranges
         .spans()
         .iter()
-        .filter(|span| ListSet(span.value).blocks())
+        .filter(move |span| has_rules || ListSet(span.value).blocks())
 }
 
 #[inline(always)]
