@@ -21,24 +21,26 @@ pub(crate) enum Sighting {
 
 #[derive(Default)]
 pub(crate) struct Hits {
-    known: HashSet<IpAddr>,
+    /// Each address, with the number of the rule that saw it.
+    known: HashSet<(IpAddr, Option<u16>)>,
     second: u64,
     in_second: u32,
 }
 
 impl Hits {
-    pub fn see(&mut self, address: IpAddr, time: u64) -> Sighting {
-        if !self.known.insert(address) {
+    pub fn see(&mut self, address: IpAddr, rule: Option<u16>, time: u64) -> Sighting {
+        if !self.known.insert((address, rule)) {
             return Sighting::Known;
         }
         if self.known.len() > REMEMBERED {
             self.known.clear();
-            self.known.insert(address);
+            self.known.insert((address, rule));
         }
         // Packets a little out of order must not renew the allowance over and over.
         let second = time / NANOS_PER_SECOND;
         if second != self.second && second + 1 != self.second {
-            (self.second, self.in_second) = (second, 0);
+            self.second = second;
+            self.in_second = 0;
         }
         self.in_second = self.in_second.saturating_add(1);
         if self.in_second <= MAX_PER_SECOND {

@@ -10,7 +10,8 @@ use super::summary::{OutputSummary, Top};
 use super::tally::latency_histogram;
 use super::watch::Floods;
 use super::{
-    FilterSummary, FlowSummary, Latency, ListSummary, Lost, Options, Summary, Tally, Verdicts,
+    DropsLeftOut, FilterSummary, FlowSummary, Latency, ListSummary, Lost, Options, RuleCount,
+    RuleSummary, Summary, Tally, Verdicts,
 };
 use crate::Timestamp;
 use crate::base::ranking::HostRanking;
@@ -18,6 +19,7 @@ use crate::base::sync::lock;
 use crate::flow::{CacheCounts, Talkers};
 use crate::packet::Skip;
 use crate::policy::Policy;
+use crate::policy::rules::{Overflows, Rule};
 
 /// The rows of each ranking.
 const TOP: usize = 10;
@@ -68,6 +70,8 @@ pub(super) struct WatchReport {
 pub(crate) struct KernelReport {
     pub tally: Tally,
     pub hits_left_out: u64,
+    pub left_out: DropsLeftOut,
+    pub overflows: Overflows,
 }
 
 /// Hands out the numbers of packets, up to a run's limit. Relaxed, since they are only counts.
@@ -140,6 +144,8 @@ impl Counters {
                 Published::new(KernelReport {
                     tally: tally(),
                     hits_left_out: 0,
+                    left_out: DropsLeftOut::default(),
+                    overflows: Overflows::default(),
                 })
             }),
         }
@@ -165,6 +171,8 @@ impl Counters {
         for tally in &tallies {
             latency += &tally.latency;
         }
+        let dropped = kernel.as_ref().map(|kernel| &kernel.tally);
+        let state = &policy.rule_state;
         let spans = || tallies.iter().filter_map(|tally| tally.span);
         Summary {
             packets,
@@ -177,7 +185,15 @@ impl Counters {
             },
             blocked_bytes: sum(&|tally| tally.blocked.bytes),
             undecoded_reasons,
-            lists: list_summaries(policy, &tallies),
+            lists: list_summaries(policy, &tallies, dropped),
+            rules: rule_summaries(policy, &tallies, dropped),
+            overflows: state.is_in_use().then(|| {
+                kernel.as_ref().map_or_else(
+                    || Overflows::of(state.buckets(), state.exchanges()),
+                    |kernel| kernel.overflows,
+                )
+            }),
+            drops_left_out: kernel.as_ref().map(|kernel| kernel.left_out),
             banned_packets: sum(&|tally| tally.blocked.banned),
             dropped_packets: kernel.as_ref().map(|kernel| kernel.tally.blocked.packets),
             filter: FilterSummary {
@@ -212,7 +228,27 @@ impl Counters {
     }
 }
 
-fn list_summaries(policy: &Policy, tallies: &[Tally]) -> Vec<ListSummary> {
+/// `dropped` is the kernel's among the `tallies`.
+fn rule_summaries(policy: &Policy, tallies: &[Tally], dropped: Option<&Tally>) -> Vec<RuleSummary> {
+    let rules = policy
+        .rules()
+        .into_iter()
+        .flat_map(|tables| &tables.rules.all);
+    let summarize = |rule: &Rule| {
+        let mut count = RuleCount::default();
+        for tally in tallies {
+            count += tally.rules.get(rule.id);
+        }
+        RuleSummary {
+            rule: rule.text.clone(),
+            count,
+            dropped_packets: dropped.map(|tally| tally.rules.get(rule.id).blocked_packets),
+        }
+    };
+    rules.map(summarize).collect()
+}
+
+fn list_summaries(policy: &Policy, tallies: &[Tally], dropped: Option<&Tally>) -> Vec<ListSummary> {
     let lists = policy.lists().iter().enumerate();
     lists
         .map(|(position, list)| ListSummary {
@@ -224,6 +260,7 @@ fn list_summaries(policy: &Policy, tallies: &[Tally]) -> Vec<ListSummary> {
                 .iter()
                 .map(|tally| tally.blocked.by_list.get(position, list.name()))
                 .sum(),
+            dropped_packets: dropped.map(|tally| tally.blocked.by_list.get(position, list.name())),
             age_seconds: None,
             reload_error: None,
         })

@@ -13,7 +13,7 @@ pub struct Event {
     /// When it happened, in packet time where packets caused it.
     pub time: Timestamp,
     #[serde(flatten)]
-    pub(super) kind: EventKind,
+    pub(crate) kind: EventKind,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -25,6 +25,7 @@ pub(crate) enum EventKind {
         matches: Vec<Line>,
         source: IpAddr,
         destination: IpAddr,
+        rule_number: Option<u16>,
     },
     /// First sightings beyond the rate limit, since the last such event.
     HitsLeftOut {
@@ -61,6 +62,25 @@ pub(crate) enum EventKind {
         list: String,
         reason: String,
     },
+    /// Only for a sink that [wants](super::Wants::DROPS) them.
+    Drops {
+        rows: Vec<DropRow>,
+    },
+}
+
+/// Packets of one kind that the kernel has dropped.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct DropRow {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub protocol: Option<u8>,
+    pub destination_port: Option<u16>,
+    pub packets: u64,
+    pub bytes: u64,
+    pub rule_number: Option<u16>,
+    pub lists: Vec<String>,
 }
 
 /// A line of a list behind a hit.

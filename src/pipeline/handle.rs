@@ -111,7 +111,9 @@ impl Handle {
         if let Some(published) = &self.counters.kernel {
             published.set(report);
         }
-        self.outlets.send_kernel_drops(time, packets);
+        if packets > 0 {
+            self.outlets.send_kernel_drops(time, packets);
+        }
         self.counters.numbers.add_dropped(packets);
         if self.counters.numbers.are_used_up() {
             self.stop();

@@ -33,7 +33,7 @@ impl HitReporter {
     ) {
         self.advance(outlets, time);
         for side in (0..2).filter(|&side| cause.blocks_side(side)) {
-            match self.hits.see(addresses[side], time) {
+            match self.hits.see(addresses[side], cause.rule_number(), time) {
                 Sighting::Known => {}
                 Sighting::LeftOut => self.leave_out(outlets, time, 1),
                 Sighting::First => outlets.send_event(
@@ -77,22 +77,24 @@ fn hit(
     cause: Cause,
 ) -> EventKind {
     let address = [source, destination][side];
-    let lists = policy
+    let lists: Vec<_> = policy
         .lists_of(cause.of_side(side))
         .into_iter()
         .map(String::from)
         .collect();
     let reasons = policy.explain_first(address, LINES_PER_HIT).into_iter();
-    let matches = reasons.map(|reason| Line {
+    let behind = reasons.filter(|reason| lists.iter().any(|name| name == reason.list));
+    let matches = behind.map(|reason| Line {
         list: reason.list.into(),
         line: reason.line,
         entry: reason.entry,
     });
     EventKind::Hit {
         address,
-        lists,
         matches: matches.collect(),
+        lists,
         source,
         destination,
+        rule_number: cause.rule_number(),
     }
 }

@@ -42,11 +42,15 @@ mod parcel;
 mod processor;
 mod replay;
 mod routes;
+mod rule_judge;
+#[cfg(test)]
+pub(crate) mod rule_tests;
 mod sink;
 mod summary;
 mod tally;
 #[cfg(test)]
 pub(crate) mod tests;
+mod turns;
 mod watch;
 mod worker;
 
@@ -54,15 +58,18 @@ pub use builder::Builder;
 pub(crate) use counters::KernelReport;
 pub(crate) use ending::catching_panics;
 pub use event::Event;
-pub(crate) use event::{EventKind, Flood};
+pub(crate) use event::{DropRow, EventKind, Flood};
 pub use handle::{Handle, Outcome, Run};
 pub(crate) use hits::HitReporter;
 pub use judge::{Decision, Judge};
 pub use options::{Clock, Options};
 pub(crate) use options::{MAX_FLOWS, MAX_WORKERS};
 pub(crate) use outlet::note_progress;
+pub(crate) use outlets::Outlets;
 pub use packets::{JudgedPacket, Packets};
+pub(crate) use rule_judge::RuleCount;
 pub use sink::{OnError, Sink, Wants, WhenFull};
+pub(crate) use summary::{DropsLeftOut, RuleSummary};
 pub use summary::{FilterSummary, FlowSummary, Latency, ListSummary, Lost, Summary, Verdicts};
 pub(crate) use tally::{Tally, latency_histogram};
 

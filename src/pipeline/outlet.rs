@@ -9,7 +9,7 @@ use crossbeam_channel::Receiver;
 
 use super::ending::{Ending, catching_panics};
 use super::summary::OutputSummary;
-use super::{Event, OnError, Packets, Sink, Summary};
+use super::{Event, EventKind, OnError, Packets, Sink, Summary};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::flow::Flow;
@@ -49,7 +49,10 @@ impl Message {
         match self {
             Self::Packets(packets) => packets.as_slice().len() as u64,
             Self::Flows(flows) => flows.len() as u64,
-            Self::Event(_) => 1,
+            Self::Event(event) => match &event.kind {
+                EventKind::Drops { rows } => rows.len() as u64,
+                _ => 1,
+            },
             Self::KernelDrops(..) | Self::Wake | Self::Finish(..) => 0,
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
 
 use super::ending::Ending;
-use super::event::EventKind;
+use super::event::{DropRow, EventKind};
 use super::outlet::{Driver, Health, Message, STALL_TIMEOUT};
 use super::summary::OutputSummary;
 use super::{Event, OnError, Packets, Sink, Summary, Wants, WhenFull};
@@ -110,6 +110,18 @@ impl Outlets {
 
     pub(super) fn send_kernel_drops(&self, time: Timestamp, packets: u64) {
         self.send_to_all(Wants::PACKETS, &Message::KernelDrops(time, packets));
+    }
+
+    pub fn send_dropped_frames(&self, packets: Packets) {
+        self.send_to_all(Wants::DROPPED_FRAMES, &Message::Packets(Arc::new(packets)));
+    }
+
+    pub fn send_drops(&self, time: Timestamp, rows: Vec<DropRow>) {
+        let kind = EventKind::Drops { rows };
+        self.send_to_all(
+            Wants::DROPS,
+            &Message::Event(Arc::new(Event { time, kind })),
+        );
     }
 
     pub(super) fn send_flows(&self, flows: Vec<Flow>) {
@@ -230,7 +242,9 @@ impl Outlets {
 }
 
 fn queue_len(wants: Wants, when_full: WhenFull) -> usize {
-    if wants.includes(Wants::PACKETS) {
+    if !wants.includes(Wants::EVENTS) && !wants.includes(Wants::FLOWS)
+        || wants.includes(Wants::PACKETS)
+    {
         QUEUED_PACKET_BATCHES
     } else if wants.includes(Wants::FLOWS) {
         QUEUED_FLOW_BATCHES

@@ -8,7 +8,7 @@ use super::judge::{Decision, Judge};
 use crate::Timestamp;
 use crate::capture::{Direction, Frame};
 use crate::packet::LinkType;
-use crate::policy::Policy;
+use crate::policy::{Cause, Policy, Verdict};
 
 /// A packet, and what was decided about it.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub(super) fn new(policy: Arc<Policy>, keeps_bytes: bool) -> Self {
+    pub(crate) fn new(policy: Arc<Policy>, keeps_bytes: bool) -> Self {
         Self {
             policy,
             packets: Vec::new(),
@@ -84,6 +84,26 @@ impl Packets {
 
     pub(super) fn len_bytes(&self) -> usize {
         self.bytes.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Adds a frame that the kernel has dropped. Such a one has no number.
+    pub(crate) fn add_dropped(&mut self, frame: Frame<'_>) {
+        self.packets.push(JudgedPacket {
+            number: 0,
+            time: frame.time,
+            captured_len: frame.data.len() as u32,
+            wire_len: frame.wire_len,
+            addresses: None,
+            decision: Decision {
+                verdict: Verdict::Blocked,
+                cause: Cause::default(),
+            },
+            link: frame.link,
+            direction: frame.direction,
+        });
+        self.bytes
+            .get_or_insert_default()
+            .extend_from_slice(frame.data);
     }
 
     /// Adds the frames that `judge` has just judged, which come after `packets_before` others.

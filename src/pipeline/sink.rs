@@ -78,6 +78,11 @@ impl Wants {
     /// As [`Self::FLOWS`], with what each end sent.
     pub(crate) const FLOW_ENDS: Self = Self(16 | Self::FLOWS.0);
 
+    /// Rows of what the kernel has dropped, as events.
+    pub(crate) const DROPS: Self = Self(32);
+    /// The frames that the kernel has dropped, and no others.
+    pub(crate) const DROPPED_FRAMES: Self = Self(64);
+
     pub(crate) fn includes(self, part: Self) -> bool {
         self.0 & part.0 == part.0
     }

@@ -6,12 +6,14 @@ use std::net::IpAddr;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use super::RuleCount;
 use super::watch::Floods;
 
 use crate::Timestamp;
 use crate::base::ranking::Ranked;
 use crate::flow::RankedPort;
 use crate::list::Action;
+use crate::policy::rules::Overflows;
 
 /// What a run has counted.
 #[derive(Debug, Clone, Serialize)]
@@ -27,6 +29,13 @@ pub struct Summary {
     pub(crate) undecoded_reasons: BTreeMap<&'static str, u64>,
     /// In the policy's order.
     pub lists: Vec<ListSummary>,
+    pub(crate) rules: Vec<RuleSummary>,
+    /// With rules that keep buckets or exchanges.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) overflows: Option<Overflows>,
+    /// Under `enforce`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) drops_left_out: Option<DropsLeftOut>,
     pub(crate) banned_packets: u64,
     /// Of the blocked packets, those that the kernel dropped.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,12 +88,34 @@ pub struct ListSummary {
     pub rejected: u64,
     /// A packet counts for every list that blocks it.
     pub blocked_packets: u64,
+    /// Of those, the ones that the kernel dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) dropped_packets: Option<u64>,
     /// Live: how long ago its source was last known to match what is in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) age_seconds: Option<u64>,
     /// Live: why the last reload left it as it was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reload_error: Option<String>,
+}
+
+/// One rule's part in a run.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct RuleSummary {
+    pub rule: String,
+    #[serde(flatten)]
+    pub count: RuleCount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_packets: Option<u64>,
+}
+
+/// Dropped packets of which a cap has kept no evidence.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub(crate) struct DropsLeftOut {
+    /// They are in no row of `--drops`.
+    pub rows: u64,
+    /// They are not in `--write-blocked`.
+    pub frames: u64,
 }
 
 /// The size of the Bloom filter, and how well it did.
