@@ -1,0 +1,145 @@
+//! Holds the slow twin and the batch judge to the same answers. `xdp` adds the kernel programs.
+
+pub(crate) mod cases;
+pub(crate) mod packets;
+pub(crate) mod twin;
+
+use cases::{Answer, TABLE_RULES, policy, random_packet, random_rules, table};
+use packets::{Packet, SYN, from};
+use twin::Twin;
+
+use super::{Clock, Judge, Options, RuleCount};
+use crate::Timestamp;
+use crate::capture::{Direction, Frame};
+use crate::packet::{BATCH, LinkType};
+use crate::policy::{Policy, Verdict};
+
+const START: u64 = 1_800_000_000_000_000_000;
+
+fn live_judge(policy: &Policy) -> Judge {
+    Judge::new(
+        &policy.clone().into(),
+        &Options {
+            clock: Clock::System,
+            ..Options::default()
+        },
+    )
+}
+
+/// The batch judge's answers and counts, for packets that are `gap_nanos` apart.
+fn in_a_batch(
+    policy: &Policy,
+    packets: &[Packet],
+    gap_nanos: u64,
+) -> (Vec<Answer>, Vec<RuleCount>) {
+    let bytes: Vec<_> = packets.iter().map(Packet::frame).collect();
+    let frame = |number: usize| Frame {
+        direction: Some(if packets[number].is_outgoing {
+            Direction::Out
+        } else {
+            Direction::In
+        }),
+        ..Frame::new(
+            LinkType::ETHERNET,
+            Timestamp::from_nanos(START + number as u64 * gap_nanos),
+            &bytes[number],
+        )
+    };
+    let mut judge = live_judge(policy);
+    let mut decisions = Vec::new();
+    judge.judge(
+        &Vec::from_iter((0..packets.len()).map(frame)),
+        &mut decisions,
+    );
+    let answers = decisions.iter().map(|decision| {
+        (
+            decision.verdict == Verdict::Blocked,
+            decision.cause.rule_number(),
+        )
+    });
+    (
+        answers.collect(),
+        judge.rules.counts[..policy.rules().unwrap().rules.all.len()].into(),
+    )
+}
+
+#[test]
+fn the_twin_and_the_batch_judge_pass_the_table() {
+    for family in 0..2 {
+        let policy = policy(&TABLE_RULES);
+        let rows = table(family);
+        let (answers, _) = in_a_batch(
+            &policy,
+            &Vec::from_iter(rows.iter().map(|row| row.1.clone())),
+            0,
+        );
+        let mut twin = Twin::default();
+        for ((what, packet, expected), answer) in rows.into_iter().zip(answers) {
+            let twins = twin.judge(&policy, &packet.frame(), packet.is_outgoing, START);
+            assert_eq!([twins, answer], [expected; 2], "{what}, in family {family}");
+        }
+    }
+}
+
+#[test]
+fn the_batch_judge_agrees_with_the_twin_on_random_rules() {
+    const GAP_NANOS: u64 = 7_000_000;
+    let mut rng = fastrand::Rng::with_seed(14);
+    let mut kinds = [[0; 2]; 2];
+    for _ in 0..80 {
+        let rules = random_rules(&mut rng, 4);
+        let policy = policy(&rules);
+        let packets: Vec<_> = (0..BATCH).map(|_| random_packet(&mut rng)).collect();
+        let (answers, counts) = in_a_batch(&policy, &packets, GAP_NANOS);
+        let mut twin = Twin::default();
+        for ((packet, answer), number) in packets.iter().zip(answers).zip(0..) {
+            let expected = twin.judge(
+                &policy,
+                &packet.frame(),
+                packet.is_outgoing,
+                START + number * GAP_NANOS,
+            );
+            assert_eq!(answer, expected, "{packet:?} under {rules:?}");
+            kinds[usize::from(answer.0)][usize::from(answer.1.is_some())] += 1;
+        }
+        assert_eq!(counts, twin.counts, "{rules:?}");
+    }
+    assert!(
+        kinds.as_flattened().iter().all(|&count| count > 1000),
+        "{kinds:?}"
+    );
+}
+
+#[test]
+fn what_a_snap_length_cut_is_no_evasion_and_a_cause_names_only_the_rules_lists() {
+    let policy = policy(&["drop tcp dport 22", "drop from @tor,@bad udp"]);
+    let mut judge = live_judge(&policy);
+    let mut decisions = Vec::new();
+    let [ssh, other] = [
+        from("198.18.2.2").tcp(9, 22, SYN),
+        from("198.18.2.2").udp(9, 9),
+    ]
+    .map(|packet| packet.frame());
+    let cut = |len| Frame {
+        wire_len: 60,
+        ..Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &ssh[..len])
+    };
+    judge.judge(
+        &[
+            cut(37),
+            cut(38),
+            Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &other),
+        ],
+        &mut decisions,
+    );
+    let seen = decisions.iter().map(|decision| {
+        (
+            decision.cause.rule_number(),
+            policy.lists_of(decision.cause),
+        )
+    });
+    assert_eq!(
+        Vec::from_iter(seen),
+        [(None, vec![]), (Some(1), vec![]), (Some(2), vec!["tor"])]
+    );
+}
