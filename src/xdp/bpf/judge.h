@@ -12,24 +12,23 @@ INLINE u32 find_exactly(const int is_v6, struct address address)
 	u32 set = find_host(is_v6, address);
 	if (!set)
 		set = find_range(&settings.families[is_v6].ranges, is_v6, address);
-	if (set == ALLOWED)
-		return 0;
-	u32 overridden = find_overrides(is_v6, address);
-	return overridden & ALLOWED ? 0 : set | overridden;
+	if (set & ALLOWED)
+		return set;
+	return set | find_overrides(is_v6, address);
 }
 
-// These two are functions of their own, so that the verifier reads each only once.
-__attribute__((noinline)) u32 find_exactly_v4(u32 low)
+APART u32 find_exactly_v4(u32 low)
 {
 	return find_exactly(0, (struct address){ 0, low });
 }
 
-__attribute__((noinline)) u32 find_exactly_v6(u64 high, u64 low)
+APART u32 find_exactly_v6(u64 high, u64 low)
 {
 	return find_exactly(1, (struct address){ high, low });
 }
 
-// The list set that blocks an address, or zero. Bans have their bits in the prefilter too.
+// The list set of an address. Without rules, one that blocks nothing may come out as zero.
+// Bans have their bits in the prefilter too.
 INLINE u32 judge(const int is_v6, struct address address)
 {
 	if (!may_be_blocked(is_v6, address))

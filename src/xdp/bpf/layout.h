@@ -6,15 +6,20 @@
 #include "linux.h"
 
 // The bits of a list set, as in policy/sets.rs.
-#define BANNED (1u << 31)
-#define ALLOWED (1u << 30)
-#define SET_NUMBER (ALLOWED - 1)
+#define ALLOWED (1u << 31)
+#define BANNED (1u << 30)
+#define LISTED (1u << 29)
+#define SET_NUMBER (LISTED - 1)
+#define BLOCKS(set) ((int)(set) >= (int)LISTED)
 
 // Marks a slot of a range table that leads to a node, as in policy/ranges.rs.
 #define NODE (1u << 31)
 
 #define FIRST_SETS 128
 #define RECENT_SLOTS 256
+#define MAX_RULES 256
+#define DROP_ROWS_PER_CPU 1024
+#define MAX_COPIED_LEN 1536
 
 enum side { SOURCE, DESTINATION };
 
@@ -39,6 +44,36 @@ struct family {
 	struct range_table ranges;
 };
 
+struct rule_settings {
+	u32 count;
+	u32 tracks_exchanges;
+	u32 needs_side[2];
+	u32 rules_at;
+	u32 rows_at;
+	u32 number_rows_at;
+	u32 set_rows_at;
+	u64 wanting_reply[4];
+};
+
+enum action { PASS, DROP, LOG, LIMIT, LIMIT_PER_SOURCE };
+
+struct rule {
+	u64 id;
+	u64 ticks_per_packet;
+	u32 action;
+	u32 subject;
+	u32 counts_lists;
+	u32 unused;
+};
+
+struct essential {
+	struct address address;
+	u16 is_v6;
+	u16 kind;
+	u16 peer_port;
+	u16 own_port;
+};
+
 struct settings {
 	u64 fingerprint_key;
 	u32 filter_keys[2];
@@ -46,6 +81,9 @@ struct settings {
 	u32 network_len;
 	u32 judges[2];
 	struct family families[2];
+	struct rule_settings rules;
+	u32 copies_frames;
+	u32 unused;
 };
 
 // The array of bans and allows has a header, three cells of lengths for each family, and the slots.
@@ -109,6 +147,10 @@ union cell {
 	struct v6_bucket v6_bucket;
 	struct override_header override_header;
 	u8 host_bits[64];
+	u64 rule_sets[2][4];
+	u16 number_rows[32];
+	u32 set_rows[8][2];
+	struct rule rules[2];
 	struct override_slot override_slots[2];
 };
 
@@ -123,20 +165,34 @@ struct totals {
 	u64 unparsed;
 	u64 unsampled;
 	u64 unpaired;
+	u64 without_row;
+	u64 uncopied;
 };
 
 struct recent {
 	struct address address;
 	struct amount amount;
-	u32 is_v6;
+	u32 kind;
 	u32 tick;
+};
+
+struct rule_count {
+	struct amount matched;
+	u64 blocked;
+};
+
+struct allowance {
+	u32 tick;
+	u32 used;
 };
 
 struct cpu_counts {
 	struct totals totals;
 	u64 first_sets[FIRST_SETS];
-	u32 tick;
-	u32 samples_in_tick;
+	struct rule_count rules[MAX_RULES];
+	struct allowance samples;
+	struct allowance evictions;
+	struct allowance copies;
 	struct recent recent[RECENT_SLOTS];
 };
 
@@ -145,5 +201,33 @@ struct sample {
 	struct amount amount;
 	u32 sets[2];
 	u32 is_v6;
-	u32 unused;
+	u16 rule_number;
+	u16 is_logged;
+};
+
+struct drop_key {
+	struct address addresses[2];
+	u32 sets[2];
+	u16 is_v6;
+	u16 protocol;
+	u32 port;
+	u64 rule_number;
+};
+
+struct drop_row {
+	u32 serial;
+	u32 place;
+	struct drop_key key;
+	struct amount amount;
+	u32 tick;
+	u32 serial_again;
+};
+
+struct frame_copy {
+	u64 boot_nanos;
+	u32 len;
+	u32 wire_len;
+	u32 has_ethernet;
+	u32 is_outgoing;
+	u8 bytes[MAX_COPIED_LEN];
 };

@@ -17,8 +17,7 @@ struct {
 	NUMBER(value_size, sizeof(union cell));
 } tables SEC(".maps");
 
-// The bans and allows. User space changes them in place, and swaps in a new array when it is full.
-struct override_table {
+struct cell_array {
 	NUMBER(type, ARRAY);
 	NUMBER(map_flags, MMAPABLE | INNER_MAP);
 	NUMBER(max_entries, 1);
@@ -26,12 +25,39 @@ struct override_table {
 	NUMBER(value_size, sizeof(union cell));
 };
 
+// The bans and allows. User space changes them in place, and swaps in a new array when it is full.
 struct {
 	NUMBER(type, ARRAY_OF_MAPS);
 	NUMBER(max_entries, 1);
 	TYPE(key, u32);
-	struct override_table *values[];
+	struct cell_array *values[];
 } overrides SEC(".maps");
+
+// What rules remember. The arrays pass from program to program.
+enum state { BUCKETS, EXCHANGES };
+
+struct {
+	NUMBER(type, ARRAY_OF_MAPS);
+	NUMBER(max_entries, 2);
+	TYPE(key, u32);
+	struct cell_array *values[];
+} states SEC(".maps");
+
+struct {
+	NUMBER(type, HASH);
+	NUMBER(max_entries, 1024);
+	TYPE(key, struct essential);
+	TYPE(value, u8);
+} essentials SEC(".maps");
+
+// Before Linux 6.6 a tc filter outlives its process. So the filter is a stub that calls the program
+// in here, and the kernel empties this when its last descriptor or pin goes.
+struct {
+	NUMBER(type, PROG_ARRAY);
+	NUMBER(max_entries, 2);
+	TYPE(key, u32);
+	TYPE(value, u32);
+} egress_programs SEC(".maps");
 
 // User space raises this ten times a second, which spares the packet path a clock.
 struct {
@@ -57,16 +83,36 @@ struct {
 	TYPE(value, u64);
 } later_sets SEC(".maps");
 
-// The two list sets of each packet whose source and destination are blocked by different ones.
+// The two list sets and the rule of each packet whose lists only user space can work out.
 struct {
 	NUMBER(type, RINGBUF);
-	NUMBER(max_entries, 1 << 16); // Raised before loading, if both are judged.
+	NUMBER(max_entries, 1 << 16); // Raised before loading, if there can be any.
 } pairs SEC(".maps");
 
 struct {
 	NUMBER(type, RINGBUF);
 	NUMBER(max_entries, 1 << 20);
 } samples SEC(".maps");
+
+// Each CPU has a run of these, which user space reads in place.
+struct {
+	NUMBER(type, ARRAY);
+	NUMBER(map_flags, MMAPABLE);
+	NUMBER(max_entries, 1); // Set before loading.
+	TYPE(key, u32);
+	TYPE(value, struct drop_row);
+} drop_rows SEC(".maps");
+
+// The last state of each of those that had to make room for another.
+struct {
+	NUMBER(type, RINGBUF);
+	NUMBER(max_entries, 1 << 21);
+} evicted_rows SEC(".maps");
+
+struct {
+	NUMBER(type, RINGBUF);
+	NUMBER(max_entries, 1 << 16); // Raised before loading, if frames are copied.
+} frame_copies SEC(".maps");
 
 INLINE void *value_at(void *map, u32 position)
 {

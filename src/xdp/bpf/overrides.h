@@ -8,8 +8,8 @@
 
 #define MAX_PROBES 64
 
-// The ends of one prefix, or zero. A function of its own, so that the verifier reads it only once.
-__attribute__((noinline)) u64 find_ends(u64 high, u64 low, u64 tag)
+// The ends of one prefix, or zero.
+APART u64 find_ends(u64 high, u64 low, u64 tag)
 {
 	void *table = value_at(&overrides, 0);
 	const union cell *first = table ? value_at(table, 0) : 0;
@@ -34,8 +34,7 @@ __attribute__((noinline)) u64 find_ends(u64 high, u64 low, u64 tag)
 }
 
 // What the prefix with these host bits says of an address now: BANNED, ALLOWED, both or zero.
-__attribute__((noinline)) u32 find_override(u64 high, u64 low, u32 is_v6, u32 host_bits,
-					    u64 boot_time)
+APART u32 find_override(u64 high, u64 low, u32 is_v6, u32 host_bits, u64 boot_time)
 {
 	if (host_bits >= 128)
 		high = 0;

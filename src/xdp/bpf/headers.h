@@ -1,0 +1,191 @@
+// The reading of packet/headers.rs, for an XDP frame or a socket buffer.
+
+#pragma once
+
+#include "packet.h"
+#include "parse.h"
+
+#define MAX_EXTENSION_HEADERS 8
+#define ICMP_HEADER_LEN 8
+// Eight extension headers of the longest kind end well before this.
+#define MAX_POSITION 0x7fff
+
+enum extension { HOP_BY_HOP = 0, ROUTING = 43, FRAGMENT = 44, AUTHENTICATION = 51, OPTIONS = 60, SHIM6 = 140 };
+
+// `len` bytes of the frame, or null if it ends before them. Those of a socket buffer are in `copy`.
+INLINE const u8 *view(void *context, const int is_skb, u64 at, u64 *copy, const u32 len)
+{
+	if (is_skb) {
+		if (skb_load(context, at, copy, len))
+			return 0;
+		// A compiler that knows the alignment adds to the pointer with OR, which the verifier refuses.
+		asm volatile("" : "+r"(copy));
+		return (const u8 *)copy;
+	}
+	// Keeps the compiler from dropping or rewriting the bound that the verifier needs.
+	asm volatile("" : "+r"(at));
+	if (at > MAX_POSITION)
+		return 0;
+	struct xdp_md *frame = context;
+	const u8 *bytes = (const u8 *)(long)frame->data + at;
+	asm volatile("" : "+r"(bytes));
+	return bytes + len <= (const u8 *)(long)frame->data_end ? bytes : 0;
+}
+
+// As `view`, within the IP packet. `offset` counts from its payload.
+INLINE const u8 *view_payload(void *context, const int is_skb, const struct headers *headers,
+			      const u32 offset, u64 *copy, const u32 len)
+{
+	u64 at = (u64)headers->payload_at + offset;
+	return at + len > headers->end ? 0 : view(context, is_skb, at, copy, len);
+}
+
+INLINE u16 be16(const u8 *bytes)
+{
+	return __builtin_bswap16(*(const u16 *)bytes);
+}
+
+INLINE int is_extension(u32 protocol)
+{
+	return protocol == HOP_BY_HOP || protocol == ROUTING || protocol == FRAGMENT ||
+	       protocol == AUTHENTICATION || protocol == OPTIONS || protocol == SHIM6;
+}
+
+INLINE void skip_extensions(void *context, const int is_skb, struct headers *headers)
+{
+	u64 copy;
+#pragma nounroll
+	for (int count = 0; count <= MAX_EXTENSION_HEADERS; count++) {
+		// Reading it back from memory makes the verifier forget how it came about.
+		BARRIER();
+		u32 kind = headers->protocol;
+		if (!is_extension(kind))
+			return;
+		const u8 *start = view_payload(context, is_skb, headers, 0, &copy, 8);
+		if (!start || count == MAX_EXTENSION_HEADERS)
+			break;
+		headers->protocol = start[0];
+		if (kind != FRAGMENT) {
+			headers->payload_at += kind == AUTHENTICATION ? 4 * (start[1] + 2) : 8 * (start[1] + 1);
+			continue;
+		}
+		headers->payload_at += 8;
+		headers->fragment_id = __builtin_bswap32(*(const u32 *)(start + 4));
+		headers->fragment = FIRST_FRAGMENT;
+		if (be16(start + 2) >> 3) {
+			headers->fragment = LATER_FRAGMENT;
+			return;
+		}
+	}
+	headers->protocol = HIDDEN_PROTOCOL;
+}
+
+INLINE void read_transport(void *context, const int is_skb, struct headers *headers)
+{
+	u64 copy;
+	const u8 *bytes;
+	u32 protocol = headers->protocol;
+	if (protocol == (headers->is_v6 ? ICMP_V6 : ICMP)) {
+		if ((bytes = view_payload(context, is_skb, headers, 0, &copy, ICMP_HEADER_LEN))) {
+			headers->icmp_kind = bytes[0];
+			headers->echo_id = be16(bytes + 4);
+		}
+		return;
+	}
+	int is_hidden = protocol == HIDDEN_PROTOCOL;
+	// The others with ports are DCCP, SCTP and UDP-Lite.
+	if (protocol != TCP && protocol != UDP && protocol != 33 && protocol != 132 && protocol != 136 && !is_hidden)
+		return;
+	headers->ports[SOURCE] = headers->ports[DESTINATION] = HIDDEN_PORT;
+	if (protocol == TCP || is_hidden)
+		headers->flags = HIDDEN_FLAGS;
+	if (is_hidden || !(bytes = view_payload(context, is_skb, headers, 0, &copy, 4)))
+		return;
+	headers->ports[SOURCE] = be16(bytes);
+	headers->ports[DESTINATION] = be16(bytes + 2);
+	if (protocol == TCP && (bytes = view_payload(context, is_skb, headers, 13, &copy, 1)))
+		headers->flags = (bytes[0] & (FIN | SYN | RST)) | ((bytes[0] >> 1) & ACK);
+}
+
+// Reads the IP packet that starts at `at`, and ends no later than `end`. Zero if there is none.
+INLINE int read_headers(void *context, const int is_skb, u32 at, u32 end, struct headers *headers)
+{
+	u64 copy[IPV6_HEADER_LEN / 8];
+	const u8 *ip = view(context, is_skb, at, copy, IPV4_HEADER_LEN);
+	if (!ip || at + IPV4_HEADER_LEN > end)
+		return 0;
+	u32 length;
+	if (ip[0] >= 0x45 && ip[0] <= 0x4f) {
+		u32 more_and_offset = be16(ip + 6) & 0x3fff;
+		headers->is_v6 = 0;
+		headers->addresses[SOURCE] = address_at(ip + IPV4_SOURCE_AT, 0);
+		headers->addresses[DESTINATION] = address_at(ip + IPV4_SOURCE_AT + 4, 0);
+		headers->fragment = more_and_offset & 0x1fff ? LATER_FRAGMENT : more_and_offset ? FIRST_FRAGMENT : WHOLE;
+		headers->fragment_id = be16(ip + 4);
+		headers->hop_limit = ip[8];
+		headers->protocol = ip[9];
+		headers->payload_at = at + 4 * (ip[0] & 15);
+		length = be16(ip + 2);
+	} else {
+		if (ip[0] >> 4 != 6 || at + IPV6_HEADER_LEN > end)
+			return 0;
+		if (!(ip = view(context, is_skb, at, copy, IPV6_HEADER_LEN)))
+			return 0;
+		headers->is_v6 = 1;
+		headers->addresses[SOURCE] = address_at(ip + IPV6_SOURCE_AT, 1);
+		headers->addresses[DESTINATION] = address_at(ip + IPV6_SOURCE_AT + 16, 1);
+		headers->fragment = WHOLE;
+		headers->hop_limit = ip[7];
+		headers->protocol = ip[6];
+		headers->payload_at = at + IPV6_HEADER_LEN;
+		length = be16(ip + 4) ? be16(ip + 4) + IPV6_HEADER_LEN : 0;
+	}
+	// Segmentation offload and jumbograms leave the length zero.
+	if (!length)
+		length = end - at;
+	headers->length = length > 0xffff ? 0xffff : length;
+	headers->end = at + length < end ? at + length : end;
+	headers->ports[SOURCE] = headers->ports[DESTINATION] = NO_PORT;
+	headers->flags = NO_FLAGS;
+	headers->icmp_kind = NO_ICMP;
+	BARRIER();
+	if (headers->is_v6)
+		skip_extensions(context, is_skb, headers);
+	BARRIER();
+	if (headers->fragment != LATER_FRAGMENT)
+		read_transport(context, is_skb, headers);
+	BARRIER();
+	return 1;
+}
+
+// Reads the packet that an ICMP error is about. Zero if this is no such error.
+INLINE int read_quoted(void *context, const int is_skb, struct packet *packet)
+{
+	const struct headers *outer = &packet->headers;
+	u32 kind = outer->icmp_kind;
+	if (outer->is_v6 ? kind < 1 || kind > 4 : kind != 3 && kind != 11 && kind != 12)
+		return 0;
+	struct headers *quoted = &packet->quoted;
+	if (!read_headers(context, is_skb, outer->payload_at + ICMP_HEADER_LEN, outer->end, quoted))
+		return 0;
+	// An error goes back to whoever sent the packet.
+	return quoted->is_v6 == outer->is_v6 &&
+	       quoted->addresses[SOURCE].low == outer->addresses[DESTINATION].low &&
+	       quoted->addresses[SOURCE].high == outer->addresses[DESTINATION].high;
+}
+
+// As `skip_ethernet`. Returns where the IP header starts, or zero.
+INLINE u32 skip_ethernet_in_skb(struct __sk_buff *skb)
+{
+	u64 copy;
+#pragma nounroll
+	for (u32 at = 12; at <= 12 + 4 * MAX_VLAN_TAGS; at += 4) {
+		const u8 *bytes = view(skb, 1, at, &copy, 2);
+		if (!bytes)
+			break;
+		u16 type = be16(bytes);
+		if (!is_vlan_tag(type))
+			return type == IPV4 || type == IPV6 ? at + 2 : 0;
+	}
+	return 0;
+}

@@ -1,0 +1,66 @@
+// What is known of the packet at hand. It is kept in a map, since the functions that the verifier
+// reads apart can be given no pointer.
+
+#pragma once
+
+#include "maps.h"
+
+enum protocol { ICMP = 1, TCP = 6, UDP = 17, ICMP_V6 = 58 };
+enum tcp_flag { FIN = 1, SYN = 2, RST = 4, ACK = 8 };
+enum fragment { WHOLE, FIRST_FRAGMENT, LATER_FRAGMENT };
+
+// After the values of each field come one for hidden and one for absent, as in policy/rules/tables.rs.
+enum { HIDDEN_PROTOCOL = 256 };
+enum { HIDDEN_FLAGS = 16, NO_FLAGS };
+enum { HIDDEN_PORT = 65536, NO_PORT };
+enum { NO_ICMP = 256 };
+
+struct headers {
+	struct address addresses[2];
+	u32 is_v6;
+	u32 protocol;
+	u32 ports[2];
+	u32 flags;
+	u32 icmp_kind;
+	u32 echo_id;
+	u32 fragment;
+	u32 fragment_id;
+	u32 length;
+	u32 hop_limit;
+	// Positions in the frame.
+	u32 payload_at;
+	u32 end;
+};
+
+struct packet {
+	struct headers headers;
+	// Of the packet that an ICMP error is about.
+	struct headers quoted;
+	u32 has_quoted;
+	u32 is_outgoing;
+	u64 bytes;
+	u32 sets[2];
+	// The rule that has dropped it, from 1.
+	u32 rule_number;
+	// The rules that it matches and that haven't run yet.
+	u64 matches[4];
+	u64 now_nanos;
+	// What the next search of a key table is for.
+	u64 key[5];
+};
+
+struct {
+	NUMBER(type, PERCPU_ARRAY);
+	NUMBER(max_entries, 1);
+	TYPE(key, u32);
+	TYPE(value, struct packet);
+} packets SEC(".maps");
+
+INLINE struct packet *this_packet(void)
+{
+	return value_at(&packets, 0);
+}
+
+// The peer is the source of an incoming packet, and the destination of an outgoing one.
+#define OF_PEER(pair, is_outgoing) ((is_outgoing) ? (pair)[DESTINATION] : (pair)[SOURCE])
+#define OF_HOST(pair, is_outgoing) OF_PEER(pair, !(is_outgoing))
