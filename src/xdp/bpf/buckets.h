@@ -1,0 +1,55 @@
+// The buckets of policy/rules/buckets.rs, which all CPUs share.
+
+#pragma once
+
+#include "key_table.h"
+
+#define SHARED TABLE(BUCKETS, 1, 4096)
+#define BY_SOURCE TABLE_AFTER(SHARED, 65536)
+#define UNTRACKED 1
+
+#define TICKS_PER_MILLI 256000000ull
+#define TICKS_PER_SECOND (1000 * TICKS_PER_MILLI)
+
+APART int take_from_bucket(u64 table, u32 entry, u64 cost)
+{
+	const struct packet *packet = this_packet();
+	u64 *value = value_of(table, entry);
+	if (!packet || !value)
+		return 1;
+	u64 now = packet->now_nanos << 8;
+	u64 full_at = *(volatile u64 *)value;
+	u64 wait = full_at - now;
+	if (!full_at || wait > 2 * TICKS_PER_SECOND) {
+		wait = 0;
+		*value = now + cost;
+	} else if (wait + cost > TICKS_PER_SECOND) {
+		return 0;
+	} else {
+		__sync_fetch_and_add(value, cost);
+	}
+	expire_after(table, entry, (wait + cost) / TICKS_PER_MILLI + 2);
+	return 1;
+}
+
+APART int admit(u64 rule_id, u64 cost, u32 is_per_source)
+{
+	struct packet *packet = this_packet();
+	if (!packet)
+		return 1;
+	if (!packet->now_nanos)
+		packet->now_nanos = boot_nanos();
+	if (is_per_source) {
+		struct address source = packet->headers.addresses[SOURCE];
+		if (packet->headers.is_v6)
+			set_key(packet, (struct address){ rule_id, source.high }, (struct address){ 0, 1 }, 0);
+		else
+			set_key(packet, (struct address){ rule_id, 0 }, (struct address){ source.low, 0 }, 0);
+		u32 entry = find_or_add_entry(BY_SOURCE);
+		if (entry)
+			return take_from_bucket(BY_SOURCE, entry, cost);
+		count_in_header(BY_SOURCE, UNTRACKED);
+	}
+	set_key(packet, (struct address){ rule_id, 0 }, (struct address){ 0, 0 }, 0);
+	return take_from_bucket(SHARED, find_or_add_entry(SHARED), cost);
+}
