@@ -2,7 +2,7 @@
 
 #include "../../src/xdp/filter.bpf.c"
 
-enum { HASH = 1, ENTRIES = 1000000 };
+enum { ENTRIES = 1000000 };
 struct { NUMBER(type, HASH); NUMBER(max_entries, ENTRIES); TYPE(key, u32); TYPE(value, u32); } hosts SEC(".maps");
 
 // Makes the source a random one of the listed hosts or, if the frame's TTL is 1, an unlisted one.

@@ -1,48 +1,102 @@
-// Drops packets whose address is listed or banned. `build.sh` compiles this to filter.bpf.o.
+// Drops what the bans, the rules and the lists block: with XDP what comes in, and with tc what goes
+// out. `build.sh` compiles this to filter.bpf.o.
 
-#include "bpf/counts.h"
-#include "bpf/judge.h"
-#include "bpf/parse.h"
+#include "bpf/evidence.h"
+#include "bpf/headers.h"
+#include "bpf/rules.h"
 
 enum framing { RAW, ETHERNET, ETHERNET_IN_PIECES, WRAPPED };
 
-// `addresses` are the source and the destination in an IP header.
-INLINE int filter_addresses(struct xdp_md *context, const enum framing framing,
-			    const u8 *addresses, const int is_v6, u64 len)
+// Reads the IP packet at `at` in a frame that ends at `end`, and judges it. Without rules, the lists
+// have blocked it already, and this only counts it.
+INLINE int drops(void *context, const int is_skb, u32 at, u32 end, struct packet *packet)
 {
-	struct address source = address_at(addresses, is_v6);
-	struct address destination = address_at(addresses + (is_v6 ? 16 : 4), is_v6);
-	u32 source_set = settings.judges[SOURCE] ? judge(is_v6, source) : 0;
-	u32 destination_set = settings.judges[DESTINATION] ? judge(is_v6, destination) : 0;
-	if (!source_set && !destination_set)
-		return XDP_PASS;
-	count_dropped(&(struct sample){
-		.addresses = { source, destination },
-		.amount = { 1, framing == ETHERNET_IN_PIECES ? frame_len(context) : len },
-		.sets = { source_set, destination_set },
-		.is_v6 = is_v6,
-	});
-	return XDP_DROP;
+	packet->is_outgoing = is_skb;
+	packet->rule_number = 0;
+	if (!read_headers(context, is_skb, at, end, &packet->headers))
+		return 0;
+	if (settings.rules.count) {
+		packet->has_quoted = settings.rules.tracks_exchanges && read_quoted(context, is_skb, packet);
+		if (!is_dropped_by_policy())
+			return 0;
+	}
+	count_dropped();
+	add_to_row();
+	return 1;
+}
+
+INLINE u32 blocking_set(const u8 *addresses, const int is_v6, const enum side side)
+{
+	if (!settings.judges[side])
+		return 0;
+	u32 set = judge(is_v6, address_at(addresses + side * (is_v6 ? 16 : 4), is_v6));
+	return BLOCKS(set) ? set : 0;
+}
+
+// Without rules, an unlisted packet costs just this. `addresses` are the two in an IP header.
+INLINE int may_drop(const u8 *addresses, const int is_v6, u32 sets[2])
+{
+	if (settings.rules.count)
+		return 1;
+	sets[SOURCE] = blocking_set(addresses, is_v6, SOURCE);
+	sets[DESTINATION] = blocking_set(addresses, is_v6, DESTINATION);
+	return (sets[SOURCE] | sets[DESTINATION]) != 0;
 }
 
 INLINE int filter(struct xdp_md *context, const enum framing framing)
 {
-	const u8 *at = (void *)(long)context->data;
+	const int has_ethernet = framing == ETHERNET || framing == ETHERNET_IN_PIECES;
+	const u8 *data = (void *)(long)context->data;
 	const u8 *end = (void *)(long)context->data_end;
+	const u8 *at = data;
 	if (framing == WRAPPED)
 		skip_outer_headers(&at, end);
-	u64 len = end - at;
-	u16 type = framing == ETHERNET || framing == ETHERNET_IN_PIECES ? skip_ethernet(&at, end) : IPV4;
+	u64 start = (at - data) & 0xff;
+	u16 type = has_ethernet ? skip_ethernet(&at, end) : IPV4;
+	int has_ip = (type == IPV4 || type == IPV6) && at + IPV4_HEADER_LEN <= end;
+	u32 sets[2] = {};
 	// As in user space, the version field decides the family.
-	if ((type == IPV4 || type == IPV6) && at + IPV4_HEADER_LEN <= end) {
-		if (at[0] >= 0x45 && at[0] <= 0x4f)
-			return filter_addresses(context, framing, at + IPV4_SOURCE_AT, 0, len);
-		if (at[0] >> 4 == 6 && at + IPV6_HEADER_LEN <= end)
-			return filter_addresses(context, framing, at + IPV6_SOURCE_AT, 1, len);
+	if (has_ip && at[0] >= 0x45 && at[0] <= 0x4f) {
+		if (!may_drop(at + IPV4_SOURCE_AT, 0, sets))
+			return XDP_PASS;
+	} else if (has_ip && at[0] >> 4 == 6 && at + IPV6_HEADER_LEN <= end) {
+		if (!may_drop(at + IPV6_SOURCE_AT, 1, sets))
+			return XDP_PASS;
+	} else {
+		if (type != ARP)
+			count_unparsed();
+		return XDP_PASS;
 	}
-	if (type != ARP)
-		count_unparsed();
-	return XDP_PASS;
+
+	struct packet *packet = this_packet();
+	if (!packet)
+		return XDP_PASS;
+	u32 ip_at = at - data;
+	u32 len = framing == ETHERNET_IN_PIECES ? frame_len(context) : end - data;
+	packet->bytes = len - start;
+	packet->sets[SOURCE] = sets[SOURCE];
+	packet->sets[DESTINATION] = sets[DESTINATION];
+	if (!drops(context, 0, ip_at, len, packet))
+		return XDP_PASS;
+	struct frame_copy *copy = settings.copies_frames ? start_copy(packet, has_ethernet) : 0;
+	if (copy)
+		copy_frame(context, start, copy);
+	return XDP_DROP;
+}
+
+INLINE int filter_outgoing(struct __sk_buff *skb, const int has_ethernet)
+{
+	struct packet *packet = this_packet();
+	u32 ip_at = has_ethernet ? skip_ethernet_in_skb(skb) : 0;
+	if (!settings.rules.count || !packet || (has_ethernet && !ip_at))
+		return TC_NEXT;
+	packet->bytes = skb->len;
+	if (!drops(skb, 1, ip_at, skb->len, packet))
+		return TC_NEXT;
+	struct frame_copy *copy = settings.copies_frames ? start_copy(packet, has_ethernet) : 0;
+	if (copy)
+		copy_skb(skb, copy);
+	return TC_DROP;
 }
 
 SEC("xdp") int bloomgate(struct xdp_md *context)
@@ -66,6 +120,29 @@ SEC("xdp") int bloomgate_raw(struct xdp_md *context)
 SEC("xdp") int bloomgate_wrapped(struct xdp_md *context)
 {
 	return filter(context, WRAPPED);
+}
+
+SEC("classifier") int bloomgate_out(struct __sk_buff *skb)
+{
+	return filter_outgoing(skb, 1);
+}
+
+SEC("classifier") int bloomgate_out_raw(struct __sk_buff *skb)
+{
+	return filter_outgoing(skb, 0);
+}
+
+// See `egress_programs`.
+SEC("classifier") int bloomgate_stub(struct __sk_buff *skb)
+{
+	tail_call(skb, &egress_programs, 0);
+	return TC_NEXT;
+}
+
+SEC("classifier") int bloomgate_stub_raw(struct __sk_buff *skb)
+{
+	tail_call(skb, &egress_programs, 1);
+	return TC_NEXT;
 }
 
 char licence[] SEC("license") = "MIT OR Apache-2.0";
