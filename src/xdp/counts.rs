@@ -6,10 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use aya::Ebpf;
 use aya::maps::{Array, IterableMap, MapData, PerCpuArray, RingBuf};
 
+use super::evidence::{DropKind, Evidence};
 use super::layout::{self, Amount, CpuCounts, FIRST_SETS, Totals};
 use super::sys::Mapping;
 use super::{failed, take_map};
 use crate::Result;
+use crate::capture::Frame;
+use crate::list::Action;
+use crate::pipeline::RuleCount;
 use crate::policy::{Cause, ListSet, Policy};
 
 const DOING: &str = "reading the kernel's counts";
@@ -30,6 +34,9 @@ pub(crate) struct Counters {
     /// What has been given out so far.
     taken: Totals,
     taken_by_set: Vec<u64>,
+    taken_by_rule: Vec<RuleCount>,
+    dropped_by_cpu: Vec<u64>,
+    evidence: Evidence,
 }
 
 /// What has happened since the counts were last taken.
@@ -38,14 +45,18 @@ pub(crate) struct Counts {
     pub totals: Totals,
     /// The dropped packets by the lists behind them. Bans are counted in `totals` alone.
     pub by_cause: Vec<(Cause, u64)>,
+    /// In the order of the rules.
+    pub by_rule: Vec<RuleCount>,
+    pub by_kind: Vec<(DropKind, Amount)>,
 }
 
-/// A dropped packet, with what its blocked address has sent since its last sample.
+/// A dropped or logged packet, with what its blocked address has sent since its last sample.
 #[derive(Debug)]
 pub(crate) struct Sample {
     pub addresses: [IpAddr; 2],
     pub cause: Cause,
     pub amount: Amount,
+    pub is_logged: bool,
 }
 
 impl Counters {
@@ -63,6 +74,12 @@ impl Counters {
             samples: take_map(ebpf, "samples")?,
             taken: Totals::default(),
             taken_by_set: vec![0; sets],
+            taken_by_rule: vec![
+                RuleCount::default();
+                policy.rules().map_or(0, |tables| tables.rules.all.len())
+            ],
+            dropped_by_cpu: Vec::new(),
+            evidence: Evidence::new(ebpf)?,
         };
         counters.tick()?;
         Ok(counters)
@@ -90,12 +107,63 @@ impl Counters {
             *new = sum - std::mem::replace(&mut counters_of(&mut self.taken)[position], sum);
         }
         let mut by_cause = Vec::new();
+        let by_rule = self.take_rules(&cpus, &mut by_cause);
         // There may be millions of sets, so they aren't read while nothing is dropped.
         if totals.dropped.packets > 0 {
             self.take_sets(&cpus, &mut by_cause);
             self.take_pairs(&mut by_cause);
         }
-        Ok(Counts { totals, by_cause })
+        let dropped_by_cpu: Vec<_> = cpus.iter().map(|cpu| cpu.totals.dropped.packets).collect();
+        let busy: Vec<_> = (0..cpus.len())
+            .filter(|&cpu| dropped_by_cpu.get(cpu) != self.dropped_by_cpu.get(cpu))
+            .collect();
+        self.dropped_by_cpu = dropped_by_cpu;
+        let by_kind = self.evidence.take_rows(&busy, &self.policy);
+        Ok(Counts {
+            totals,
+            by_cause,
+            by_rule,
+            by_kind,
+        })
+    }
+
+    fn take_rules(
+        &mut self,
+        cpus: &[CpuCounts],
+        by_cause: &mut Vec<(Cause, u64)>,
+    ) -> Vec<RuleCount> {
+        let namings = self
+            .policy
+            .rules()
+            .into_iter()
+            .flat_map(|tables| &tables.namings);
+        let mut by_rule = Vec::new();
+        for ((position, taken), naming) in self.taken_by_rule.iter_mut().enumerate().zip(namings) {
+            let mut sum = RuleCount::default();
+            for cpu in cpus {
+                sum += cpu.rules[position];
+            }
+            let new = RuleCount {
+                packets: sum.packets - taken.packets,
+                bytes: sum.bytes - taken.bytes,
+                blocked_packets: sum.blocked_packets - taken.blocked_packets,
+            };
+            *taken = sum;
+            if let Some(list) = naming.sure_list.filter(|_| new.blocked_packets > 0) {
+                let set = ListSet::only(list, Action::Label, true);
+                by_cause.push((
+                    self.policy.caught_by(position, [set; 2]),
+                    new.blocked_packets,
+                ));
+            }
+            by_rule.push(new);
+        }
+        by_rule
+    }
+
+    /// Gives `each` the copies of dropped frames that have come since the last call.
+    pub fn take_frames(&mut self, each: impl FnMut(Frame<'_>)) {
+        self.evidence.take_frames(each);
     }
 
     fn take_sets(&mut self, cpus: &[CpuCounts], by_cause: &mut Vec<(Cause, u64)>) {
@@ -107,7 +175,7 @@ impl Counters {
                 _ => shared[number].load(Relaxed),
             };
             if packets > *taken {
-                by_cause.push((cause(&self.policy, [number as u32, 0]), packets - *taken));
+                by_cause.push((cause(&self.policy, [number as u32, 0], 0), packets - *taken));
                 *taken = packets;
             }
         }
@@ -116,7 +184,11 @@ impl Counters {
     fn take_pairs(&mut self, by_cause: &mut Vec<(Cause, u64)>) {
         for _ in 0..MAX_TAKEN {
             let Some(pair) = self.pairs.next() else { break };
-            by_cause.push((cause(&self.policy, bytemuck::pod_read_unaligned(&pair)), 1));
+            let [source, destination, rule_number]: [u32; 3] = bytemuck::pod_read_unaligned(&pair);
+            by_cause.push((
+                cause(&self.policy, [source, destination], rule_number as usize),
+                1,
+            ));
         }
     }
 
@@ -126,7 +198,8 @@ impl Counters {
             addresses: sample
                 .addresses
                 .map(|address| address.ip(sample.is_v6 != 0)),
-            cause: cause(&self.policy, sample.sets),
+            cause: cause(&self.policy, sample.sets, sample.rule_number.into()),
+            is_logged: sample.is_logged != 0,
             amount: sample.amount,
         })
     }
@@ -137,6 +210,10 @@ fn counters_of(totals: &mut Totals) -> &mut [u64] {
     bytemuck::cast_slice_mut(std::slice::from_mut(totals))
 }
 
-fn cause(policy: &Policy, sets: [u32; 2]) -> Cause {
-    policy.cause(sets.map(ListSet))
+/// `rule_number` counts from 1, and zero is none.
+pub(super) fn cause(policy: &Policy, sets: [u32; 2], rule_number: usize) -> Cause {
+    match rule_number.checked_sub(1) {
+        Some(position) => policy.caught_by(position, sets.map(ListSet)),
+        None => policy.cause(sets.map(ListSet)),
+    }
 }
