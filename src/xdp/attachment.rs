@@ -4,10 +4,11 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
+use super::egress::Egress;
 use super::sys::{Link, Mode};
 use super::{Program, failed};
 use crate::Result;
-use crate::base::error::bail;
+use crate::base::error::{Context, bail};
 use crate::base::text::printable;
 use crate::capture::live::links::{self, Framing};
 
@@ -25,6 +26,7 @@ pub(crate) struct Attachment {
     pub(super) link: Link,
     pub(super) framing: Framing,
     pub(super) pin: Option<PathBuf>,
+    pub(super) egress: Egress,
     pub index: u32,
     pub mode: Mode,
     /// Why the mode isn't native, if that was tried.
@@ -77,8 +79,12 @@ impl Attachment {
                 master.name
             );
         }
+        let link = link.map_err(failed(&doing))?;
+        let mut egress = Egress::new(interface.index, None);
+        egress.hand_to(program, interface.framing()).at(name)?;
         Ok(Self {
-            link: link.map_err(failed(&doing))?,
+            link,
+            egress,
             framing: interface.framing(),
             pin: None,
             index: interface.index,
@@ -89,16 +95,38 @@ impl Attachment {
 
     /// Does the part of [`Self::hand_to`] that may well fail, and changes nothing.
     pub fn prepare(&self, program: &mut Program) -> Result<()> {
+        if program.needs_egress {
+            program.egress_descriptor(self.framing)?;
+        }
         program.descriptor_for(self.framing).map(drop)
     }
 
     /// Puts `program` in the place of the one that is attached. If that fails, the old one stays.
-    pub fn hand_to(&self, program: &mut Program) -> Result<()> {
-        match self.link.update(program.descriptor_for(self.framing)?) {
-            // The interface has gone, and is attached afresh if it comes back.
-            Err(error) if error.raw_os_error() == Some(libc::ENOLINK) => Ok(()),
-            outcome => outcome.map_err(failed("swapping the XDP program")),
+    pub fn hand_to(&mut self, program: &mut Program) -> Result<()> {
+        // The interface has gone, and is attached afresh if it comes back.
+        if self.link.info().is_ok_and(|info| info.interface_index == 0) {
+            return Ok(());
         }
+        self.prepare(program)?;
+        // Exchanges must be tracked before, and for as long as, the XDP program asks about them.
+        if program.needs_egress {
+            self.egress.hand_to(program, self.framing)?;
+        }
+        let updated = self.link.update(program.descriptor_for(self.framing)?);
+        updated.map_err(failed("swapping the XDP program"))?;
+        if !program.needs_egress {
+            self.egress.remove();
+        }
+        Ok(())
+    }
+
+    /// Attaches the tc program again if someone has detached it, and says whether that was so.
+    pub fn mend_egress(&mut self, program: &mut Program) -> Result<bool> {
+        let was_lost = self.egress.is_lost();
+        if was_lost {
+            self.egress.hand_to(program, self.framing)?;
+        }
+        Ok(was_lost)
     }
 
     /// Whether the interface was deleted or left the namespace, or someone detached the program.
@@ -111,7 +139,8 @@ impl Attachment {
     }
 
     /// Ends the dropping, pinned or not.
-    pub fn remove(self) -> io::Result<()> {
+    pub fn remove(mut self) -> io::Result<()> {
+        self.egress.remove();
         self.link.detach()?;
         self.pin.map_or(Ok(()), std::fs::remove_file)
     }

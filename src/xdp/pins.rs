@@ -1,17 +1,19 @@
 //! `--pin-dir`: the files that keep programs attached while no process runs.
 //!
-//! Each is a BPF link named `xdp-` and a number. Nothing else is pinned, and a link says by itself
-//! which interface it is on. So any build can take over from any other, whatever their tables.
+//! Each interface has a BPF link named `xdp-` and a number, which says by itself which interface it
+//! is on. No list is pinned, so any build can take over from any other, whatever their tables.
+//! Beside the links are the tc programs, and the state of the rules.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::Attachment;
+use super::egress::{Egress, remove_pins_beside};
 use super::sys::{Link, Mode, is_bpf_file_system};
+use super::{Attachment, states};
 use crate::Result;
 use crate::base::error::{Context, bail};
-use crate::capture::live::links;
+use crate::capture::live::{links, tc};
 
 const PREFIX: &str = "xdp-";
 
@@ -55,6 +57,10 @@ impl Pins {
         })
     }
 
+    pub(super) fn path_of(&self, name: &str) -> PathBuf {
+        self.directory.join(name)
+    }
+
     fn links(&self) -> Result<Vec<(PathBuf, Link)>> {
         let mut links = Vec::new();
         for entry in fs::read_dir(&self.directory).at(self.directory.display())? {
@@ -76,6 +82,7 @@ impl Pins {
         for (path, link) in self.links()? {
             let info = link.info().at(path.display())?;
             if info.interface_index == 0 {
+                remove_pins_beside(&path);
                 fs::remove_file(&path).at(path.display())?;
                 continue;
             }
@@ -89,6 +96,7 @@ impl Pins {
             found.push(Attachment {
                 link,
                 framing: interface.framing(),
+                egress: Egress::new(interface.index, Some(path.clone())),
                 pin: Some(path),
                 index: interface.index,
                 mode,
@@ -106,6 +114,8 @@ impl Pins {
                 .link
                 .pin(&path)
                 .at(format_args!("pinning {}", path.display()))?;
+            attachment.egress.beside = Some(path.clone());
+            attachment.egress.pin().at(path.display())?;
             attachment.pin = Some(path);
         }
         Ok(())
@@ -117,8 +127,35 @@ impl Pins {
         for (path, link) in self.links()? {
             count += u64::from(link.info().at(path.display())?.interface_index != 0);
             link.detach().at(path.display())?;
+            // The filter of an old kernel is left to `remove_idle_filters`, since it may be in another namespace.
+            Egress::new(0, Some(path.clone())).remove();
             fs::remove_file(&path).at(path.display())?;
         }
+        for entry in fs::read_dir(&self.directory)
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            if entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(states::PREFIX)
+            {
+                fs::remove_file(entry.path()).at(entry.path().display())?;
+            }
+        }
         Ok(count)
+    }
+}
+
+/// Takes off the inert tc filters that processes have left on an old kernel. One that is in use has
+/// an XDP program beside it.
+pub(crate) fn remove_idle_filters() {
+    for link in links::all()
+        .unwrap_or_default()
+        .iter()
+        .filter(|link| !link.has_xdp())
+    {
+        tc::remove_filter(link.index);
     }
 }

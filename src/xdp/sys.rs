@@ -13,12 +13,16 @@ use std::sync::atomic::AtomicU64;
 use aya::maps::MapData;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::layout::CpuCounts;
+use super::layout::{CpuCounts, Essential};
 
 use crate::base::time::NANOS_PER_SECOND;
 
 // SAFETY: it is `bytemuck::Pod`, which promises all that aya's trait does.
 unsafe impl aya::Pod for CpuCounts {}
+// SAFETY: as above.
+unsafe impl aya::Pod for Essential {}
+// SAFETY: as above.
+unsafe impl aya::Pod for super::layout::DropRow {}
 
 /// The start of a BPF array, mapped into this process.
 pub(super) struct Mapping(MmapRaw);
@@ -78,14 +82,12 @@ impl Link {
     /// Never replaces another program.
     pub fn attach(program: BorrowedFd<'_>, interface_index: u32, mode: Mode) -> io::Result<Self> {
         const ATTACH_TYPE_XDP: u32 = 37;
-        let request = [
+        Self::create([
             program.as_raw_fd() as u32,
             interface_index,
             ATTACH_TYPE_XDP,
             mode as u32,
-        ];
-        // SAFETY: the request has no pointer, and the call returns a descriptor that nothing else owns.
-        unsafe { bpf(Call::CreateLink, request).map(|new| Self(OwnedFd::from_raw_fd(new))) }
+        ])
     }
 
     pub fn open_pinned(path: &Path) -> io::Result<Self> {
@@ -97,11 +99,25 @@ impl Link {
         }
     }
 
+    /// Puts a tc program on what goes out, before any others. It takes Linux 6.6.
+    pub fn attach_egress(program: BorrowedFd<'_>, interface_index: u32) -> io::Result<Self> {
+        const ATTACH_TYPE_TCX_EGRESS: u32 = 47;
+        const BEFORE_ALL: u32 = 1 << 3;
+        Self::create([
+            program.as_raw_fd() as u32,
+            interface_index,
+            ATTACH_TYPE_TCX_EGRESS,
+            BEFORE_ALL,
+        ])
+    }
+
+    fn create(request: [u32; 4]) -> io::Result<Self> {
+        // SAFETY: the request has no pointer, and the call returns a descriptor that nothing else owns.
+        unsafe { bpf(Call::CreateLink, request).map(|new| Self(OwnedFd::from_raw_fd(new))) }
+    }
+
     pub fn pin(&self, path: &Path) -> io::Result<()> {
-        let path = CString::new(path.as_os_str().as_bytes())?;
-        let [first, second] = halves(path.as_ptr());
-        // SAFETY: the pointer is to a C string that outlives the call.
-        unsafe { bpf(Call::Pin, [first, second, self.descriptor(), 0]) }.map(drop)
+        pin(&self.0, path)
     }
 
     /// Swaps the program, so that each packet meets the old one or the new.
@@ -138,6 +154,23 @@ impl Link {
     fn descriptor(&self) -> u32 {
         self.0.as_raw_fd() as u32
     }
+}
+
+/// Gives a BPF object a name, which keeps it alive. What had the name loses it only then.
+pub(super) fn pin(object: &impl AsFd, path: &Path) -> io::Result<()> {
+    // A BPF file system allows no dot in a name.
+    let temporary = path.with_file_name("new");
+    let _ = std::fs::remove_file(&temporary);
+    let name = CString::new(temporary.as_os_str().as_bytes())?;
+    let [first, second] = halves(name.as_ptr());
+    // SAFETY: the pointer is to a C string that outlives the call.
+    unsafe {
+        bpf(
+            Call::Pin,
+            [first, second, object.as_fd().as_raw_fd() as u32, 0],
+        )
+    }?;
+    std::fs::rename(temporary, path)
 }
 
 /// A pointer as two words of a request.
@@ -177,12 +210,16 @@ pub(super) fn is_bpf_file_system(directory: &File) -> bool {
 
 /// When the kernel's boot clock read zero, in nanoseconds since 1970, if it is now `now_micros`.
 pub(super) fn boot_time(now_micros: u64) -> u64 {
+    (1000 * now_micros).wrapping_sub(boot_nanos())
+}
+
+/// The clock of the kernel programs.
+pub(super) fn boot_nanos() -> u64 {
     let mut up = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: the pointer is to a `timespec`, and every Linux with XDP has this clock.
     unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut up) };
-    let up_nanos = up.tv_sec as u64 * NANOS_PER_SECOND + up.tv_nsec as u64;
-    (1000 * now_micros).wrapping_sub(up_nanos)
+    up.tv_sec as u64 * NANOS_PER_SECOND + up.tv_nsec as u64
 }

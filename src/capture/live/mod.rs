@@ -15,6 +15,8 @@ mod repeats;
 mod ring;
 #[cfg(target_os = "linux")]
 mod ring_packet;
+#[cfg(target_os = "linux")]
+pub(crate) mod tc;
 
 use std::io;
 

@@ -60,26 +60,36 @@ impl RouteSocket {
         flags: libc::c_int,
         index: u32,
         attributes: &[u8],
-        mut each: impl FnMut(LinkInfo, &[u8]),
+        each: impl FnMut(LinkInfo, &[u8]),
     ) -> io::Result<()> {
         let info = LinkInfo {
             index,
             ..LinkInfo::default()
         };
+        self.request(
+            kind,
+            flags,
+            &[bytemuck::bytes_of(&info), attributes].concat(),
+            each,
+        )
+    }
+
+    /// As [`Self::ask`], for a request with any `body`.
+    pub fn request(
+        &mut self,
+        kind: u16,
+        flags: libc::c_int,
+        body: &[u8],
+        mut each: impl FnMut(LinkInfo, &[u8]),
+    ) -> io::Result<()> {
         let header = Header {
-            len: (size_of::<Header>() + size_of::<LinkInfo>() + attributes.len()) as u32,
+            len: (size_of::<Header>() + body.len()) as u32,
             kind,
             flags: (libc::NLM_F_REQUEST | flags) as u16,
             ..Header::zeroed()
         };
-        self.socket.send(
-            &[
-                bytemuck::bytes_of(&header),
-                bytemuck::bytes_of(&info),
-                attributes,
-            ]
-            .concat(),
-        )?;
+        self.socket
+            .send(&[bytemuck::bytes_of(&header), body].concat())?;
         loop {
             let len = self.socket.read(&mut self.reply)?;
             let mut rest = &self.reply[..len];
@@ -145,9 +155,11 @@ pub(super) fn attributes(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> 
     })
 }
 
-/// An `rtattr` whose value needs no padding.
+/// An `rtattr`, with its padding.
 pub(super) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    [bytemuck::bytes_of(&[4 + value.len() as u16, kind]), value].concat()
+    let mut bytes = [bytemuck::bytes_of(&[4 + value.len() as u16, kind]), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
 }
 
 fn after_padding(bytes: &[u8], len: usize) -> &[u8] {
