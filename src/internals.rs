@@ -152,7 +152,7 @@ pub struct Xdp(crate::xdp::Program);
 #[cfg(target_os = "linux")]
 impl Xdp {
     pub fn load(object: &[u8], policy: &Policy) -> crate::Result<Self> {
-        crate::xdp::Program::load(object, crate::policy::Match::Source, policy).map(Self)
+        crate::xdp::Program::load(object, Default::default(), policy).map(Self)
     }
 
     pub fn ebpf(&mut self) -> &mut aya::Ebpf {

@@ -7,7 +7,9 @@ use std::net::IpAddr;
 use bytemuck::{Pod, Zeroable};
 
 use crate::base::address::Address as _;
+use crate::pipeline::RuleCount;
 use crate::policy::overrides::MAX_LENGTHS;
+use crate::policy::rules::MAX_RULES;
 
 /// Every table is a run of these in one array.
 pub(super) type Cell = [u64; 8];
@@ -15,6 +17,7 @@ pub(super) type Cell = [u64; 8];
 /// Drops by the list sets below this number are counted for each CPU, and the others in one array.
 pub(super) const FIRST_SETS: usize = 128;
 const RECENT_SLOTS: usize = 256;
+pub(super) const DROP_ROWS_PER_CPU: usize = 1024;
 
 /// An address as a 128-bit number. One of IPv4 is in the low 32 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -30,6 +33,13 @@ impl Address {
         Self {
             high: (number >> 64) as u64,
             low: number as u64,
+        }
+    }
+
+    pub fn of(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => Self::new(address.to_bits()),
+            IpAddr::V6(address) => Self::new(address.to_bits()),
         }
     }
 
@@ -75,6 +85,49 @@ pub(super) struct Settings {
     pub judges: [u32; 2],
     /// IPv4, then IPv6.
     pub families: [Family; 2],
+    pub rules: RuleSettings,
+    /// 1 if dropped frames are copied for user space.
+    pub copies_frames: u32,
+    pub unused: u32,
+}
+
+/// See [`RuleTables`](crate::policy::rules::RuleTables). All zero without rules.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RuleSettings {
+    pub count: u32,
+    pub tracks_exchanges: u32,
+    pub needs_side: [u32; 2],
+    pub rules_at: u32,
+    pub rows_at: u32,
+    pub number_rows_at: u32,
+    pub set_rows_at: u32,
+    pub wanting_reply: [u64; 4],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Rule {
+    pub id: u64,
+    pub ticks_per_packet: u64,
+    /// From 0: pass, drop, log, limit, and limit for each source.
+    pub action: u32,
+    pub subject: u32,
+    /// 1 if its packets may be on different ones of the lists that it names.
+    pub counts_lists: u32,
+    pub unused: u32,
+}
+
+/// See [`Essential`](crate::policy::rules::Essential).
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Essential {
+    pub address: Address,
+    pub is_v6: u16,
+    /// From 1: a resolver, a gateway and a session.
+    pub kind: u16,
+    pub peer_port: u16,
+    pub own_port: u16,
 }
 
 /// The start of the array of bans and allows. The table's slots follow it.
@@ -140,6 +193,10 @@ pub(crate) struct Totals {
     pub unsampled: u64,
     /// Dropped for both addresses, and counted only for the source's lists.
     pub unpaired: u64,
+    /// Dropped, and in no [`DropRow`].
+    pub without_row: u64,
+    /// Dropped, and not copied although frames are.
+    pub uncopied: u64,
 }
 
 /// A blocked address, and what it has sent since its last sample.
@@ -148,7 +205,8 @@ pub(crate) struct Totals {
 struct Recent {
     address: Address,
     amount: Amount,
-    is_v6: u32,
+    /// The family and the rule.
+    kind: u32,
     tick: u32,
 }
 
@@ -158,13 +216,13 @@ pub(super) struct CpuCounts {
     pub totals: Totals,
     /// Dropped packets by list set.
     pub first_sets: [u64; FIRST_SETS],
-    // The rest is the sampler's own.
-    tick: u32,
-    samples_in_tick: u32,
+    pub rules: [RuleCount; MAX_RULES],
+    // The rest is the program's own. Each allowance is a tick, and how much of it is used.
+    allowances: [[u32; 2]; 3],
     recent: [Recent; RECENT_SLOTS],
 }
 
-/// A dropped packet. In each pair, the source comes first.
+/// A dropped or logged packet. In each pair, the source comes first.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Sample {
@@ -173,5 +231,44 @@ pub(super) struct Sample {
     pub amount: Amount,
     pub sets: [u32; 2],
     pub is_v6: u32,
-    unused: u32,
+    /// From 1, or zero.
+    pub rule_number: u16,
+    pub is_logged: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct DropKey {
+    pub addresses: [Address; 2],
+    pub sets: [u32; 2],
+    pub is_v6: u16,
+    /// This and the destination's port are beyond their ranges if the packet doesn't show them.
+    pub protocol: u16,
+    pub port: u32,
+    pub rule_number: u64,
+}
+
+/// What one CPU has dropped of one kind, since the kind got this place.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct DropRow {
+    /// How many kinds the place has had.
+    pub serial: u32,
+    pub place: u32,
+    pub key: DropKey,
+    pub amount: Amount,
+    tick: u32,
+    /// Differs from `serial` while the row is being replaced.
+    pub serial_again: u32,
+}
+
+/// What comes before the bytes of a dropped frame.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct FrameCopy {
+    pub boot_nanos: u64,
+    pub len: u32,
+    pub wire_len: u32,
+    pub has_ethernet: u32,
+    pub is_outgoing: u32,
 }

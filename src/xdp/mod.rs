@@ -4,9 +4,14 @@
 
 mod attachment;
 mod counts;
+mod egress;
+mod evidence;
 mod layout;
 mod overrides;
 mod pins;
+#[cfg(test)]
+mod rule_tests;
+mod states;
 mod sys;
 mod tables;
 #[cfg(test)]
@@ -14,24 +19,28 @@ mod tests;
 
 use std::error::Error as StdError;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 pub(crate) use attachment::Attachment;
-use aya::maps::{Array, ArrayOfMaps, IterableMap, Map, MapData};
-use aya::programs::Xdp;
+use aya::maps::{Array, ArrayOfMaps, HashMap, IterableMap, Map, MapData, ProgramArray};
+use aya::programs::{ProgramFd, Xdp};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader};
 pub(crate) use counts::Counters;
+pub(crate) use evidence::DropKind;
+pub(crate) use layout::Amount;
 use layout::Cell;
 use overrides::OverrideCopy;
-pub(crate) use pins::Pins;
+pub(crate) use pins::{Pins, remove_idle_filters};
+pub(crate) use states::States;
 use sys::Mapping;
 pub(crate) use sys::Mode;
 use tables::Tables;
 
 use crate::base::error::{bail, causes};
 use crate::capture::live::links::Framing;
+use crate::policy::rules::{Essential, Essentials};
 use crate::policy::{Match, Policy};
 use crate::{Error, Result};
 
@@ -39,8 +48,18 @@ pub(crate) const OBJECT: &[u8] = aya::include_bytes_aligned!("filter.bpf.o");
 
 const LOADING: &str = "loading the XDP program";
 const FILLING: &str = "making the kernel's tables";
-/// Room for 262,144 packets between two readings.
+/// Room for 174,000 packets between two readings.
 const PAIR_RING_BYTES: u32 = 4 << 20;
+
+/// Room for 2,600 frames between two readings.
+const FRAME_RING_BYTES: u32 = 4 << 20;
+
+/// What a program is loaded with beside its policy.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Choices {
+    pub judged: Match,
+    pub copies_frames: bool,
+}
 
 /// A loaded program. It judges packets only where it is attached.
 pub(crate) struct Program {
@@ -53,19 +72,35 @@ pub(crate) struct Program {
     override_holder: ArrayOfMaps<MapData, Array<MapData, Cell>>,
     /// Until there is a ban or an allow, packets are spared the lookup.
     overrides: Option<OverrideCopy>,
+    state_holder: ArrayOfMaps<MapData, Array<MapData, Cell>>,
+    essentials: HashMap<MapData, layout::Essential, u8>,
+    /// What that map holds.
+    known_essentials: Essentials,
+    egress_programs: ProgramArray<MapData>,
+    /// The same map, for pinning.
+    egress_array: OwnedFd,
+    /// Whether the policy needs to see outgoing packets.
+    needs_egress: bool,
     pub counters: Counters,
 }
 
 impl Program {
     /// Loads `object`, which is [`OBJECT`] but in benchmarks, with the lists of `policy`.
-    pub fn load(object: &[u8], judged: Match, policy: &Policy) -> Result<Self> {
-        let (tables, settings) = Tables::of_lists(policy, judged)?;
+    pub fn load(object: &[u8], choices: Choices, policy: &Policy) -> Result<Self> {
+        let (tables, settings) = Tables::of_lists(policy, choices)?;
         let mut loader = EbpfLoader::new();
         loader.btf(None);
         loader.override_global("settings", bytemuck::bytes_of(&settings), true);
         loader.map_max_entries("tables", tables.cells as u32);
         loader.map_max_entries("later_sets", policy.compiled.sets.len() as u32);
-        if judged == Match::Either {
+        loader.map_max_entries("drop_rows", evidence::row_count()? as u32);
+        if choices.copies_frames {
+            loader.map_max_entries("frame_copies", FRAME_RING_BYTES);
+        }
+        let has_unsure_rule = policy
+            .rules()
+            .is_some_and(|rules| rules.namings.iter().any(|naming| naming.is_unsure()));
+        if choices.judged == Match::Either || has_unsure_rule {
             loader.map_max_entries("pairs", PAIR_RING_BYTES);
         }
         let mut ebpf = loader.load(object).map_err(failed(LOADING))?;
@@ -73,12 +108,27 @@ impl Program {
         let map = |len_bytes| Mapping::new(array.map(), len_bytes).map_err(failed(FILLING));
         tables.write_to(map(tables.len_bytes())?.words());
         let (prefilter, _) = Tables::of_prefilter(&policy.compiled.prefilter);
+        let Some(Map::ProgramArray(egress_array)) = ebpf.map("egress_programs") else {
+            bail!("the XDP object has no map `egress_programs`")
+        };
         Ok(Self {
+            egress_array: egress_array
+                .fd()
+                .as_fd()
+                .try_clone_to_owned()
+                .map_err(failed(LOADING))?,
             prefilter: map(prefilter.len_bytes())?,
             _tables: array,
             list_bytes: tables.len_bytes(),
             override_holder: take_map(&mut ebpf, "overrides")?,
             overrides: None,
+            state_holder: take_map(&mut ebpf, "states")?,
+            essentials: take_map(&mut ebpf, "essentials")?,
+            known_essentials: Essentials::default(),
+            egress_programs: take_map(&mut ebpf, "egress_programs")?,
+            needs_egress: policy
+                .rules()
+                .is_some_and(|tables| tables.rules.needs_direction()),
             counters: Counters::new(&mut ebpf, policy)?,
             ebpf,
         })
@@ -118,6 +168,36 @@ impl Program {
         Ok(())
     }
 
+    pub fn use_states(&mut self, states: &States) -> Result<()> {
+        for (position, array) in states.arrays() {
+            self.state_holder
+                .set(position, array, 0)
+                .map_err(failed(FILLING))?;
+        }
+        Ok(())
+    }
+
+    pub fn set_essentials(&mut self, essentials: &Essentials) -> Result<()> {
+        for gone in self
+            .known_essentials
+            .0
+            .extract_if(.., |known| !essentials.0.contains(known))
+        {
+            self.essentials
+                .remove(&essential_key(gone))
+                .map_err(failed(FILLING))?;
+        }
+        for new in essentials.0.difference(&self.known_essentials.0.clone()) {
+            self.essentials
+                .insert(essential_key(*new), 1, 0)
+                .map_err(failed(
+                    "sparing this host's sessions, resolvers and gateways",
+                ))?;
+            self.known_essentials.0.insert(*new);
+        }
+        Ok(())
+    }
+
     /// Bans only add bits to the prefilter, so it can be overwritten while packets probe it.
     fn copy_prefilter(&self, policy: &Policy) {
         let (prefilter, _) = Tables::of_prefilter(&policy.compiled.prefilter);
@@ -142,7 +222,61 @@ impl Program {
 
     /// Has the kernel verify the entry point that nearly every interface needs, which takes a while.
     pub fn verify(&mut self) -> Result<()> {
+        if self.needs_egress {
+            self.egress_descriptor(Framing::Ethernet)?;
+        }
         self.descriptor_for(Framing::Ethernet).map(drop)
+    }
+
+    /// As [`Self::entry`], for a tc program.
+    pub fn classifier(&mut self, name: &str) -> Result<&mut aya::programs::SchedClassifier> {
+        let Some(aya::programs::Program::SchedClassifier(entry)) = self.ebpf.program_mut(name)
+        else {
+            bail!("the XDP object has no program `{name}`")
+        };
+        if entry.fd().is_err() {
+            entry.load().map_err(failed(LOADING))?;
+        }
+        Ok(entry)
+    }
+
+    fn egress_entry(&mut self, framing: Framing) -> Result<&ProgramFd> {
+        let name = if framing == Framing::Ethernet {
+            "bloomgate_out"
+        } else {
+            "bloomgate_out_raw"
+        };
+        self.classifier(name)?.fd().map_err(failed(LOADING))
+    }
+
+    fn egress_descriptor(&mut self, framing: Framing) -> Result<BorrowedFd<'_>> {
+        self.egress_entry(framing).map(AsFd::as_fd)
+    }
+
+    /// A stub that calls the egress program, and the array that it does that through.
+    fn egress_stub(&mut self, framing: Framing) -> Result<(ProgramFd, OwnedFd)> {
+        let (name, position) = if framing == Framing::Ethernet {
+            ("bloomgate_stub", 0)
+        } else {
+            ("bloomgate_stub_raw", 1)
+        };
+        let stub = self
+            .classifier(name)?
+            .fd()
+            .map_err(failed(LOADING))?
+            .try_clone()
+            .map_err(failed(LOADING))?;
+        let program = self
+            .egress_entry(framing)?
+            .try_clone()
+            .map_err(failed(LOADING))?;
+        self.egress_programs
+            .set(position, &program, 0)
+            .map_err(failed(LOADING))?;
+        Ok((
+            stub,
+            self.egress_array.try_clone().map_err(failed(LOADING))?,
+        ))
     }
 
     fn descriptor_for(&mut self, framing: Framing) -> Result<BorrowedFd<'_>> {
@@ -156,6 +290,34 @@ impl Program {
             _ => "bloomgate_raw",
         };
         Ok(self.entry(entry)?.fd().map_err(failed(LOADING))?.as_fd())
+    }
+}
+
+/// An array that can be mapped, and put into an array of maps whatever its size.
+fn cell_array(len_bytes: usize) -> Result<Array<MapData, Cell>> {
+    // From linux/bpf.h.
+    const MMAPABLE: u32 = 1 << 10;
+    const INNER_MAP: u32 = 1 << 12;
+    let cells = len_bytes.div_ceil(size_of::<Cell>());
+    Array::create(cells as u32, MMAPABLE | INNER_MAP).map_err(failed(FILLING))
+}
+
+fn essential_key(essential: Essential) -> layout::Essential {
+    let (kind, address, peer_port, own_port) = match essential {
+        Essential::Resolver(address) => (1, address, 0, 0),
+        Essential::Gateway(address) => (2, address, 0, 0),
+        Essential::Session {
+            peer,
+            peer_port,
+            own_port,
+        } => (3, peer, peer_port, own_port),
+    };
+    layout::Essential {
+        address: layout::Address::of(address),
+        is_v6: address.is_ipv6().into(),
+        kind,
+        peer_port,
+        own_port,
     }
 }
 

@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 
 use super::layout::{Cell, OverrideHeader};
 use super::sys::Mapping;
-use super::{FILLING, failed};
+use super::{FILLING, cell_array, failed};
 use crate::Result;
 use crate::policy::overrides::OverrideTable;
 
@@ -24,12 +24,8 @@ pub(super) struct OverrideCopy {
 
 impl OverrideCopy {
     pub fn new(table: &Arc<OverrideTable>, boot_time: u64) -> Result<Self> {
-        // From linux/bpf.h.
-        const MMAPABLE: u32 = 1 << 10;
-        const INNER_MAP: u32 = 1 << 12;
         let len_bytes = 8 * (HEADER_WORDS + SLOT_WORDS * table.slot_count());
-        let cells = (len_bytes / size_of::<Cell>()) as u32;
-        let array = Array::create(cells, MMAPABLE | INNER_MAP).map_err(failed(FILLING))?;
+        let array = cell_array(len_bytes)?;
         let copy = Self {
             table: Arc::clone(table),
             mapping: Mapping::new(array.map(), len_bytes).map_err(failed(FILLING))?,

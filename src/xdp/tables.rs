@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
-use super::layout::{self, Address, Cell, Node, Settings, V4Span, V6Span};
+use super::Choices;
+use super::layout::{self, Address, Cell, Node, RuleSettings, Settings, V4Span, V6Span};
 use crate::Result;
 use crate::base::error::bail;
 use crate::bloom::BitArray;
-use crate::policy::{Family, Match, Policy, Prefilter, RangeTable};
+use crate::policy::rules::{RuleAction, RuleTables};
+use crate::policy::{Family, Policy, Prefilter, RangeTable};
 
 /// As in `bpf/hosts.h`. With random hash keys, the chance of a longer search is below one in 10^8.
 const MAX_BUCKETS_SEARCHED: usize = 64;
@@ -41,7 +43,7 @@ impl<'a> Tables<'a> {
         (tables, covers_at)
     }
 
-    pub fn of_lists(policy: &'a Policy, judged: Match) -> Result<(Self, Settings)> {
+    pub fn of_lists(policy: &'a Policy, choices: Choices) -> Result<(Self, Settings)> {
         let prefilter = &policy.compiled.prefilter;
         let (mut tables, covers_at) = Self::of_prefilter(prefilter);
         let (filter, filter_keys) = prefilter.filter.parts();
@@ -50,13 +52,54 @@ impl<'a> Tables<'a> {
             filter_keys,
             filter_words: filter.words().len() as u32,
             network_len: prefilter.network_len,
-            judges: [0, 1].map(|side| judged.sides().contains(&side).into()),
+            judges: [0, 1].map(|side| choices.judged.sides().contains(&side).into()),
             families: [
                 tables.add_family::<u32>(policy, covers_at[0], prefilter.v4_cover.top_bits)?,
                 tables.add_family::<u128>(policy, covers_at[1], prefilter.v6_cover.top_bits)?,
             ],
+            rules: policy
+                .rules()
+                .map_or(RuleSettings::zeroed(), |rules| tables.add_rules(rules)),
+            copies_frames: choices.copies_frames.into(),
+            unused: 0,
         };
         Ok((tables, settings))
+    }
+
+    fn add_rules(&mut self, tables: &'a RuleTables) -> RuleSettings {
+        let rules = tables
+            .rules
+            .all
+            .iter()
+            .zip(&tables.namings)
+            .map(|(rule, naming)| {
+                let (action, ticks_per_packet) = match rule.action {
+                    RuleAction::Pass => (0, 0),
+                    RuleAction::Drop => (1, 0),
+                    RuleAction::Log => (2, 0),
+                    RuleAction::Limit(limit) => {
+                        (3 + u32::from(limit.is_per_source), limit.ticks_per_packet())
+                    }
+                };
+                layout::Rule {
+                    id: rule.id,
+                    ticks_per_packet,
+                    action,
+                    subject: naming.subject as u32,
+                    counts_lists: naming.is_unsure().into(),
+                    unused: 0,
+                }
+            });
+        RuleSettings {
+            count: tables.rules.all.len() as u32,
+            tracks_exchanges: tables.rules.tracks_exchanges().into(),
+            needs_side: tables.needs_side.map(u32::from),
+            rules_at: self.add(copied(rules)),
+            rows_at: self.add(borrowed(&tables.rows)),
+            number_rows_at: self.add(borrowed(&tables.number_rows)),
+            set_rows_at: self.add(borrowed(&tables.set_rows)),
+            wanting_reply: bytemuck::cast(tables.wanting_reply),
+        }
     }
 
     fn add_family<A: Family>(

@@ -13,6 +13,18 @@ use crate::policy::Verdict::{self, Blocked, NotIp, Passed, Undecoded};
 use crate::policy::overrides::{Holder, OverrideIndex};
 use crate::policy::tests::{edges, overridden, random_lists, random_overrides, random_range};
 
+fn load(judged: Match, policy: &Policy) -> Program {
+    Program::load(
+        OBJECT,
+        Choices {
+            judged,
+            copies_frames: false,
+        },
+        policy,
+    )
+    .unwrap()
+}
+
 fn drops(program: &mut Program, entry: &str, frame: &[u8]) -> bool {
     let options = TestRunOptions {
         data_in: Some(frame),
@@ -150,7 +162,7 @@ fn user_space_passes_the_table() {
 #[test]
 #[ignore = "needs root, to load a BPF program"]
 fn the_kernel_passes_the_table() {
-    let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
+    let mut program = load(Match::Source, &policy());
     for (what, frame, verdict) in table() {
         assert_eq!(
             drops(&mut program, "bloomgate", &frame),
@@ -179,7 +191,7 @@ fn the_kernel_passes_the_table() {
 #[test]
 #[ignore = "needs root, and Linux 5.18 for frames in pieces"]
 fn long_frames_count_whole_and_tunnels_are_judged_by_the_inner_packet() {
-    let mut program = Program::load(OBJECT, Match::Source, &policy()).unwrap();
+    let mut program = load(Match::Source, &policy());
     let [listed, other] = [1, 2].map(|host| {
         let source = IpAddr::from([198, 18, 0, host]);
         udp(source, source, 1)
@@ -211,7 +223,7 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
             let (ranges, lists) = random_lists(&mut rng);
             let overrides = random_overrides(&mut rng);
             let policy = Policy::compile(lists, 0, seed).unwrap();
-            let mut program = Program::load(OBJECT, judged, &policy).unwrap();
+            let mut program = load(judged, &policy);
             let policy = overridden(&policy, &overrides);
             program.set_overrides(&policy, &[], 0).unwrap();
             let others: Vec<_> = (0..20).map(|_| random_range(&mut rng)).collect();
@@ -259,7 +271,7 @@ fn heavily_overlapping_lists_give_the_same_verdicts_and_counts() {
         List::read(&number.to_string(), Action::Block, text.as_bytes()).unwrap()
     });
     let policy = Policy::new(lists).unwrap();
-    let mut program = Program::load(OBJECT, Match::Either, &policy).unwrap();
+    let mut program = load(Match::Either, &policy);
 
     let mut expected = [0; 20];
     for (number, &source) in hosts.iter().enumerate() {
@@ -298,7 +310,7 @@ fn the_deepest_index_gives_the_same_verdicts() {
     let text: String = ranges.iter().map(|range| format!("{range}\n")).collect();
     let policy = Policy::new([List::read("x", Action::Block, text.as_bytes()).unwrap()]).unwrap();
     assert!(policy.compiled.v6.ranges.nodes.len() > 16);
-    let mut program = Program::load(OBJECT, Match::Source, &policy).unwrap();
+    let mut program = load(Match::Source, &policy);
     for source in ranges.into_iter().flat_map(edges) {
         assert_eq!(
             drops(&mut program, "bloomgate_raw", &udp(source, source, 1)),
@@ -312,7 +324,7 @@ fn the_deepest_index_gives_the_same_verdicts() {
 #[ignore = "needs root, to load a BPF program"]
 fn bans_and_allows_change_in_place_and_end_by_the_clock() {
     let policy = policy();
-    let mut program = Program::load(OBJECT, Match::Source, &policy).unwrap();
+    let mut program = load(Match::Source, &policy);
     let mut index = OverrideIndex::default();
     for (holder, entry, source) in [
         (Holder::Ban, "198.18.9.9", "198.18.9.9"),

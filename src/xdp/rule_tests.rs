@@ -1,0 +1,151 @@
+use aya::programs::{TestRun, TestRunOptions};
+
+use super::*;
+use crate::pipeline::rule_tests::cases::{
+    TABLE_RULES, essentials, policy, random_packet, random_rules, table,
+};
+use crate::pipeline::rule_tests::packets::{Packet, from};
+use crate::pipeline::rule_tests::twin::Twin;
+use crate::policy::ListCounts;
+
+fn load(policy: &Policy) -> Program {
+    let mut program = Program::load(
+        OBJECT,
+        Choices {
+            judged: Match::Source,
+            copies_frames: true,
+        },
+        policy,
+    )
+    .unwrap();
+    let mut states = States::default();
+    states.provide_for(&policy.rules().unwrap().rules).unwrap();
+    program.use_states(&states).unwrap();
+    program.set_essentials(&essentials()).unwrap();
+    program.set_overrides(policy, &[], 0).unwrap();
+    program
+}
+
+fn drops(program: &mut Program, packet: &Packet) -> bool {
+    let frame = packet.frame();
+    let options = TestRunOptions {
+        data_in: Some(&frame),
+        ..TestRunOptions::new()
+    };
+    match packet.is_outgoing {
+        true => {
+            program
+                .classifier("bloomgate_out")
+                .unwrap()
+                .test_run(options)
+                .unwrap()
+                .return_value
+                == 2
+        }
+        false => {
+            program
+                .entry("bloomgate")
+                .unwrap()
+                .test_run(options)
+                .unwrap()
+                .return_value
+                == 1
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_kernel_passes_the_table_and_keeps_its_evidence() {
+    for family in 0..2 {
+        let mut program = load(&policy(&TABLE_RULES));
+        let mut dropped = Vec::new();
+        for (what, packet, (is_blocked, rule_number)) in table(family) {
+            assert_eq!(
+                drops(&mut program, &packet),
+                is_blocked,
+                "{what}, in family {family}"
+            );
+            let rows = program.counters.take().unwrap().by_kind;
+            let seen = rows
+                .iter()
+                .map(|(kind, amount)| (kind.cause.rule_number(), amount.packets));
+            assert_eq!(
+                Vec::from_iter(seen),
+                Vec::from_iter(is_blocked.then_some((rule_number, 1))),
+                "{what}"
+            );
+            dropped.extend(is_blocked.then(|| packet.frame()));
+        }
+        let mut copies = Vec::new();
+        program
+            .counters
+            .take_frames(|frame| copies.push(frame.data.to_vec()));
+        assert_eq!(copies, dropped);
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_kernel_agrees_with_the_twin_on_random_rules() {
+    let mut rng = fastrand::Rng::with_seed(15);
+    for _ in 0..60 {
+        // The kernel goes by the real clock, so no limit is reached here.
+        let rules = random_rules(&mut rng, 1_000_000);
+        let policy = policy(&rules);
+        let mut program = load(&policy);
+        let mut twin = Twin::default();
+        let mut dropped = 0;
+        for packet in (0..600).map(|_| random_packet(&mut rng)) {
+            let (is_blocked, _) = twin.judge(&policy, &packet.frame(), packet.is_outgoing, 1);
+            assert_eq!(
+                drops(&mut program, &packet),
+                is_blocked,
+                "{packet:?} under {rules:?}"
+            );
+            dropped += u64::from(is_blocked);
+        }
+        let counts = program.counters.take().unwrap();
+        assert_eq!(counts.by_rule, twin.counts, "{rules:?}");
+        assert_eq!(
+            counts
+                .by_kind
+                .iter()
+                .map(|(_, amount)| amount.packets)
+                .sum::<u64>(),
+            dropped
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn each_drop_is_in_a_row_or_counted_as_left_out_and_counts_for_its_lists() {
+    let policy = policy(&["drop from @tor tcp", "drop from @tor,@bad udp"]);
+    let mut program = load(&policy);
+    for port in 0..9000 {
+        let packet = match port % 3 {
+            0 => from("198.18.2.2").tcp(9, port, 0),
+            1 => from("198.18.2.2").udp(9, port),
+            _ => from("198.18.1.1").udp(9, port),
+        };
+        assert!(drops(&mut program, &packet));
+    }
+    let counts = program.counters.take().unwrap();
+    let in_rows: u64 = counts
+        .by_kind
+        .iter()
+        .map(|(_, amount)| amount.packets)
+        .sum();
+    assert!(
+        in_rows > 1000
+            && counts.totals.without_row > 0
+            && in_rows + counts.totals.without_row == 9000
+    );
+    let mut by_list = ListCounts::default();
+    by_list.follow(&policy);
+    for (cause, packets) in counts.by_cause {
+        by_list.add(&policy, cause, packets);
+    }
+    assert_eq!([by_list.get(0, "bad"), by_list.get(1, "tor")], [3000, 6000]);
+}

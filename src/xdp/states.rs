@@ -1,0 +1,130 @@
+//! The kernel's buckets and exchanges. They pass from program to program, and when pinned from
+//! process to process.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use aya::maps::{Array, IterableMap, Map, MapData};
+
+use super::layout::Cell;
+use super::sys::{self, Mapping};
+use super::{FILLING, Pins, cell_array, failed};
+use crate::Result;
+use crate::base::error::Context;
+use crate::base::keys;
+use crate::policy::rules::{Buckets, Connection, Exchanges, Overflows, Rules};
+
+/// How the names of their pins start.
+pub(super) const PREFIX: &str = "state-";
+/// The name of each pin has the version of its layout. A build that knows another starts afresh.
+const KINDS: [(&str, usize); 2] = [
+    ("state-buckets-v1", Buckets::WORDS),
+    ("state-exchanges-v1", Exchanges::WORDS),
+];
+
+struct State {
+    array: Array<MapData, Cell>,
+    mapping: Mapping,
+}
+
+/// The buckets and the exchanges, as far as they are needed.
+#[derive(Default)]
+pub(crate) struct States([Option<State>; 2]);
+
+impl State {
+    fn new(words: usize) -> Result<Self> {
+        let state = Self::mapped(cell_array(8 * words)?, words)?;
+        state.mapping.words()[0].store(keys::random_seed(), Relaxed);
+        Ok(state)
+    }
+
+    fn open(pin: &Path, words: usize) -> Option<Self> {
+        let array = Array::<_, Cell>::try_from(Map::Array(MapData::from_pin(pin).ok()?)).ok()?;
+        let has_its_size = array.len() as usize * size_of::<Cell>() == 8 * words;
+        Self::mapped(array, words).ok().filter(|_| has_its_size)
+    }
+
+    fn mapped(array: Array<MapData, Cell>, words: usize) -> Result<Self> {
+        Ok(Self {
+            mapping: Mapping::new(array.map(), 8 * words).map_err(failed(FILLING))?,
+            array,
+        })
+    }
+}
+
+impl States {
+    /// What an earlier process has left.
+    pub fn inherit(pins: &Pins) -> Self {
+        Self(KINDS.map(|(name, words)| State::open(&pins.path_of(name), words)))
+    }
+
+    /// Makes those that `rules` need and that aren't there. Says whether the exchanges are new.
+    pub fn provide_for(&mut self, rules: &Rules) -> Result<bool> {
+        let had_exchanges = self.0[1].is_some();
+        for ((state, is_needed), (_, words)) in self.0.iter_mut().zip(needs_of(rules)).zip(KINDS) {
+            if is_needed && state.is_none() {
+                *state = Some(State::new(words)?);
+            }
+        }
+        Ok(!had_exchanges && self.0[1].is_some())
+    }
+
+    /// Lets go of those that `rules` don't need, which would only go stale, and pins the others.
+    pub fn keep_for(&mut self, rules: &Rules, pins: Option<&Pins>) -> Result<()> {
+        for ((state, is_needed), (name, _)) in self.0.iter_mut().zip(needs_of(rules)).zip(KINDS) {
+            state.take_if(|_| !is_needed);
+            let pin: Option<PathBuf> = pins.map(|pins| pins.path_of(name));
+            match (state, pin) {
+                (Some(state), Some(pin)) => {
+                    sys::pin(state.array.map().fd(), &pin).at(pin.display())?
+                }
+                (None, Some(pin)) => drop(std::fs::remove_file(pin)),
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn arrays(&self) -> impl Iterator<Item = (u32, &Array<MapData, Cell>)> {
+        (0..)
+            .zip(&self.0)
+            .filter_map(|(position, state)| Some((position, &state.as_ref()?.array)))
+    }
+
+    fn exchanges(&self) -> Option<Exchanges<'_>> {
+        self.0[1]
+            .as_ref()
+            .map(|state| Exchanges(state.mapping.words()))
+    }
+
+    /// Adds connections that this host opened while none was tracked.
+    pub fn adopt(&self, connections: &[Connection]) {
+        let Some(exchanges) = self.exchanges() else {
+            return;
+        };
+        for &connection in connections {
+            exchanges.adopt(connection, sys::boot_nanos() / 1_000_000);
+        }
+    }
+
+    pub fn overflows(&self) -> Overflows {
+        Overflows::of(
+            self.0[0]
+                .as_ref()
+                .map(|state| Buckets(state.mapping.words())),
+            self.exchanges(),
+        )
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        self.0
+            .iter()
+            .flatten()
+            .map(|state| size_of_val(state.mapping.words()))
+            .sum()
+    }
+}
+
+fn needs_of(rules: &Rules) -> [bool; 2] {
+    [rules.has_limits(), rules.tracks_exchanges()]
+}
