@@ -4,7 +4,7 @@
 //! brings a new gateway. Then the ban is held back, or the address is spared from the list.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -15,6 +15,7 @@ use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::list::{Action, List};
 use crate::policy::overrides::{Holder, NEVER};
+use crate::policy::rules::{Connection, Opener};
 
 /// How a refusal by the guard starts.
 pub(crate) const LOCKOUT: &str = "this would lock you out";
@@ -27,6 +28,24 @@ pub(super) fn line_for(lists: &[Arc<List>], action: Action, address: IpAddr) -> 
         let (line, entry) = list.holding(address, 1).pop()?;
         Some(format!("{}:{line} ({entry})", list.name()))
     })
+}
+
+/// The rule that would keep `peer` from connecting as it has before, or else to port 22.
+fn rule_against_ssh(lists: &GuardedLists, protected: &Protected, peer: IpAddr) -> Option<String> {
+    if line_for(&lists.lists, Action::Allow, peer).is_some() {
+        return None;
+    }
+    let known = protected
+        .sessions
+        .iter()
+        .find(|session| session.peer.ip() == peer);
+    let connection = Connection {
+        own: known.map_or(SocketAddr::new(peer, 22), |session| session.own),
+        peer: SocketAddr::new(peer, 49_999),
+    };
+    lists
+        .rules
+        .cutting(connection, Opener::Peer, known.is_some(), &lists.lists)
 }
 
 impl Controller {
@@ -112,6 +131,31 @@ impl Controller {
             "{LOCKOUT}: {}. Put on an allowlist (-a) {advice}; or start enforce with --force",
             causes.join("; ")
         )
+    }
+
+    /// Refuses rules that would block the next SSH connection of a peer who is logged in. The
+    /// connection that it has is spared in any case.
+    pub(super) fn refuse_ssh_lockout(
+        &self,
+        protected: &Protected,
+        new: &GuardedLists,
+    ) -> Result<()> {
+        let peers = protected
+            .roles
+            .iter()
+            .filter(|&(_, &role)| role == Role::SessionPeer && new.is_guarded);
+        for (&peer, _) in peers {
+            if !self.has_lasting_allow(peer)
+                && rule_against_ssh(&self.lists, protected, peer).is_none()
+                && !self.spared_before.contains(&peer)
+                && let Some(rule) = rule_against_ssh(new, protected, peer)
+            {
+                bail!(
+                    "{LOCKOUT}: {rule} blocks the next SSH connection of {peer}, who is logged in. Put that address on an allowlist (-a), add a rule that passes it, or start enforce with --force"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Brings what is in force in line with the addresses that are protected now.

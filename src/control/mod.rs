@@ -28,6 +28,7 @@ use crate::base::address::IpRange;
 use crate::list::List;
 use crate::pipeline::EventKind;
 use crate::policy::overrides::{Ends, Holder, OverrideIndex, Prefix};
+use crate::policy::rules::Rules;
 
 /// Bans in force, and as many allows.
 pub(crate) const MAX_BANS: usize = 250_000;
@@ -65,6 +66,7 @@ pub(crate) enum Command {
 #[derive(Clone, Default)]
 pub(crate) struct GuardedLists {
     pub lists: Vec<Arc<List>>,
+    pub rules: Arc<Rules>,
     /// Whether the lockout guard applies to them. It always applies to bans.
     pub is_guarded: bool,
 }
@@ -161,6 +163,7 @@ impl Controller {
             },
             Command::SetLists(lists) => {
                 self.refuse_lockout(protected, &lists)?;
+                self.refuse_ssh_lockout(protected, &lists)?;
                 Change {
                     lists: Some(lists),
                     ..Change::default()

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::base::address::IpRange;
+use crate::policy::rules::{Connection, Essential, Essentials};
 
 /// What a protected address is to this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,10 @@ pub(crate) struct Protected {
     pub roles: BTreeMap<IpAddr, Role>,
     /// The networks of this host's interfaces, with their names. They only serve as advice.
     pub networks: Vec<(IpRange, String)>,
+    /// What no rule may block.
+    pub essentials: Essentials,
+    /// The connections of the logged-in sessions, as far as they are known.
+    pub sessions: Vec<Connection>,
 }
 
 impl Protected {
@@ -44,7 +49,23 @@ impl Protected {
         let address = address.to_canonical();
         if !address.is_unspecified() {
             self.roles.entry(address).or_insert(role);
+            self.essentials.0.extend(match role {
+                Role::Gateway => Some(Essential::Gateway(address)),
+                Role::Resolver => Some(Essential::Resolver(address)),
+                _ => None,
+            });
         }
+    }
+
+    pub fn add_session(&mut self, connection: Connection) {
+        let Connection { own, peer } = connection;
+        self.add(peer.ip(), Role::SessionPeer);
+        self.essentials.0.insert(Essential::Session {
+            peer: peer.ip(),
+            peer_port: peer.port(),
+            own_port: own.port(),
+        });
+        self.sessions.push(connection);
     }
 
     /// Adds the groups through which IPv6 neighbours find this host (RFC 4291, 2.7.1). They matter

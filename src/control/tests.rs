@@ -40,6 +40,7 @@ fn lists(block: &str, allow: &str) -> GuardedLists {
             list("bad", Action::Block, block),
             list("good", Action::Allow, allow),
         ],
+        rules: Arc::default(),
         is_guarded: true,
     }
 }

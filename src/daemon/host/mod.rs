@@ -5,6 +5,7 @@
 mod memory;
 mod network;
 mod sessions;
+mod sockets;
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -14,8 +15,9 @@ use std::time::{Duration, Instant};
 pub(super) use memory::free_memory_bytes;
 use network::LastNetwork;
 use sessions::Sessions;
+pub(super) use sockets::own_connections;
 
-use crate::control::{Protected, Role};
+use crate::control::Protected;
 use crate::policy::Match;
 
 /// Between commands, the protected addresses are read again this often.
@@ -48,9 +50,7 @@ impl Host {
         if let Some(last) = &mut self.last_network {
             last.complete(&mut protected);
         }
-        for peer in self.sessions.peers() {
-            protected.add(peer, Role::SessionPeer);
-        }
+        self.sessions.add_to(&mut protected);
         if self.judged != Match::Source {
             protected.add_neighbour_groups();
         }

@@ -3,24 +3,29 @@
 //! logind and utmp name them to any user. Root can also find the sockets of sshd's session
 //! processes, which covers a login that leaves no record.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::{from_words, read_text, rows};
+use itertools::Itertools;
+
+use super::read_text;
+use super::sockets::Sockets;
 use crate::base::log::warn;
+use crate::control::{Protected, Role};
+use crate::policy::rules::Connection;
 
 #[derive(Default)]
 pub(super) struct Sessions {
-    /// The peer of each socket that a session held the last time, by inode. The table of sockets is
-    /// slow to read on a busy host, so that waits until there is a new one.
-    sockets: BTreeMap<String, Option<IpAddr>>,
+    /// The peers and the sockets' inodes that sessions had the last time. The table of sockets is slow to
+    /// read on a busy host, so that waits until they change.
+    seen: (Vec<IpAddr>, Vec<String>),
+    connections: Vec<Connection>,
     has_warned: bool,
 }
 
 impl Sessions {
-    pub fn peers(&mut self) -> Vec<IpAddr> {
+    pub fn add_to(&mut self, protected: &mut Protected) {
         let from_logind = logind_peers();
         let from_utmp = utmp_peers(&fs::read("/var/run/utmp").unwrap_or_default(), is_running);
         let mut inodes = Vec::new();
@@ -40,17 +45,24 @@ impl Sessions {
                 "the lockout guard can't see where every SSH session comes from, since neither logind nor utmp names it; put your own addresses on an allowlist (-a)",
             );
         }
-        self.follow(inodes);
-        let from_sockets = self.sockets.values().flatten().copied();
-        from_sockets.chain(from_logind).chain(from_utmp).collect()
-    }
-
-    fn follow(&mut self, inodes: Vec<String>) {
-        if !inodes.iter().all(|inode| self.sockets.contains_key(inode)) {
-            let table = read_text("/proc/net/tcp") + &read_text("/proc/net/tcp6");
-            self.sockets = accepted_peers(&table, &inodes);
+        let peers: Vec<_> = from_logind
+            .iter()
+            .chain(&from_utmp)
+            .map(IpAddr::to_canonical)
+            .sorted()
+            .collect();
+        inodes.sort();
+        let seen = (peers, inodes);
+        if seen != self.seen {
+            self.connections = connections_of(&Sockets::read(), &seen.0, &seen.1);
+            self.seen = seen;
         }
-        self.sockets.retain(|inode, _| inodes.contains(inode));
+        for &peer in &self.seen.0 {
+            protected.add(peer, Role::SessionPeer);
+        }
+        for &connection in &self.connections {
+            protected.add_session(connection);
+        }
     }
 }
 
@@ -152,26 +164,25 @@ fn socket_inodes(process: &Path) -> Option<Vec<String>> {
     (!targets.is_empty()).then(|| targets.iter().filter_map(inode).collect())
 }
 
-/// For each inode, the peer of its socket if that came in through another process's listener. So
-/// the connections of a session's port forwarding are left out.
-fn accepted_peers(table: &str, inodes: &[String]) -> BTreeMap<String, Option<IpAddr>> {
-    const ESTABLISHED: &str = "01";
-    const LISTENING: &str = "0A";
-    let sockets = || rows(table).filter(|row| row.len() > 9);
-    let port = |row: &[&str]| row[1].rsplit(':').next().map(String::from);
-    let mut peers: BTreeMap<_, _> = inodes.iter().map(|inode| (inode.clone(), None)).collect();
-    let server_ports: Vec<_> = sockets()
-        .filter(|row| row[3] == LISTENING && !peers.contains_key(row[9]))
-        .map(|row| port(&row))
-        .collect();
-    for row in sockets().filter(|row| row[3] == ESTABLISHED) {
-        if let Some(peer) = peers.get_mut(row[9])
-            && server_ports.contains(&port(&row))
-        {
-            *peer = row[2].split(':').next().and_then(from_words);
-        }
-    }
-    peers
+/// The connections by which sessions came in, and not those of their port forwarding. Where a
+/// session's sockets can't be seen, its peer's connections to any server of root's stand for it.
+fn connections_of(sockets: &Sockets, peers: &[IpAddr], inodes: &[String]) -> Vec<Connection> {
+    let (held, others): (Vec<_>, Vec<_>) = sockets
+        .accepted(inodes)
+        .partition(|socket| inodes.contains(&socket.inode));
+    let is_unseen = |peer| {
+        peers.contains(&peer)
+            && !held
+                .iter()
+                .any(|socket| socket.connection.peer.ip() == peer)
+    };
+    let likely = others
+        .iter()
+        .filter(|socket| socket.is_roots && is_unseen(socket.connection.peer.ip()));
+    held.iter()
+        .chain(likely)
+        .map(|socket| socket.connection)
+        .collect()
 }
 
 #[cfg(all(test, target_os = "linux", target_endian = "little"))]
@@ -236,10 +247,14 @@ mod tests {
         .map(|(local, remote, state, inode)| {
             format!("0: {local} {remote} {state} 0:0 0:0 0 0 0 {inode}\n")
         });
-        let peers = accepted_peers(&table.concat(), &["2", "4", "5", "6"].map(String::from));
+        let found = connections_of(
+            &Sockets::parse(&table.concat()),
+            &[],
+            &["2", "4", "5", "6"].map(String::from),
+        );
         assert_eq!(
-            Vec::from_iter(peers.into_values().flatten()),
-            [IpAddr::from([192, 0, 2, 2])]
+            Vec::from_iter(found.iter().map(|it| it.peer.to_string())),
+            ["192.0.2.2:49152"]
         );
     }
 }

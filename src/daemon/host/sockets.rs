@@ -1,0 +1,93 @@
+//! This host's TCP sockets.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use super::{from_words, read_text, rows};
+use crate::policy::rules::Connection;
+
+// From net/tcp_states.h.
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+const TIME_WAIT: u8 = 6;
+const LISTENING: u8 = 10;
+
+pub(super) struct Socket {
+    pub connection: Connection,
+    state: u8,
+    pub is_roots: bool,
+    pub inode: String,
+}
+
+pub(super) struct Sockets(Vec<Socket>);
+
+impl Sockets {
+    /// This is slow on a busy host.
+    pub fn read() -> Self {
+        Self::parse(&(read_text("/proc/net/tcp") + &read_text("/proc/net/tcp6")))
+    }
+
+    pub fn parse(table: &str) -> Self {
+        let end = |text: &str| {
+            let (address, port) = text.split_once(':')?;
+            Some(SocketAddr::new(
+                from_words(address)?,
+                u16::from_str_radix(port, 16).ok()?,
+            ))
+        };
+        let socket = |row: Vec<&str>| {
+            Some(Socket {
+                connection: Connection {
+                    own: end(row.get(1)?)?,
+                    peer: end(row.get(2)?)?,
+                },
+                state: u8::from_str_radix(row.get(3)?, 16).ok()?,
+                is_roots: *row.get(7)? == "0",
+                inode: (*row.get(9)?).into(),
+            })
+        };
+        Self(rows(table).filter_map(socket).collect())
+    }
+
+    fn listening_ports(&self, but: &[String]) -> BTreeSet<u16> {
+        let listeners = self
+            .0
+            .iter()
+            .filter(|socket| socket.state == LISTENING && !but.contains(&socket.inode));
+        listeners
+            .map(|socket| socket.connection.own.port())
+            .collect()
+    }
+
+    /// The connections that came in through a listener, other than those with the inodes `but`.
+    pub fn accepted(&self, but: &[String]) -> impl Iterator<Item = &Socket> {
+        let ports = self.listening_ports(but);
+        self.0.iter().filter(move |socket| {
+            socket.state == ESTABLISHED && ports.contains(&socket.connection.own.port())
+        })
+    }
+}
+
+/// The connections that this host has opened. The kernel doesn't say who spoke first, so they are
+/// those from a port of the ephemeral range on which nothing listens.
+pub(in crate::daemon) fn own_connections() -> Vec<Connection> {
+    let range = read_text("/proc/sys/net/ipv4/ip_local_port_range");
+    let ends: Vec<u16> = range
+        .split_whitespace()
+        .filter_map(|port| port.parse().ok())
+        .collect();
+    let is_ephemeral = |port| matches!(ends[..], [first, last] if (first..=last).contains(&port));
+    let sockets = Sockets::read();
+    let listening = sockets.listening_ports(&[]);
+    let is_own = |socket: &&Socket| {
+        let port = socket.connection.own.port();
+        socket.state == SYN_SENT
+            || socket.state != TIME_WAIT && is_ephemeral(port) && !listening.contains(&port)
+    };
+    sockets
+        .0
+        .iter()
+        .filter(is_own)
+        .map(|socket| socket.connection)
+        .collect()
+}
