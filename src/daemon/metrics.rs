@@ -1,6 +1,6 @@
 //! `--metrics`: the status in Prometheus's text format.
 //!
-//! Label values are constants or list names. So the sets are bounded, and nothing needs escaping.
+//! Label values are constants, list names or rule numbers. So the sets are bounded, and nothing needs escaping.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Read, Write};
@@ -13,7 +13,7 @@ use super::{Daemon, Status};
 use crate::Result;
 use crate::base::error::Context;
 use crate::base::log::{note, warn};
-use crate::pipeline::ListSummary;
+use crate::pipeline::{ListSummary, RuleSummary, Summary};
 
 const MAX_REQUEST_LEN: usize = 16 << 10;
 
@@ -315,6 +315,8 @@ fn exposition(status: &Status) -> String {
         );
     }
 
+    add_rule_metrics(&mut page, summary);
+
     let (name, latency) = ("bloomgate_latency_seconds", &summary.latency);
     let _ = writeln!(
         page.0,
@@ -341,4 +343,74 @@ fn exposition(status: &Status) -> String {
     let (count, sum) = (latency.len(), latency.mean() * latency.len() as f64 / 1e9);
     page.0
         + &format!("{name}_bucket{{le=\"+Inf\"}} {count}\n{name}_sum {sum}\n{name}_count {count}\n")
+}
+
+fn add_rule_metrics(page: &mut Page, summary: &Summary) {
+    let numbers: Vec<_> = (1..=summary.rules.len())
+        .map(|number| number.to_string())
+        .collect();
+    let mut by_rule = |name, help, value: fn(&RuleSummary) -> Option<u64>| {
+        let numbered = numbers.iter().zip(&summary.rules);
+        page.labelled(
+            name,
+            help,
+            "rule",
+            numbered.filter_map(|(number, rule)| Some((number.as_str(), value(rule)?))),
+        );
+    };
+    by_rule(
+        "rule_packets_total",
+        "Packets that the rule matched.",
+        |rule| Some(rule.count.packets),
+    );
+    by_rule("rule_bytes_total", "Bytes that the rule matched.", |rule| {
+        Some(rule.count.bytes)
+    });
+    by_rule(
+        "rule_blocked_packets_total",
+        "Packets that the rule blocked.",
+        |rule| Some(rule.count.blocked_packets),
+    );
+    by_rule(
+        "rule_dropped_packets_total",
+        "Packets that the kernel dropped by the rule.",
+        |rule| rule.dropped_packets,
+    );
+    let dropped = summary
+        .lists
+        .iter()
+        .filter_map(|list| Some((list.name.as_str(), list.dropped_packets?)));
+    page.labelled(
+        "list_dropped_packets_total",
+        "Packets that the kernel dropped by the list.",
+        "list",
+        dropped,
+    );
+    if let Some(overflows) = summary.overflows {
+        let by_table = [
+            ("exchanges", overflows.exchanges),
+            ("strangers", overflows.strangers),
+            ("sources", overflows.sources),
+        ];
+        page.labelled(
+            "overflows_total",
+            "Packets for which a table of the rules had no room.",
+            "table",
+            by_table,
+        );
+        page.single(
+            "doubtful_openings_total",
+            "UDP exchanges that may have been opened by an answer.",
+            overflows.doubtful_openings,
+        );
+    }
+    if let Some(left_out) = summary.drops_left_out {
+        let by_kind = [("rows", left_out.rows), ("frames", left_out.frames)];
+        page.labelled(
+            "drops_left_out_total",
+            "Dropped packets that a cap kept out of the evidence.",
+            "evidence",
+            by_kind,
+        );
+    }
 }

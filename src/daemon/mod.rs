@@ -4,6 +4,7 @@
 //! compile, stays with them. None of them can end the run.
 
 mod clock;
+mod cut_off;
 #[cfg_attr(not(feature = "fleet"), path = "without/fleet.rs")]
 mod fleet;
 mod host;
@@ -43,6 +44,7 @@ use crate::base::error::Context;
 use crate::base::log::warn;
 use crate::feed::ListSources;
 use crate::pipeline::{EventKind, Handle, Options, catching_panics};
+use crate::policy::rules::Rules;
 use crate::{Error, Result, Timestamp};
 
 /// What is fixed for the life of the process.
@@ -64,6 +66,7 @@ pub(crate) type ReadConfig = Box<dyn Fn() -> Result<(Reloadable, Vec<String>)> +
 /// The settings that a reload can change.
 pub(crate) struct Reloadable {
     pub sources: ListSources,
+    pub rules: Arc<Rules>,
     pub tuning: Tuning,
 }
 
@@ -80,6 +83,8 @@ pub(crate) struct Tuning {
 pub(crate) struct KernelSettings {
     pub interfaces: Vec<String>,
     pub mode: XdpMode,
+    /// Some output wants the dropped frames.
+    pub copies_frames: bool,
     /// Where the programs are pinned, if they are to outlast the process.
     pub pin_dir: Option<PathBuf>,
 }

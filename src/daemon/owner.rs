@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, select};
 
 use super::clock::Clock;
-use super::host::Host;
+use super::host::{Host, own_connections};
 use super::kernel::{Kernel, Program};
 use super::state::State;
 use super::status::Enforcement;
@@ -173,7 +173,9 @@ impl Owner {
     fn commit(&mut self, now: Now, mut change: Change) -> Result<()> {
         let to_share = std::mem::take(&mut change.to_share);
         let effects = self.controller.commit(now, &self.host.protected, change);
-        let applied = self.apply(now, &effects.overrides);
+        let applied = self
+            .apply(now, &effects.overrides)
+            .and(self.apply_essentials());
         self.share(to_share);
         effects.warnings.into_iter().for_each(warn);
         if let Some(run) = &self.run {
@@ -204,6 +206,18 @@ impl Owner {
             }
             None => Ok(()),
         }
+    }
+
+    /// Keeps what no rule may block in step with the host.
+    fn apply_essentials(&mut self) -> Result<()> {
+        let essentials = &self.host.protected.essentials;
+        let shared = &self.policy.get().rule_state.essentials;
+        if shared.load().as_deref() != Some(essentials) {
+            shared.store(Some(std::sync::Arc::new(essentials.clone())));
+        }
+        self.kernel
+            .as_mut()
+            .map_or(Ok(()), |kernel| kernel.set_essentials(essentials))
     }
 
     pub fn share(&mut self, entries: Vec<IpRange>) {
@@ -237,9 +251,21 @@ impl Owner {
     pub fn install(&mut self, built: Built) -> Result<()> {
         let change = self.check_lists(built.lists)?;
         let now = self.clock.now();
-        let policy = built.policy.with_overrides(&self.controller.overrides())?;
+        let mut policy = built.policy.with_overrides(&self.controller.overrides())?;
+        let earlier = self.policy.get();
+        policy.rule_state.carry_on_from(&earlier.rule_state);
+        if let Some(exchanges) = policy
+            .rule_state
+            .exchanges()
+            .filter(|_| earlier.rule_state.exchanges().is_none() && self.kernel.is_none())
+        {
+            let now_millis = Timestamp::now().nanos().unwrap_or(0) / 1_000_000;
+            for connection in own_connections() {
+                exchanges.adopt(connection, now_millis);
+            }
+        }
         if let (Some(kernel), Some(program)) = (&mut self.kernel, built.program) {
-            kernel.set_program(program, &policy, now)?;
+            kernel.set_program(program, &policy, &self.host.protected.essentials, now)?;
         }
         self.policy.set(policy);
         self.filter_room = built.spare_keys as isize - self.controller.prefix_count() as isize;

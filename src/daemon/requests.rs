@@ -15,8 +15,10 @@ use crate::base::text::{clock, printable};
 use crate::control::{Allow, Block, Book, Command, Controller, Held, Record, Unblock};
 use crate::list::Action;
 use crate::output::answer::{Answer, Override};
-use crate::output::json_line;
+use crate::output::question::Question;
 use crate::output::table::Table;
+use crate::output::{drop_table, json_line};
+use crate::policy::Match;
 use crate::{Error, Result, Timestamp};
 
 impl Daemon {
@@ -65,8 +67,14 @@ impl Daemon {
             }
             Request::Unallow { entries } => return self.execute(Command::Unallow(entries)),
             Request::Check { address, json } => {
-                return self.call(move |owner| check(owner, address, json));
+                return self.check(address, Question::default(), json);
             }
+            Request::CheckPacket {
+                address,
+                json,
+                question,
+            } => return self.check(address, question, json),
+            Request::Drops { json } => self.list_drops(json)?,
             Request::Reload { force, lists } => {
                 let reloaded = self.reload(&Reload {
                     names: lists,
@@ -109,6 +117,24 @@ impl Daemon {
             warnings: done.warnings,
             ..Reply::default()
         })
+    }
+
+    fn check(&self, address: IpAddr, question: Question, as_json: bool) -> Result<Reply> {
+        let judged = self.settings.options.judged;
+        self.call(move |owner| check(owner, address, &question, judged, as_json))
+    }
+
+    fn list_drops(&self, as_json: bool) -> Result<String> {
+        let Some(rows) =
+            self.call(|owner| Ok(owner.kernel.as_ref().map(|kernel| kernel.latest_drops())))?
+        else {
+            bail!("monitor drops nothing; its --packets and --events say what it would");
+        };
+        match (as_json, rows.is_empty()) {
+            (true, _) => rows.iter().map(json).collect(),
+            (false, true) => Ok("no drops\n".into()),
+            (false, false) => Ok(drop_table(&rows).text(false)),
+        }
     }
 
     fn list(&self, title: &str, book: fn(&Controller) -> &Book, as_json: bool) -> Result<String> {
@@ -165,7 +191,13 @@ impl<'a> Row<'a> {
     }
 }
 
-fn check(owner: &Owner, address: IpAddr, as_json: bool) -> Result<Reply> {
+fn check(
+    owner: &Owner,
+    address: IpAddr,
+    question: &Question,
+    judged: Match,
+    as_json: bool,
+) -> Result<Reply> {
     if owner.is_withheld() {
         bail!(
             "there is no telling what the kernel does while an allowlist is missing; `ctl status` names it"
@@ -173,7 +205,7 @@ fn check(owner: &Owner, address: IpAddr, as_json: bool) -> Result<Reply> {
     }
     let controller = &owner.controller;
     let policy = owner.policy.get();
-    let mut answer = Answer::new(&policy, address);
+    let mut answer = Answer::new(&policy, address, question, judged)?;
     let describe = |held: &Held, action| Override {
         action,
         entry: held.record.entry,

@@ -15,6 +15,7 @@ use super::Daemon;
 use crate::base::address::IpRange;
 use crate::base::error::{Context, bail};
 use crate::output::json_line;
+use crate::output::question::Question;
 use crate::{Error, Result};
 
 /// Room for as many IPv6 ranges as there may be bans.
@@ -70,6 +71,15 @@ pub(crate) enum Request {
     },
     Check {
         address: IpAddr,
+        json: bool,
+    },
+    /// As `Check`, with a packet described.
+    CheckPacket {
+        address: IpAddr,
+        json: bool,
+        question: Question,
+    },
+    Drops {
         json: bool,
     },
     /// The output is a [`Screen`](crate::output::screen::Screen) in JSON.

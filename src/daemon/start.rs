@@ -45,7 +45,7 @@ pub(crate) fn validate(settings: &Settings, reloadable: Reloadable) -> Result<Po
         .unwrap_or_default();
     owner.restore(Vec::new(), stored.allows)?;
     let lists = Plan::load(reloadable, FirstLoad::Whole, None, &mut owner)?.lists_for_guard();
-    Policy::compile(lists.lists, 0, settings.options.seed)
+    Policy::with_rules(lists.lists, &lists.rules, 0, settings.options.seed)
 }
 
 impl Starting {
@@ -134,6 +134,7 @@ impl Starting {
         });
         daemon.watch_lists(hangup)?;
         daemon.join_fleet()?;
+        daemon.warn_of_cut_servers()?;
         if daemon.settings.kernel.is_some() {
             daemon.spawn("links", |daemon| kernel::watch_links(daemon))?;
         }

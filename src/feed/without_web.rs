@@ -22,6 +22,10 @@ impl Feed {
         bail!("a list is a URL, and this bloomgate was built without the `feeds` feature")
     }
 
+    pub fn server(&self) -> Option<String> {
+        match self.never {}
+    }
+
     pub fn cache_path(&self) -> Option<&Path> {
         match self.never {}
     }

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::rows::Rows;
 use crate::base::log::warn;
-use crate::pipeline::{Handle, HitReporter, KernelReport, Tally, Wants};
+use crate::pipeline::{DropsLeftOut, Handle, HitReporter, KernelReport, Packets, Tally, Wants};
+use crate::policy::rules::Overflows;
 use crate::xdp::Counters;
 use crate::{Result, Timestamp};
 
@@ -16,6 +18,9 @@ pub(super) struct Drops {
     replaced: Vec<(Counters, Instant)>,
     tally: Tally,
     pub hits: HitReporter,
+    pub rows: Rows,
+    /// Dropped frames that were not copied.
+    uncopied: u64,
     pub unparsed: u64,
     unpaired: u64,
 }
@@ -26,6 +31,8 @@ impl Drops {
             replaced: Vec::new(),
             tally: Tally::new(seed),
             hits: HitReporter::default(),
+            rows: Rows::default(),
+            uncopied: 0,
             unparsed: 0,
             unpaired: 0,
         }
@@ -35,7 +42,12 @@ impl Drops {
         self.replaced.push((counters, Instant::now()));
     }
 
-    pub fn collect(&mut self, current: &mut Counters, run: &Handle) -> Result<()> {
+    pub fn collect(
+        &mut self,
+        current: &mut Counters,
+        overflows: Overflows,
+        run: &Handle,
+    ) -> Result<()> {
         let now = Timestamp::now();
         let before = self.tally.blocked.packets;
         let mut outcome = Ok(());
@@ -51,12 +63,22 @@ impl Drops {
         let packets = self.tally.blocked.packets - before;
         if packets > 0 {
             self.tally.cover(now);
+        }
+        // Rules count packets that they don't drop too.
+        if packets > 0 || current.policy().rules().is_some() {
+            let left_out = DropsLeftOut {
+                rows: self.rows.left_out,
+                frames: self.uncopied,
+            };
             let report = KernelReport {
                 tally: self.tally.clone(),
                 hits_left_out: self.hits.left_out,
+                left_out,
+                overflows,
             };
             run.note_kernel_drops(now, packets, report);
         }
+        self.rows.flush_if_due(&run.outlets);
         outcome
     }
 
@@ -73,10 +95,21 @@ impl Drops {
         for (cause, packets) in counts.by_cause {
             tally.blocked.by_list.add(counters.policy(), cause, packets);
         }
+        tally.rules.add(counters.policy(), &counts.by_rule);
+        for (kind, amount) in counts.by_kind {
+            self.rows.add(kind, amount, counters.policy(), now);
+        }
+        self.rows.left_out += totals.without_row;
+        self.uncopied += totals.uncopied;
+        let mut frames = Packets::new(run.policy().get(), true);
+        counters.take_frames(|frame| frames.add_dropped(frame));
+        if !frames.as_slice().is_empty() {
+            run.outlets.send_dropped_frames(frames);
+        }
         self.unparsed += totals.unparsed;
         if self.unpaired == 0 && totals.unpaired > 0 {
             warn(
-                "packets between two listed addresses come too fast, so some count only for the lists of their source",
+                "packets that are on several lists come too fast, so the counts of those lists are too low",
             );
         }
         self.unpaired += totals.unpaired;
@@ -85,9 +118,11 @@ impl Drops {
         let wants_hits = run.outlets.wants.includes(Wants::EVENTS);
         while let Some(sample) = counters.next_sample() {
             let blocked = sample.addresses[sample.cause.first_side()];
-            tally
-                .top_blocked
-                .add(blocked, sample.amount.packets, sample.amount.bytes);
+            if !sample.is_logged {
+                tally
+                    .top_blocked
+                    .add(blocked, sample.amount.packets, sample.amount.bytes);
+            }
             if wants_hits {
                 self.hits.see(
                     &run.outlets,

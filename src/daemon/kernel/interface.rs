@@ -111,6 +111,20 @@ impl Interface {
                 )),
             }
         }
+        match self
+            .attachment
+            .as_mut()
+            .map(|attachment| attachment.mend_egress(program))
+        {
+            Some(Ok(true)) => warn(format_args!(
+                "the tc program was taken off {}, and is attached again",
+                self.name
+            )),
+            Some(Err(error)) if self.failure.is_none() => {
+                self.note_failure(index.unwrap_or(0), error)
+            }
+            _ => {}
+        }
         let attached_to = self.attachment.as_ref().map(|attachment| attachment.index);
         let Some(index) = index else {
             if attached_to.is_some() && !std::mem::replace(&mut self.is_renamed, true) {

@@ -2,12 +2,15 @@
 
 mod drops;
 mod interface;
+mod rows;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use drops::Drops;
 use interface::Interface;
 
+use super::host::own_connections;
 use super::status::Enforcement;
 use super::{Daemon, KernelSettings, XdpMode};
 use crate::Result;
@@ -15,10 +18,11 @@ use crate::base::error::{Context, bail};
 use crate::base::log::warn;
 use crate::capture::live::{index_of, links};
 use crate::control::Now;
-use crate::pipeline::{Handle, Options};
-use crate::policy::{Match, Policy};
+use crate::pipeline::{DropRow, Handle, Options};
+use crate::policy::Policy;
+use crate::policy::rules::{Essentials, Rules};
 pub(super) use crate::xdp::Program;
-use crate::xdp::{Attachment, Mode, OBJECT, Pins};
+use crate::xdp::{self, Attachment, Choices, Mode, OBJECT, Pins, States};
 
 pub(super) struct Kernel {
     wanted: Option<Mode>,
@@ -28,26 +32,41 @@ pub(super) struct Kernel {
     interfaces: Vec<Interface>,
     /// What an earlier process left on interfaces that aren't named now.
     leftovers: Vec<Attachment>,
+    states: States,
+    /// Those of the program.
+    rules: Arc<Rules>,
+    /// The exchanges are new, and lack the connections that were opened before.
+    lacks_connections: bool,
     is_running: bool,
     drops: Drops,
 }
 
 /// The slow part of putting lists in force, which any thread may do.
-pub(super) fn load(judged: Match, policy: &Policy) -> Result<Program> {
-    let mut program = Program::load(OBJECT, judged, policy)?;
+pub(super) fn load(
+    settings: &KernelSettings,
+    options: &Options,
+    policy: &Policy,
+) -> Result<Program> {
+    let choices = Choices {
+        judged: options.judged,
+        copies_frames: settings.copies_frames,
+    };
+    let mut program = Program::load(OBJECT, choices, policy)?;
     program.verify()?;
     Ok(program)
 }
 
 /// Ends what `--persist` left in place, and says on how many interfaces.
 pub(crate) fn detach(pin_dir: &Path) -> Result<u64> {
-    match pin_dir
+    let count = match pin_dir
         .try_exists()
         .at(format_args!("--pin-dir {} (try sudo)", pin_dir.display()))?
     {
-        true => Pins::open(pin_dir)?.detach_all(),
-        false => Ok(0),
-    }
+        true => Pins::open(pin_dir)?.detach_all()?,
+        false => 0,
+    };
+    xdp::remove_idle_filters();
+    Ok(count)
 }
 
 /// Has the daemon look at its interfaces as soon as any changes, and not only at its next tick.
@@ -89,6 +108,9 @@ impl Kernel {
         }
         Ok(Self {
             wanted,
+            states: pins.as_ref().map(States::inherit).unwrap_or_default(),
+            rules: Arc::default(),
+            lacks_connections: false,
             pins,
             program: None,
             interfaces,
@@ -138,27 +160,44 @@ impl Kernel {
             }
             let attachments = self
                 .interfaces
-                .iter()
-                .flat_map(|interface| &interface.attachment);
+                .iter_mut()
+                .flat_map(|interface| &mut interface.attachment);
             for attachment in attachments.filter(|attachment| inherited.contains(&attachment.index))
             {
                 attachment.hand_to(program)?;
             }
         }
         self.is_running = true;
-        self.follow_interfaces();
+        if self.program.is_some() {
+            self.settle();
+        }
         Ok(())
     }
 
     /// Puts `new` on every interface with the bans of `policy`, or leaves the old program on all.
-    pub fn set_program(&mut self, mut new: Program, policy: &Policy, now: Now) -> Result<()> {
+    pub fn set_program(
+        &mut self,
+        mut new: Program,
+        policy: &Policy,
+        essentials: &Essentials,
+        now: Now,
+    ) -> Result<()> {
+        let rules = policy
+            .rules()
+            .map_or_else(Arc::default, |tables| Arc::clone(&tables.rules));
+        self.lacks_connections |= self.states.provide_for(&rules)?;
+        if self.lacks_connections {
+            self.states.adopt(&own_connections());
+        }
+        new.use_states(&self.states)?;
+        new.set_essentials(essentials)?;
         new.set_overrides(policy, &[], now.0)?;
-        let running = self.interfaces.iter().filter(|_| self.is_running);
-        let attachments: Vec<_> = running
-            .flat_map(|interface| &interface.attachment)
+        let running = self.interfaces.iter_mut().filter(|_| self.is_running);
+        let mut attachments: Vec<_> = running
+            .flat_map(|interface| &mut interface.attachment)
             .collect();
         if let Err(error) = attachments
-            .iter()
+            .iter_mut()
             .try_for_each(|attachment| attachment.hand_to(&mut new))
         {
             if let Some(old) = &mut self.program {
@@ -172,8 +211,35 @@ impl Kernel {
         if let Some(old) = self.program.replace(new) {
             self.drops.retire(old.counters);
         }
-        self.follow_interfaces();
+        self.rules = rules;
+        if self.is_running {
+            self.settle();
+        }
         Ok(())
+    }
+
+    /// What follows once a program is in force.
+    fn settle(&mut self) {
+        self.follow_interfaces();
+        // Once more, for those that were opened while the program was on its way.
+        if std::mem::take(&mut self.lacks_connections) {
+            self.states.adopt(&own_connections());
+        }
+        if let Err(error) = self.states.keep_for(&self.rules, self.pins.as_ref()) {
+            warn(format_args!(
+                "{error}; the next process starts with new exchanges and buckets"
+            ));
+        }
+    }
+
+    pub fn set_essentials(&mut self, essentials: &Essentials) -> Result<()> {
+        self.program
+            .as_mut()
+            .map_or(Ok(()), |program| program.set_essentials(essentials))
+    }
+
+    pub fn latest_drops(&self) -> Vec<DropRow> {
+        self.drops.rows.latest()
     }
 
     /// See [`Program::set_overrides`].
@@ -236,7 +302,8 @@ impl Kernel {
     /// Adds what has been dropped to the run's counts and events.
     pub fn collect(&mut self, run: &Handle) -> Result<()> {
         self.program.as_mut().map_or(Ok(()), |program| {
-            self.drops.collect(&mut program.counters, run)
+            self.drops
+                .collect(&mut program.counters, self.states.overflows(), run)
         })
     }
 
@@ -248,6 +315,7 @@ impl Kernel {
         }
         let counted = self.collect(run);
         self.drops.hits.flush(&run.outlets);
+        self.drops.rows.flush(&run.outlets);
         counted
     }
 
@@ -262,7 +330,8 @@ impl Kernel {
                 .collect(),
             persists: self.pins.is_some(),
             unparsed_packets: self.drops.unparsed,
-            map_bytes: self.program.as_ref().map_or(0, Program::table_bytes),
+            map_bytes: self.program.as_ref().map_or(0, Program::table_bytes)
+                + self.states.len_bytes() as u64,
         }
     }
 }

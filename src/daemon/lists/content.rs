@@ -106,7 +106,7 @@ impl Daemon {
             plan = self.lists.plan();
             changed = 0;
             let mut in_order: Vec<_> = attempts.iter_mut().collect();
-            in_order.sort_by_key(|attempt| attempt.watched.spec.action == Action::Block);
+            in_order.sort_by_key(|attempt| attempt.watched.spec.action != Action::Allow);
             for attempt in in_order {
                 let mut trial = plan.clone();
                 if !attempt.put_into(&mut trial) {

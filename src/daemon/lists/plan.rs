@@ -19,6 +19,7 @@ use crate::daemon::{Reloadable, Settings, Tuning, kernel};
 use crate::feed::{self, Candidate, Checks, ListSource, ListSpec, MAX_WARNINGS};
 use crate::list::{Action, List};
 use crate::policy::Policy;
+use crate::policy::rules::Rules;
 use crate::{Error, Result};
 
 /// One list, for as long as the settings name it.
@@ -26,6 +27,8 @@ pub(in crate::daemon) struct Watched {
     pub spec: ListSpec,
     /// `None` for a feed.
     pub path: Option<PathBuf>,
+    /// A feed's host and port.
+    pub server: Option<String>,
     pub source: Mutex<ListSource>,
     /// Kept apart, since a download may hold the source for minutes.
     pub health: Mutex<Health>,
@@ -48,6 +51,7 @@ impl Watched {
         Arc::new(Self {
             spec: source.spec.clone(),
             path: source.path().map(Into::into),
+            server: source.feed().and_then(|feed| feed.server()),
             health: Mutex::new(Health {
                 confirmed: source.confirmed,
                 error: None,
@@ -87,6 +91,7 @@ pub(in crate::daemon) struct Slot {
 #[derive(Clone)]
 pub(in crate::daemon) struct Plan {
     pub slots: Vec<Slot>,
+    pub rules: Arc<Rules>,
     pub tuning: Tuning,
 }
 
@@ -135,6 +140,7 @@ impl Plan {
     ) -> Result<Self> {
         let Reloadable {
             mut sources,
+            rules,
             tuning,
         } = reloadable;
         let is_partial = first_load != FirstLoad::Whole;
@@ -172,18 +178,20 @@ impl Plan {
             });
         let mut plan = Self {
             slots: slots.collect(),
+            rules,
             tuning,
         };
         let mut check = |plan: &Self| owner.check_lists(plan.lists_for_guard()).map(drop);
         match check(&plan) {
             Err(_) if is_partial => {
                 let copy_of = |watched: &Watched| lock(&watched.source).current.clone();
-                for (position, error) in plan.leave_out_lockouts(check, copy_of) {
+                for (position, error) in plan.leave_out_lockouts(&mut check, copy_of) {
                     versions[position] = Err(error);
                 }
             }
             outcome => outcome?,
         }
+        check(&plan)?;
         for (slot, version) in plan.slots.iter().zip(versions) {
             match version {
                 Ok(candidate) => {
@@ -203,10 +211,11 @@ impl Plan {
         mut check: impl FnMut(&Self) -> Result<()>,
         fallback: impl Fn(&Watched) -> Option<Arc<List>>,
     ) -> Vec<(usize, Error)> {
-        let blocklists = self
-            .slots
-            .iter_mut()
-            .map(|slot| slot.list.take_if(|list| list.action() == Action::Block));
+        let blocklists = self.slots.iter_mut().map(|slot| {
+            slot.list.take_if(|list| {
+                list.action() != Action::Allow && !self.rules.passes_by(list.name())
+            })
+        });
         let mut refusals = Vec::new();
         for (position, list) in Vec::from_iter(blocklists)
             .into_iter()
@@ -225,7 +234,7 @@ impl Plan {
         refusals
     }
 
-    /// While one is missing, no list goes into force, since it would block what should pass.
+    /// An allowlist, or a list of a `pass` rule. While one is missing, no list goes into force, since it would block what should pass.
     pub fn missing_allowlist(&self) -> Option<&str> {
         let mut missing = self
             .slots
@@ -233,7 +242,7 @@ impl Plan {
             .filter(|slot| slot.list.is_none())
             .map(|slot| &slot.watched.spec);
         missing
-            .find(|spec| spec.action == Action::Allow)
+            .find(|spec| spec.action == Action::Allow || self.rules.passes_by(&spec.name))
             .map(|spec| spec.name.as_str())
     }
 
@@ -246,7 +255,7 @@ impl Plan {
                 .list
                 .clone()
                 .filter(|_| !is_withheld || spec.action == Action::Allow);
-            list.unwrap_or_else(|| Arc::new(List::empty(&spec.name, spec.action)))
+            list.unwrap_or_else(|| Arc::new(List::missing(&spec.name, spec.action)))
         };
         let lists: Vec<_> = self.slots.iter().map(usable).collect();
         let is_guarded = self.tuning.guards_lists;
@@ -256,15 +265,32 @@ impl Plan {
         {
             list.prepare_for_questions();
         }
-        GuardedLists { lists, is_guarded }
+        let rules = if is_withheld {
+            Arc::default()
+        } else {
+            Arc::clone(&self.rules)
+        };
+        GuardedLists {
+            lists,
+            rules,
+            is_guarded,
+        }
     }
 
     pub fn build(&self, settings: &Settings, spare_keys: usize) -> Result<Built> {
         let lists = self.lists_for_guard();
-        let policy = Policy::compile(lists.lists.clone(), spare_keys, settings.options.seed)?;
-        let is_enforced = settings.kernel.is_some() && self.missing_allowlist().is_none();
-        let program = is_enforced
-            .then(|| kernel::load(settings.options.judged, &policy))
+        let policy = Policy::with_rules(
+            lists.lists.clone(),
+            &lists.rules,
+            spare_keys,
+            settings.options.seed,
+        )?;
+        let enforced = settings
+            .kernel
+            .as_ref()
+            .filter(|_| self.missing_allowlist().is_none());
+        let program = enforced
+            .map(|kernel| kernel::load(kernel, &settings.options, &policy))
             .transpose()?;
         Ok(Built {
             lists,

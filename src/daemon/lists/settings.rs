@@ -9,6 +9,7 @@ use crate::base::sync::lock;
 use crate::daemon::host::free_memory_bytes;
 use crate::daemon::{Daemon, Reloadable, Tuning};
 use crate::feed::{self, Candidate, Checks, ListSpec};
+use crate::policy::rules::Rules;
 use crate::{Error, Result};
 
 /// Stands among list names for the configuration file. No list can have this name.
@@ -17,6 +18,7 @@ const CONFIG: &str = "(config)";
 /// Settings that differ from those in force, with the first version of each list that they add.
 pub(super) struct Pending {
     tuning: Tuning,
+    rules: Arc<Rules>,
     specs: Vec<ListSpec>,
     added: Vec<(Arc<Watched>, Candidate)>,
     removed: Vec<Arc<Watched>>,
@@ -44,7 +46,14 @@ impl Daemon {
         })
     }
 
-    fn prepare(&self, Reloadable { sources, tuning }: Reloadable) -> Result<Option<Pending>> {
+    fn prepare(
+        &self,
+        Reloadable {
+            sources,
+            rules,
+            tuning,
+        }: Reloadable,
+    ) -> Result<Option<Pending>> {
         let plan = self.lists.plan();
         let in_force = || plan.slots.iter().map(|slot| &slot.watched);
         let specs: Vec<_> = sources
@@ -52,7 +61,10 @@ impl Daemon {
             .iter()
             .map(|source| source.spec.clone())
             .collect();
-        if tuning == plan.tuning && specs.iter().eq(in_force().map(|watched| &watched.spec)) {
+        if tuning == plan.tuning
+            && rules == plan.rules
+            && specs.iter().eq(in_force().map(|watched| &watched.spec))
+        {
             return Ok(None);
         }
         let mut new = sources.all;
@@ -73,6 +85,7 @@ impl Daemon {
             .collect();
         Ok(Some(Pending {
             tuning,
+            rules,
             specs,
             added,
             removed,
@@ -95,6 +108,7 @@ impl Daemon {
         let tuning = pending.tuning;
         let plan = Plan {
             slots: pending.specs.iter().filter_map(slot_for).collect(),
+            rules: Arc::clone(&pending.rules),
             tuning,
         };
         self.check_plan(&plan)?;
@@ -130,6 +144,8 @@ impl Daemon {
             note(&line);
             reloaded.lines.push(line);
         }
+        reloaded.warnings.extend(pending.rules.shadowed());
+        reloaded.errors.extend(self.warn_of_cut_servers().err());
         for (watched, candidate) in pending.added {
             reloaded.lines.push(self.accept(
                 "added",

@@ -5,8 +5,9 @@ use std::path::Path;
 use super::status::Enforcement;
 use super::{Daemon, KernelSettings};
 use crate::control::Now;
-use crate::pipeline::{Handle, Options};
-use crate::policy::{Match, Policy};
+use crate::pipeline::{DropRow, Handle, Options};
+use crate::policy::Policy;
+use crate::policy::rules::Essentials;
 use crate::{Error, Result};
 
 pub(super) enum Kernel {}
@@ -16,7 +17,7 @@ fn refusal() -> Error {
     Error::new("enforce needs Linux, and a build with the `xdp` feature; monitor works here")
 }
 
-pub(super) fn load(_: Match, _: &Policy) -> Result<Program> {
+pub(super) fn load(_: &KernelSettings, _: &Options, _: &Policy) -> Result<Program> {
     Err(refusal())
 }
 
@@ -45,11 +46,19 @@ impl Kernel {
         match *self {}
     }
 
-    pub fn set_program(&mut self, _: Program, _: &Policy, _: Now) -> Result<()> {
+    pub fn set_program(&mut self, _: Program, _: &Policy, _: &Essentials, _: Now) -> Result<()> {
         match *self {}
     }
 
     pub fn set_overrides(&mut self, _: &Policy, _: &[usize], _: Now) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn set_essentials(&mut self, _: &Essentials) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn latest_drops(&self) -> Vec<DropRow> {
         match *self {}
     }
 

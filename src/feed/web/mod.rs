@@ -101,6 +101,15 @@ impl Feed {
         Ok((feed, file_name))
     }
 
+    /// As `HOST:PORT`.
+    pub fn server(&self) -> Option<String> {
+        Some(format!(
+            "{}:{}",
+            self.url.host_str()?,
+            self.url.port_or_known_default()?
+        ))
+    }
+
     pub fn cache_path(&self) -> Option<&Path> {
         self.cache.as_ref().map(|cache| cache.copy_path.as_path())
     }
