@@ -5,11 +5,13 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use crate::Timestamp;
+use super::question::Question;
 use crate::base::address::IpRange;
 use crate::base::text::{clock, printable};
 use crate::list::Action;
-use crate::policy::{BAN, Policy, Reason, Verdict};
+use crate::policy::rules::{RuleAction, peer_side};
+use crate::policy::{self, BAN, Policy, Reason, Verdict};
+use crate::{Result, Timestamp};
 
 /// Stands among list names for an allow.
 const ALLOW: &str = "(allow)";
@@ -19,6 +21,18 @@ pub(crate) struct Answer<'a> {
     address: IpAddr,
     verdict: &'static str,
     matches: Vec<Match<'a>>,
+    /// The rule that decides.
+    #[serde(flatten)]
+    decider: Option<NamedRule<'a>>,
+    /// The `limit` rules on the way, which block the packet when it is over their rate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    limits: Vec<NamedRule<'a>>,
+}
+
+#[derive(Serialize)]
+struct NamedRule<'a> {
+    rule_number: usize,
+    rule: &'a str,
 }
 
 #[derive(Serialize)]
@@ -41,23 +55,62 @@ pub(crate) struct Override {
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(policy: &'a Policy, address: IpAddr) -> Self {
-        let verdict = if policy.blocks(address) {
-            Verdict::Blocked
-        } else {
-            Verdict::Passed
-        };
+    /// Bans and -b lists judge the address itself, unless a direction is given in which `judged` doesn't.
+    pub fn new(
+        policy: &'a Policy,
+        address: IpAddr,
+        question: &Question,
+        judged: policy::Match,
+    ) -> Result<Self> {
+        let probe = question.probe(address)?;
+        let is_judged =
+            question.direction.is_none() || judged.sides().contains(&peer_side(probe.is_outgoing));
         let lines = policy.explain(address).into_iter();
-        Self {
+        let mut answer = Self {
             address,
-            verdict: verdict.name(),
+            verdict: Verdict::Passed.name(),
             matches: lines
                 .map(|line| Match {
                     line,
                     details: None,
                 })
                 .collect(),
+            decider: None,
+            limits: Vec::new(),
+        };
+        let mut is_blocked = is_judged && policy.blocks(address);
+        if let Some(tables) = policy
+            .rules()
+            .filter(|_| !(is_judged && policy.bans(address)))
+        {
+            let essentials = policy.rule_state.essentials.load();
+            let is_essential = essentials
+                .as_ref()
+                .is_some_and(|it| it.spare(&probe.headers, probe.is_outgoing));
+            for position in tables.rules.path_of(
+                &probe,
+                policy.lists(),
+                is_essential || policy.allows(address),
+            ) {
+                let rule = &tables.rules.all[position];
+                let named = NamedRule {
+                    rule_number: position + 1,
+                    rule: &rule.text,
+                };
+                match rule.action {
+                    RuleAction::Log => {}
+                    RuleAction::Limit(_) => answer.limits.push(named),
+                    RuleAction::Pass | RuleAction::Drop => {
+                        is_blocked = rule.action == RuleAction::Drop;
+                        answer.decider = Some(named);
+                    }
+                }
+            }
         }
+        if is_blocked {
+            answer.verdict = Verdict::Blocked.name();
+        }
+        Ok(answer)
     }
 
     /// Adds a ban or an allow, as a match on line 0.
@@ -86,26 +139,39 @@ impl<'a> Answer<'a> {
 impl fmt::Display for Answer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.address, self.verdict)?;
+        if let Some(decider) = &self.decider {
+            write!(f, " by {decider}")?;
+        }
         let with = |action| {
             self.matches
                 .iter()
                 .filter(move |found| found.line.action == action)
         };
-        let blocked_lead = if with(Action::Allow).next().is_some() {
-            ", in spite of "
-        } else {
-            " by "
+        let blocked_lead = match (self.is_blocked(), &self.decider) {
+            (false, _) => ", in spite of ",
+            (true, Some(_)) => ", and on ",
+            (true, None) => " by ",
         };
         for (action, lead) in [
             (Action::Allow, ", allowed by "),
             (Action::Block, blocked_lead),
+            (Action::Label, "; labelled by "),
         ] {
             for (position, found) in with(action).enumerate() {
                 f.write_str(if position == 0 { lead } else { ", " })?;
                 write!(f, "{found}")?;
             }
         }
+        for limit in self.limits.iter().filter(|_| !self.is_blocked()) {
+            write!(f, "; limited by {limit}")?;
+        }
         Ok(())
+    }
+}
+
+impl fmt::Display for NamedRule<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {} ({})", self.rule_number, printable(self.rule))
     }
 }
 

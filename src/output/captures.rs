@@ -16,24 +16,30 @@ pub(crate) struct CaptureSink {
     destination: Destination,
     format: CaptureFormat,
     /// It takes the blocked packets, or else all others.
-    takes_blocked: bool,
+    takes: Takes,
     /// The file is here until the run starts, and then in `writer` until a write fails.
     unstarted: Option<OutputFile>,
     writer: Option<CaptureWriter<OutputFile>>,
     has_cut_a_packet: bool,
 }
 
+/// Which packets go into a capture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Takes {
+    Blocked,
+    /// By the kernel.
+    Dropped,
+    /// Those that aren't blocked.
+    Others,
+}
+
 impl CaptureSink {
-    pub fn open(
-        destination: Destination,
-        format: CaptureFormat,
-        takes_blocked: bool,
-    ) -> Result<Self> {
+    pub fn open(destination: Destination, format: CaptureFormat, takes: Takes) -> Result<Self> {
         let unstarted = Some(destination.open(Content::Capture)?);
         Ok(Self {
             destination,
             format,
-            takes_blocked,
+            takes,
             unstarted,
             writer: None,
             has_cut_a_packet: false,
@@ -127,7 +133,11 @@ fn copy_of(destination: &Destination) -> io::Result<File> {
 
 impl Sink for CaptureSink {
     fn wants(&self) -> Wants {
-        Wants::FRAMES
+        if self.takes == Takes::Dropped {
+            Wants::DROPPED_FRAMES
+        } else {
+            Wants::FRAMES
+        }
     }
 
     fn start(&mut self) -> Result<()> {
@@ -141,7 +151,7 @@ impl Sink for CaptureSink {
     }
 
     fn packets(&mut self, packets: &Packets) -> Result<()> {
-        let takes_blocked = self.takes_blocked;
+        let takes_blocked = self.takes != Takes::Others;
         let wanted = || {
             let all = packets.with_frames();
             all.filter(move |(packet, _)| {

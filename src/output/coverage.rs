@@ -178,6 +178,8 @@ pub(crate) fn text(lists: &[Arc<List>], colour: bool) -> String {
     let rows = lists.iter().map(|list| {
         let name = if list.action == Action::Allow {
             format!("{} (allows)", list.name)
+        } else if list.action == Action::Label {
+            format!("{} (label)", list.name)
         } else {
             list.name.into()
         };

@@ -78,6 +78,10 @@ fn draw(frame: &mut Frame<'_>, screen: &Screen, rates: &Rates, message: Option<S
         .into_iter()
         .map(|(name, fact)| Line::from(vec![format!("{name:8}").bold(), fact.into()]))
         .collect();
+    let rules_height = match screen.rules.rows.len() as u16 {
+        0 => 0,
+        rules => (rules + 2).min(frame.area().height / 4),
+    };
     // A cut number would read as a smaller one, so a long fact gets a second row.
     let long_facts = facts
         .iter()
@@ -87,10 +91,12 @@ fn draw(frame: &mut Frame<'_>, screen: &Screen, rates: &Rates, message: Option<S
         Constraint::Length(3),
         Constraint::Fill(1),
         Constraint::Fill(1),
+        Constraint::Length(rules_height),
         Constraint::Length(floods_height),
         Constraint::Length((facts.len() + long_facts) as u16 + 1),
     ];
-    let [head, plot, tables, flood_area, foot] = Layout::vertical(rows).areas(frame.area());
+    let [head, plot, tables, rule_area, flood_area, foot] =
+        Layout::vertical(rows).areas(frame.area());
 
     let totals = format!(
         "{}, {} {}",
@@ -128,6 +134,7 @@ fn draw(frame: &mut Frame<'_>, screen: &Screen, rates: &Rates, message: Option<S
         .iter()
         .zip(areas.iter())
         .for_each(|((table, columns), &area)| draw_table(frame, area, table, columns));
+    draw_table(frame, rule_area, &screen.rules, &[0, 1, 3]);
     draw_table(frame, flood_area, floods, &[0, 1, 3, 4]);
 
     frame.render_widget(

@@ -17,6 +17,7 @@ pub(crate) struct Screen {
     /// `blocked`, or `would block`.
     pub blocked: String,
     pub(super) lists: Table,
+    pub(super) rules: Table,
     pub(super) top_blocked: Table,
     pub(super) top_sources: Option<Table>,
     /// The latest floods for a low screen, and for a high one.
@@ -36,6 +37,7 @@ impl Screen {
             "Latency",
             format!("p50 {p50}, p99 {p99}, p99.9 {p999}, max {max}"),
         ));
+        facts.extend(view.overflow_facts());
         facts.extend(more_facts.into_iter().take(3));
         let mut lists = view.lists();
         lists.rows.truncate(MAX_ROWS);
@@ -44,6 +46,7 @@ impl Screen {
             totals: Totals::of(view.summary),
             blocked: view.blocked().into(),
             lists,
+            rules: view.rules(),
             top_blocked: view.top_blocked(MAX_ROWS),
             top_sources: view.options.flows.then(|| view.top_sources(MAX_ROWS)),
             floods: [view.floods(2), view.floods(6)],

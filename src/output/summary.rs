@@ -15,6 +15,7 @@ use crate::policy::{BAN, Match, Policy};
 const SHOWN: usize = 5;
 /// Three lines are shown for a listed address, and the others are counted up to this.
 const MAX_COUNTED_LINES: usize = 1003;
+const MAX_RULE_WIDTH: usize = 72;
 
 /// A summary with what it takes to word it.
 #[derive(Clone, Copy)]
@@ -43,6 +44,7 @@ impl View<'_> {
         let tables = [
             self.verdicts(),
             self.lists(),
+            self.rules(),
             self.top_blocked(SHOWN),
             self.floods(2 * SHOWN),
             self.top_sources(SHOWN),
@@ -51,6 +53,7 @@ impl View<'_> {
         let facts = self
             .facts()
             .into_iter()
+            .chain(self.overflow_facts())
             .chain(more_facts)
             .map(|(name, fact)| {
                 format!(
@@ -130,7 +133,7 @@ impl View<'_> {
 
     pub fn lists(&self) -> Table {
         let rows = self.summary.lists.iter().map(|list| {
-            let hits = if list.action == Action::Allow {
+            let hits = if list.action == Action::Allow && list.blocked_packets == 0 {
                 "(allows)".into()
             } else {
                 grouped(list.blocked_packets)
@@ -171,8 +174,48 @@ impl View<'_> {
         )
     }
 
+    pub fn rules(&self) -> Table {
+        let rows = self
+            .summary
+            .rules
+            .iter()
+            .zip(1..)
+            .map(|(rule, number): (_, u16)| {
+                let text = console::truncate_str(&printable(&rule.rule), MAX_RULE_WIDTH, "...")
+                    .into_owned();
+                [
+                    format!("{number} {text}"),
+                    grouped(rule.count.packets),
+                    grouped(rule.count.bytes),
+                    grouped(rule.count.blocked_packets),
+                ]
+            });
+        Table::new("<>>>", ["Rules", "matched", "bytes", self.blocked()], rows)
+    }
+
+    /// What the tables of the rules, and the evidence of drops, had no room for.
+    pub fn overflow_facts(&self) -> Vec<(&'static str, String)> {
+        let overflows = self.summary.overflows.unwrap_or_default();
+        let left_out = self.summary.drops_left_out.unwrap_or_default();
+        let parts = [
+            (overflows.exchanges, "opened no exchange"),
+            (overflows.strangers, "of strangers went unnoted"),
+            (overflows.doubtful_openings, "opened an exchange in doubt"),
+            (overflows.sources, "shared a bucket"),
+            (left_out.rows, "are in no row of drops"),
+            (left_out.frames, "are not in --write-blocked"),
+        ];
+        let told = parts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{} {what}", counted(*count, "packet", "packets")))
+            .join("; ");
+        Vec::from_iter((!told.is_empty()).then_some(("No room", told)))
+    }
+
     pub fn top_blocked(&self, most: usize) -> Table {
         let title = match self.options.judged {
+            _ if self.policy.rules().is_some() => "Top blocked addresses",
             Match::Source => "Top listed sources",
             Match::Destination => "Top listed destinations",
             Match::Either => "Top listed addresses",

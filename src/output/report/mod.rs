@@ -45,7 +45,7 @@ impl ReportSink {
             summary
                 .lists
                 .iter()
-                .filter(|list| list.action == Action::Block)
+                .filter(|list| list.action == Action::Block || list.blocked_packets > 0)
         };
         let most_hits = blocklists()
             .map(|list| list.blocked_packets)
@@ -84,9 +84,10 @@ impl ReportSink {
                         }
                     }
                     (tables([view.verdicts(), view.lists()]))
+                    (tables([view.rules()]))
                     (tables([view.top_blocked(usize::MAX)]))
                     (tables([view.top_sources(usize::MAX), view.top_targets(usize::MAX), view.top_ports()]))
-                    dl { @for (name, fact) in view.facts() { dt { (name) } dd { (fact) } } }
+                    dl { @for (name, fact) in [view.facts(), view.overflow_facts()].concat() { dt { (name) } dd { (fact) } } }
                     p { "A + marks a total that may be higher." }
                 }
             }

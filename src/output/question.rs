@@ -1,0 +1,115 @@
+//! What `check` and `ctl check` may be told of a packet beside its peer.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::base::error::bail;
+use crate::packet::headers::{ACK, Field, Headers, ICMP, ICMP_V6, Icmp, SYN, TCP, WITH_PORTS};
+use crate::policy::rules::{Probe, parse_flags, parse_protocol};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub(crate) enum Way {
+    /// From the address
+    In,
+    /// To the address
+    Out,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "The packet, for rules. What isn't given meets no condition")]
+pub(crate) struct Question {
+    /// Which way it goes [default: in]
+    #[arg(long)]
+    pub direction: Option<Way>,
+    /// tcp, udp, icmp or a number [default: tcp, if a port or flags are given]
+    #[arg(long, visible_alias = "proto", value_parser = parse_protocol)]
+    protocol: Option<u8>,
+    /// Its source port [default: 49152, if the other is given]
+    #[arg(long, value_name = "PORT")]
+    sport: Option<u16>,
+    /// Its destination port [default: likewise]
+    #[arg(long, value_name = "PORT")]
+    dport: Option<u16>,
+    /// Its TCP flags [default: syn, or for a reply ack]
+    #[arg(long, value_parser = parse_flags)]
+    flags: Option<u8>,
+    /// The length of the IP packet [default: 60]
+    #[arg(long, value_name = "BYTES")]
+    length: Option<u16>,
+    /// The address at this end
+    #[arg(long, value_name = "ADDRESS")]
+    local: Option<IpAddr>,
+    /// It is part of an exchange that this host opened
+    #[arg(long)]
+    reply: bool,
+}
+
+const DEFAULT_LENGTH: u16 = 60;
+const DEFAULT_PORT: u16 = 49_152;
+
+impl Question {
+    /// Whether nothing was said of the packet.
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn probe(&self, peer: IpAddr) -> Result<Probe> {
+        if self
+            .local
+            .is_some_and(|local| local.is_ipv4() != peer.is_ipv4())
+        {
+            bail!("--local and {peer} must both be IPv4, or both IPv6");
+        }
+        let has_ports = self.sport.or(self.dport).is_some();
+        let protocol = match self.protocol {
+            Some(ICMP) if peer.is_ipv6() => Some(ICMP_V6),
+            None if has_ports || self.flags.is_some() => Some(TCP),
+            given => given,
+        };
+        if protocol.is_some_and(|protocol| {
+            has_ports && !WITH_PORTS.contains(&protocol) || self.flags.is_some() && protocol != TCP
+        }) {
+            bail!("only TCP has flags, and only TCP, UDP and the like have ports");
+        }
+        let is_outgoing = self.direction == Some(Way::Out);
+        let own = self.local.unwrap_or(peer);
+        let mut headers = Headers::between(if is_outgoing {
+            [own, peer]
+        } else {
+            [peer, own]
+        });
+        headers.length = self.length.unwrap_or(DEFAULT_LENGTH);
+        headers.protocol = protocol.map_or(Field::Absent, Field::Known);
+        if has_ports {
+            headers.ports =
+                Field::Known([self.sport, self.dport].map(|port| port.unwrap_or(DEFAULT_PORT)));
+        }
+        match protocol {
+            Some(TCP) => {
+                headers.tcp_flags =
+                    Field::Known(self.flags.unwrap_or(if self.reply { ACK } else { SYN }))
+            }
+            Some(ICMP) => {
+                headers.icmp = Some(Icmp {
+                    kind: 8,
+                    echo_id: 0,
+                })
+            }
+            Some(ICMP_V6) => {
+                headers.icmp = Some(Icmp {
+                    kind: 128,
+                    echo_id: 0,
+                })
+            }
+            _ => {}
+        }
+        Ok(Probe {
+            headers,
+            is_outgoing,
+            is_reply: self.reply,
+            knows_own_address: self.local.is_some(),
+        })
+    }
+}
