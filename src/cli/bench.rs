@@ -75,7 +75,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
     let recipe = args.traffic.recipe(args.packets);
     let own_lists = !args.lists.block.is_empty() || !args.lists.allow.is_empty();
     let policy = if own_lists {
-        list_args::policy(&mut sources, options.seed)?
+        list_args::policy(&mut sources, &Default::default(), options.seed)?
     } else {
         recipe.policy()?
     };

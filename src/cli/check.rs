@@ -15,6 +15,7 @@ use crate::base::text::{counted, excerpt};
 use crate::list::{Reading, parse_address, read_line};
 use crate::output::answer::Answer;
 use crate::output::json_line;
+use crate::output::question::Question;
 use crate::policy::Policy;
 
 const STDIN: &str = "standard input";
@@ -31,10 +32,16 @@ pub(super) struct Args {
     json: bool,
     #[command(flatten)]
     lists: ListArgs,
+    #[command(flatten)]
+    rules: super::rule_args::RuleArgs,
+    #[command(flatten)]
+    question: Question,
 }
 
 struct Checker {
     policy: Policy,
+    question: Question,
+    judged: crate::policy::Match,
     json: bool,
     out: Stdout,
     any_blocked: bool,
@@ -49,8 +56,9 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         .filter(|_| !from_stdin)
         .map(|text| parse_address(text))
         .collect::<Result<_>>()?;
-    if args.lists.block.is_empty() {
-        bail!("there is nothing to check against; name a blocklist with -b");
+    let rules = args.rules.rules(&sources)?;
+    if args.lists.block.is_empty() && args.lists.labels.is_empty() && rules.all.is_empty() {
+        bail!("there is nothing to check against; name a blocklist with -b, or give a --rule");
     }
     if from_stdin && sources.paths().any(|path| path == Path::new("-")) {
         bail!(
@@ -58,7 +66,9 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         );
     }
     let mut checker = Checker {
-        policy: list_args::policy(&mut sources, random_seed())?,
+        policy: list_args::policy(&mut sources, &rules, random_seed())?,
+        question: args.question.clone(),
+        judged: args.lists.judged(),
         json: args.json,
         out: super::stdout(),
         any_blocked: false,
@@ -83,7 +93,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 
 impl Checker {
     fn check(&mut self, address: IpAddr) -> Result<()> {
-        let answer = Answer::new(&self.policy, address);
+        let answer = Answer::new(&self.policy, address, &self.question, self.judged)?;
         self.any_blocked |= answer.is_blocked();
         if self.json {
             json_line(&mut self.out, &answer)

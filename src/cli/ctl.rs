@@ -15,6 +15,7 @@ use crate::control::MAX_BANS;
 use crate::daemon::signals::{self, Hangup};
 use crate::daemon::socket::{self, Request};
 use crate::list::{Action, List, Rejection, parse_address, parse_entry};
+use crate::output::question::Question;
 use crate::{Error, Result};
 
 const STDIN: &str = "standard input";
@@ -118,6 +119,14 @@ enum Command {
         /// The address
         address: String,
         /// Print the answer as JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        question: Question,
+    },
+    /// Show the latest rows of what the kernel has dropped
+    Drops {
+        /// Print a line of JSON for each
         #[arg(long)]
         json: bool,
     },
@@ -229,10 +238,19 @@ pub(super) fn run(args: Args) -> Result<Status> {
         },
         Command::Bans { json } => Request::Bans { json },
         Command::Allows { json } => Request::Allows { json },
-        Command::Check { address, json } => Request::Check {
-            address: parse_address(&address)?,
+        Command::Check {
+            address,
             json,
+            question,
+        } => match parse_address(&address)? {
+            address if question.is_plain() => Request::Check { address, json },
+            address => Request::CheckPacket {
+                address,
+                json,
+                question,
+            },
         },
+        Command::Drops { json } => Request::Drops { json },
     };
     let reply = socket::ask(&args.control, &request)?;
     let printed = print_text(reply.output);

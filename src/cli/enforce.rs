@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::config::CommandLine;
-use super::live_args::LiveArgs;
+use super::live_args::{Enforcing, LiveArgs};
 use super::monitor::run_live;
 use super::{Status, print_text};
 use crate::Result;
@@ -19,7 +19,7 @@ const DEFAULT_PIN_DIR: &str = "/sys/fs/bpf/bloomgate";
 /// As monitor, and drop blocked packets in the kernel
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Enforce lists even where they block this host's own addresses, gateways, resolvers or SSH peers
+    /// Enforce lists and rules even where they block this host's own addresses, gateways, resolvers or SSH peers
     #[arg(long)]
     force: bool,
     /// Go on dropping when this process ends, until the next one takes over or `bloomgate detach` is run
@@ -31,6 +31,9 @@ pub(super) struct Args {
     /// Where on an interface the program runs
     #[arg(long, value_name = "MODE", default_value = "auto")]
     xdp_mode: XdpMode,
+    /// Write rows of what was dropped, as CSV when FILE ends in .csv, else as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    drops: Option<PathBuf>,
     #[command(flatten)]
     live: LiveArgs,
 }
@@ -52,15 +55,14 @@ impl Args {
                 "enforce can't honour --decap, since the kernel program opens no tunnel; enforce on the tunnel's own interface, or use monitor"
             );
         }
-        if live.outputs.write_blocked.is_some() {
-            bail!(
-                "enforce can't honour --write-blocked, since dropped packets never leave the kernel; use monitor, or --events for samples"
-            );
-        }
+
         if live.interface.iter().any(|name| name == ANY) {
             bail!("enforce attaches to each interface by name, so it can't take `any`");
         }
-        live.reloadable(!self.force)
+        live.reloadable(Some(Enforcing {
+            force: self.force,
+            drops: self.drops.as_deref(),
+        }))
     }
 }
 
@@ -68,7 +70,7 @@ pub(super) fn run(args: &Args, given: CommandLine) -> Result<Status> {
     let reloadable = args.reloadable()?;
     if args.live.lists.judged() != Match::Source {
         warn(
-            "only incoming packets are dropped: those that this host sends to a listed destination are counted as blocked, and still go out",
+            "lists and bans drop only incoming packets: those that this host sends to a listed destination are counted as blocked, and still go out; a rule like `drop out to @LIST` stops them",
         );
     }
     if args.persist && args.live.state_dir.is_none() && args.live.control.is_some() {
@@ -77,9 +79,16 @@ pub(super) fn run(args: &Args, given: CommandLine) -> Result<Status> {
     let kernel = KernelSettings {
         interfaces: args.live.interface.clone(),
         mode: args.xdp_mode,
+        copies_frames: args.live.outputs.write_blocked.is_some(),
         pin_dir: args.persist.then(|| args.pin_dir.clone()),
     };
-    run_live(&args.live, reloadable, Some(kernel), given)
+    run_live(
+        &args.live,
+        reloadable,
+        Some(kernel),
+        args.drops.as_deref(),
+        given,
+    )
 }
 
 pub(super) fn detach(args: &Detach) -> Result<Status> {

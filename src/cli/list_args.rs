@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use std::sync::Arc;
+
 use clap::ValueEnum;
 
 use crate::Result;
 use crate::feed::{CacheUse, ListSources};
 use crate::list::Action;
+use crate::policy::rules::Rules;
 use crate::policy::{Match, Policy};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -25,6 +28,9 @@ pub(super) struct ListArgs {
     /// An allowlist. For its addresses it wins over every list and every ban
     #[arg(short, long, value_name = "[NAME=]SOURCE")]
     pub allow: Vec<PathBuf>,
+    /// A list that blocks nothing by itself. Rules name it as @NAME, and check shows it as a label
+    #[arg(long = "list", id = "list", value_name = "[NAME=]SOURCE")]
+    pub labels: Vec<PathBuf>,
     /// Which address of a packet is judged
     #[arg(
         long = "match",
@@ -65,16 +71,14 @@ impl ListArgs {
     }
 
     pub fn sources_with(&self, cache_use: CacheUse) -> Result<ListSources> {
-        let blocklists = self
-            .block
-            .iter()
-            .map(|spec| (spec.as_path(), Action::Block));
-        let specs: Vec<(&Path, Action)> = blocklists
-            .chain(
-                self.allow
-                    .iter()
-                    .map(|spec| (spec.as_path(), Action::Allow)),
-            )
+        let kinds = [
+            (&self.block, Action::Block),
+            (&self.allow, Action::Allow),
+            (&self.labels, Action::Label),
+        ];
+        let specs: Vec<(&Path, Action)> = kinds
+            .into_iter()
+            .flat_map(|(specs, action)| specs.iter().map(move |spec| (spec.as_path(), action)))
             .collect();
         match &self.borrowed_cache_dir {
             Some(directory) => {
@@ -86,6 +90,6 @@ impl ListArgs {
 }
 
 /// Loads the lists for a run that has no bans.
-pub(super) fn policy(sources: &mut ListSources, seed: u64) -> Result<Policy> {
-    Policy::compile(sources.load()?, 0, seed)
+pub(super) fn policy(sources: &mut ListSources, rules: &Arc<Rules>, seed: u64) -> Result<Policy> {
+    Policy::with_rules(sources.load()?, rules, 0, seed)
 }

@@ -22,13 +22,13 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
-    if args.lists.block.is_empty() && args.lists.allow.is_empty() {
-        bail!("name a list with -b or -a");
+    if args.lists.block.is_empty() && args.lists.allow.is_empty() && args.lists.labels.is_empty() {
+        bail!("name a list with -b, -a or --list");
     }
     if args.export.is_some() && args.lists.block.is_empty() {
         bail!("--export prints what is blocked, so it needs a --block list");
     }
-    if args.lists.block.len() + args.lists.allow.len() > MAX_LISTS {
+    if args.lists.block.len() + args.lists.allow.len() + args.lists.labels.len() > MAX_LISTS {
         bail!("a run takes at most {MAX_LISTS} lists");
     }
     let mut sources = args.lists.sources()?;

@@ -1,6 +1,6 @@
 //! The options of `monitor` and `enforce`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::analysis_args::AnalysisArgs;
@@ -84,9 +84,18 @@ pub(super) struct LiveArgs {
     #[command(flatten)]
     pub lists: ListArgs,
     #[command(flatten)]
+    rules: super::rule_args::RuleArgs,
+    #[command(flatten)]
     pub analysis: AnalysisArgs,
     #[command(flatten)]
     pub outputs: OutputArgs,
+}
+
+/// What `enforce` adds to these options.
+#[derive(Clone, Copy)]
+pub(super) struct Enforcing<'a> {
+    pub force: bool,
+    pub drops: Option<&'a Path>,
 }
 
 impl LiveArgs {
@@ -117,7 +126,7 @@ impl LiveArgs {
     }
 
     /// The settings that a reload can change, once they are checked.
-    pub fn reloadable(&self, guards_lists: bool) -> Result<Reloadable> {
+    pub fn reloadable(&self, enforcing: Option<Enforcing<'_>>) -> Result<Reloadable> {
         let thresholds = self.analysis.thresholds();
         if self.auto_ban.is_some()
             && (thresholds.source.is_none() || self.lists.judged() == Match::Destination)
@@ -150,18 +159,33 @@ impl LiveArgs {
             .paths()
             .chain(others.map(PathBuf::as_path))
             .collect();
-        self.outputs.refuse_overwrites(&inputs)?;
-        if self.lists.block.is_empty() {
+        self.outputs
+            .refuse_overwrites_with(&inputs, enforcing.and_then(|it| it.drops))?;
+        let rules = self.rules.rules(&sources)?;
+        if rules.needs_direction()
+            && rules.home.is_empty()
+            && self.backend == Backend::Pnet
+            && enforcing.is_none()
+        {
+            bail!(
+                "pnet can't tell which packets go out, as `out` and `replies` need; use --backend ring, or --home PREFIX"
+            );
+        }
+        if self.lists.block.is_empty() && rules.all.is_empty() {
             warn("no blocklist was given (-b), so only bans block anything");
         }
         let tuning = Tuning {
             strict: self.lists.strict,
             refresh: self.refresh,
-            guards_lists,
+            guards_lists: enforcing.is_some_and(|it| !it.force),
             thresholds,
             auto_ban: self.auto_ban,
         };
-        Ok(Reloadable { sources, tuning })
+        Ok(Reloadable {
+            sources,
+            rules,
+            tuning,
+        })
     }
 }
 

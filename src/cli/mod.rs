@@ -17,6 +17,7 @@ mod manual;
 mod monitor;
 mod output_args;
 mod replay;
+mod rule_args;
 mod traffic_args;
 mod values;
 

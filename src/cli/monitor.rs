@@ -1,5 +1,6 @@
 //! `bloomgate monitor`, and all of `enforce` but the kernel.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,13 +38,14 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, given: CommandLine) -> Result<Status> {
-    run_live(&args.live, args.live.reloadable(false)?, None, given)
+    run_live(&args.live, args.live.reloadable(None)?, None, None, given)
 }
 
 pub(super) fn run_live(
     args: &LiveArgs,
     reloadable: Reloadable,
     kernel: Option<KernelSettings>,
+    drops: Option<&Path>,
     given: CommandLine,
 ) -> Result<Status> {
     crate::base::pages::return_large_blocks_at_once();
@@ -67,7 +69,7 @@ pub(super) fn run_live(
     let mut starting = Starting::new(settings, reloadable)?;
 
     // All that can fail comes before the start of the run, which is what empties the output files.
-    let mut outputs = open_outputs(args, &options);
+    let mut outputs = open_outputs(args, &options, drops);
     for error in outputs.errors.extract_if(.., |_| args.partial) {
         warn(format_args!("{error}; this output is off until a restart"));
     }
@@ -142,7 +144,7 @@ fn config_reader(at_start: CommandLine) -> ReadConfig {
     Box::new(move || {
         let (command, needs_restart) = at_start.read_again()?;
         let reloadable = match command {
-            Command::Monitor(args) => args.live.reloadable(false),
+            Command::Monitor(args) => args.live.reloadable(None),
             Command::Enforce(args) => args.reloadable(),
             _ => bail!("only monitor and enforce read their configuration again"),
         };
@@ -150,7 +152,7 @@ fn config_reader(at_start: CommandLine) -> ReadConfig {
     })
 }
 
-fn open_outputs(args: &LiveArgs, options: &Options) -> Outputs {
+fn open_outputs(args: &LiveArgs, options: &Options, drops: Option<&Path>) -> Outputs {
     args.outputs.open(&OutputPlan {
         options,
         subject: args.interface.join(", "),
@@ -163,6 +165,7 @@ fn open_outputs(args: &LiveArgs, options: &Options) -> Outputs {
         when_full: WhenFull::Shed,
         on_ipfix_loss: OnLoss::Warn,
         finds_collector_later: args.partial,
+        drops,
         serves_only_outputs: !options.kernel_drops && !args.serves_others(),
     })
 }

@@ -11,7 +11,8 @@ use crate::base::error::{Context, bail};
 use crate::base::sync::Background;
 use crate::capture::CaptureFormat;
 use crate::output::{
-    self, CaptureSink, Destination, EventSink, IpfixSink, OnLoss, ReportSink, RowSink,
+    self, CaptureSink, Destination, DropSink, EventSink, IpfixSink, OnLoss, ReportSink, RowSink,
+    Takes,
 };
 use crate::pipeline::{Builder, OnError, Options, Sink, WhenFull};
 use crate::{Error, ErrorKind, Result};
@@ -65,6 +66,8 @@ pub(super) struct OutputPlan<'a> {
     pub on_ipfix_loss: OnLoss,
     /// The network may not be up yet.
     pub finds_collector_later: bool,
+    /// Where `enforce` writes rows of what it has dropped.
+    pub drops: Option<&'a Path>,
     /// The run has no other purpose, so it may end when the reader of its only output has gone.
     pub serves_only_outputs: bool,
 }
@@ -126,7 +129,12 @@ impl OutputArgs {
     }
 
     pub fn refuse_overwrites(&self, inputs: &[&Path]) -> Result<()> {
-        output::refuse_overwrites(inputs, &self.paths())
+        self.refuse_overwrites_with(inputs, None)
+    }
+
+    /// As [`Self::refuse_overwrites`], with one `more` output.
+    pub fn refuse_overwrites_with(&self, inputs: &[&Path], more: Option<&Path>) -> Result<()> {
+        output::refuse_overwrites(inputs, &[&self.paths(), more.as_slice()].concat())
     }
 
     pub fn open(&self, plan: &OutputPlan<'_>) -> Outputs {
@@ -155,9 +163,17 @@ impl OutputArgs {
         if let Some(destination) = to(&self.events) {
             outputs.add("events", EventSink::open(&destination));
         }
-        for (name, path, takes_blocked) in [
-            ("write-blocked", &self.write_blocked, true),
-            ("write-passed", &self.write_passed, false),
+        if let Some(path) = plan.drops {
+            outputs.add("drops", DropSink::open(&(plan.destination)(path)));
+        }
+        let blocked = if plan.options.kernel_drops {
+            Takes::Dropped
+        } else {
+            Takes::Blocked
+        };
+        for (name, path, takes) in [
+            ("write-blocked", &self.write_blocked, blocked),
+            ("write-passed", &self.write_passed, Takes::Others),
         ] {
             let Some(destination) = to(path) else {
                 continue;
@@ -168,7 +184,7 @@ impl OutputArgs {
                 }
                 format => format,
             };
-            outputs.add(name, CaptureSink::open(destination, format, takes_blocked));
+            outputs.add(name, CaptureSink::open(destination, format, takes));
         }
         if let Some(destination) = to(&self.report) {
             outputs.add(

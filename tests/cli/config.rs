@@ -67,7 +67,7 @@ fn the_example_is_valid_with_every_setting_switched_on() {
 
 #[test]
 fn enforce_refuses_what_the_kernel_cannot_honour() {
-    for option in ["--decap", "--write-blocked x", "-i any"] {
+    for option in ["--decap", "-i any"] {
         Dir::new()
             .run(&format!("bloomgate enforce --validate {option}"))
             .fails(&["enforce", "can't"]);

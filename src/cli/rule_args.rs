@@ -1,0 +1,41 @@
+//! The options for rules.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::base::address::IpRange;
+use crate::base::log::warn;
+use crate::feed::ListSources;
+use crate::list::parse_entry;
+use crate::policy::rules::Rules;
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Rules (bans come first, then the rules in order, then the -b lists)"
+)]
+pub(super) struct RuleArgs {
+    /// A rule, like "drop from @tor tcp dport 22". Repeatable
+    ///
+    /// Actions: pass, drop, log, limit N/s [per-source]. Conditions, all of which must hold: in, out,
+    /// [not] from X, [not] to X, tcp, udp, icmp, proto N, sport P, dport P, length P, flags F,
+    /// fragment, replies. X is @LIST, an address or a prefix, and P a number or A-B; commas join several
+    #[arg(long, value_name = "TEXT")]
+    pub rule: Vec<String>,
+    /// Take packets from this prefix as outgoing, and all others as incoming. Repeatable. Not for enforce
+    #[arg(long, value_name = "PREFIX", value_parser = parse_entry, value_delimiter = ',')]
+    home: Vec<IpRange>,
+}
+
+impl RuleArgs {
+    /// The rules, which may name any of the `lists`. It warns of those that are never reached.
+    pub fn rules(&self, lists: &ListSources) -> Result<Arc<Rules>> {
+        let names: Vec<_> = lists
+            .all
+            .iter()
+            .map(|source| source.spec.name.as_str())
+            .collect();
+        let rules = Rules::parse(&self.rule, self.home.clone(), &names)?;
+        rules.shadowed().into_iter().for_each(warn);
+        Ok(Arc::new(rules))
+    }
+}
