@@ -5,7 +5,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::netlink::{LinkInfo, RouteSocket, attribute, attributes, number, text};
+use super::netlink::{LinkInfo, Netlink, attribute, attributes, number, text};
 
 // From linux/if_link.h.
 const XDP_FD: u16 = 1;
@@ -65,14 +65,14 @@ impl Link {
 pub(crate) fn all() -> io::Result<Vec<Link>> {
     let mut links = Vec::new();
     let keep = |info, bytes: &[u8]| links.push(read_link(info, bytes));
-    RouteSocket::new()?.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], keep)?;
+    Netlink::to_routing()?.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], keep)?;
     Ok(links)
 }
 
 pub(crate) fn by_index(index: u32) -> io::Result<Link> {
     let mut link = None;
     let keep = |info, bytes: &[u8]| link = Some(read_link(info, bytes));
-    RouteSocket::new()?.ask(libc::RTM_GETLINK, libc::NLM_F_ACK, index, &[], keep)?;
+    Netlink::to_routing()?.ask(libc::RTM_GETLINK, libc::NLM_F_ACK, index, &[], keep)?;
     link.ok_or(io::Error::from_raw_os_error(libc::ENODEV))
 }
 
@@ -122,7 +122,7 @@ pub(crate) fn native_xdp_refusal(index: u32, program: BorrowedFd<'_>) -> Option<
             attribute(XDP_FLAGS, &flags.to_ne_bytes()),
         ];
         let request = attribute(libc::IFLA_XDP | libc::NLA_F_NESTED as u16, &parts.concat());
-        RouteSocket::new()?.ask(
+        Netlink::to_routing()?.ask(
             libc::RTM_SETLINK,
             libc::NLM_F_ACK,
             index,
@@ -141,11 +141,11 @@ pub(crate) fn native_xdp_refusal(index: u32, program: BorrowedFd<'_>) -> Option<
 }
 
 /// Tells when an interface comes, goes or changes.
-pub(crate) struct Changes(RouteSocket);
+pub(crate) struct Changes(Netlink);
 
 impl Changes {
     pub fn new() -> io::Result<Self> {
-        let mut socket = RouteSocket::new()?;
+        let mut socket = Netlink::to_routing()?;
         socket.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], |_, _| {})?;
         socket.subscribe()?;
         Ok(Self(socket))

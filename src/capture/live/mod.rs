@@ -8,6 +8,8 @@ mod linux;
 mod netlink;
 #[cfg(target_os = "linux")]
 mod offload;
+#[cfg(target_os = "linux")]
+mod openers;
 mod portable;
 #[cfg(target_os = "linux")]
 mod repeats;
@@ -22,7 +24,7 @@ use std::io;
 
 use itertools::Itertools;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::index_of;
+pub(crate) use {linux::index_of, openers::opened_here};
 
 use super::Source;
 use crate::base::error::bail;
@@ -65,6 +67,12 @@ pub(crate) fn index_of(name: &str) -> Option<u32> {
     found
         .map(|interface| interface.index)
         .or((name == ANY).then_some(0))
+}
+
+/// Only Linux tells which end opened a connection.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn opened_here() -> std::collections::HashMap<u64, bool> {
+    Default::default()
 }
 
 impl LiveCapture {

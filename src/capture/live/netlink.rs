@@ -1,4 +1,4 @@
-//! Messages about links, as rtnetlink(7) has them.
+//! Requests to the kernel and its answers, as netlink(7) and rtnetlink(7) have them.
 
 use std::io::{self, Read};
 use std::iter;
@@ -33,15 +33,19 @@ pub(super) struct LinkInfo {
     pub changed_flags: u32,
 }
 
-pub(super) struct RouteSocket {
+pub(super) struct Netlink {
     socket: Socket,
     reply: Vec<u8>,
 }
 
-impl RouteSocket {
-    pub fn new() -> io::Result<Self> {
+impl Netlink {
+    pub fn to_routing() -> io::Result<Self> {
+        Self::new(libc::NETLINK_ROUTE)
+    }
+
+    pub fn new(protocol: libc::c_int) -> io::Result<Self> {
         let domain = Domain::from(libc::AF_NETLINK);
-        let socket = Socket::new(domain, Type::RAW, Some(libc::NETLINK_ROUTE.into()))?;
+        let socket = Socket::new(domain, Type::RAW, Some(protocol.into()))?;
         socket.set_read_timeout(Some(super::TIMEOUT))?;
         // An error then comes with the kernel's words for it, and without a copy of the request.
         for option in [libc::NETLINK_EXT_ACK, libc::NETLINK_CAP_ACK] {
@@ -60,27 +64,27 @@ impl RouteSocket {
         flags: libc::c_int,
         index: u32,
         attributes: &[u8],
-        each: impl FnMut(LinkInfo, &[u8]),
+        mut each: impl FnMut(LinkInfo, &[u8]),
     ) -> io::Result<()> {
         let info = LinkInfo {
             index,
             ..LinkInfo::default()
         };
-        self.request(
-            kind,
-            flags,
-            &[bytemuck::bytes_of(&info), attributes].concat(),
-            each,
-        )
+        let body = [bytemuck::bytes_of(&info), attributes].concat();
+        self.request(kind, flags, &body, |message| {
+            if let Some((info, attributes)) = message.split_at_checked(size_of::<LinkInfo>()) {
+                each(bytemuck::pod_read_unaligned(info), attributes);
+            }
+        })
     }
 
-    /// As [`Self::ask`], for a request with any `body`.
+    /// Sends any request, and gives `each` the messages of the answer.
     pub fn request(
         &mut self,
         kind: u16,
         flags: libc::c_int,
         body: &[u8],
-        mut each: impl FnMut(LinkInfo, &[u8]),
+        mut each: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         let header = Header {
             len: (size_of::<Header>() + body.len()) as u32,
@@ -94,12 +98,10 @@ impl RouteSocket {
             let len = self.socket.read(&mut self.reply)?;
             let mut rest = &self.reply[..len];
             while let Some((kind, body)) = take_message(&mut rest) {
-                match body.split_at_checked(size_of::<LinkInfo>()) {
-                    Some((info, attributes)) if kind == libc::RTM_NEWLINK => {
-                        each(bytemuck::pod_read_unaligned(info), attributes);
-                    }
-                    _ if kind == libc::NLMSG_ERROR as u16 => return outcome_of(body),
-                    _ => return Ok(()),
+                match kind.into() {
+                    libc::NLMSG_ERROR => return outcome_of(body),
+                    libc::NLMSG_DONE => return Ok(()),
+                    _ => each(body),
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::netlink::{RouteSocket, attribute};
+use super::netlink::{Netlink, attribute};
 
 // From linux/pkt_sched.h and linux/pkt_cls.h.
 const CLSACT: u32 = 0xffff_fff1;
@@ -26,7 +26,7 @@ fn send(
     attributes: &[Vec<u8>],
 ) -> io::Result<()> {
     let body = [bytemuck::bytes_of(&message), &attributes.concat()].concat();
-    RouteSocket::new()?.request(kind, flags | libc::NLM_F_ACK, &body, |_, _| {})
+    Netlink::to_routing()?.request(kind, flags | libc::NLM_F_ACK, &body, |_| {})
 }
 
 fn filter_on(index: u32) -> [u32; 5] {

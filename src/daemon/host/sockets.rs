@@ -68,7 +68,7 @@ impl Sockets {
     }
 }
 
-/// The connections that this host has opened. The kernel doesn't say who spoke first, so they are
+/// The connections that this host has opened. Where the kernel doesn't tell who spoke first, they are
 /// those from a port of the ephemeral range on which nothing listens.
 pub(in crate::daemon) fn own_connections() -> Vec<Connection> {
     let range = read_text("/proc/sys/net/ipv4/ip_local_port_range");
@@ -79,10 +79,20 @@ pub(in crate::daemon) fn own_connections() -> Vec<Connection> {
     let is_ephemeral = |port| matches!(ends[..], [first, last] if (first..=last).contains(&port));
     let sockets = Sockets::read();
     let listening = sockets.listening_ports(&[]);
+    let openers = crate::capture::live::opened_here();
     let is_own = |socket: &&Socket| {
         let port = socket.connection.own.port();
-        socket.state == SYN_SENT
-            || socket.state != TIME_WAIT && is_ephemeral(port) && !listening.contains(&port)
+        let told = socket
+            .inode
+            .parse()
+            .ok()
+            .and_then(|inode: u64| openers.get(&inode).copied());
+        match socket.state {
+            SYN_SENT => true,
+            TIME_WAIT | LISTENING => false,
+            // A miscount by one must not turn a server's connection into our own.
+            _ => told.unwrap_or(is_ephemeral(port)) && !listening.contains(&port),
+        }
     };
     sockets
         .0

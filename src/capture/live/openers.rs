@@ -1,0 +1,50 @@
+//! Which end opened each established TCP connection, from sock_diag(7).
+//!
+//! The kernel has no flag for it. But a SYN takes up a sequence number, and only at the end that
+//! opened does that count among the acknowledged bytes.
+
+use std::collections::HashMap;
+
+use super::netlink::{Netlink, attributes};
+
+const BY_FAMILY: u16 = 20;
+const TCP_INFO: u16 = 2;
+const ESTABLISHED: u32 = 1 << 1;
+const REQUEST_LEN: usize = 56;
+const MESSAGE_LEN: usize = 72;
+
+/// By the inodes of their sockets, whether this host opened them, as far as the kernel tells.
+pub(crate) fn opened_here() -> HashMap<u64, bool> {
+    let mut found = HashMap::new();
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        // An `inet_diag_req_v2`.
+        let mut request = [0; REQUEST_LEN];
+        request[..3].copy_from_slice(&[family as u8, libc::IPPROTO_TCP as u8, 1 << (TCP_INFO - 1)]);
+        request[4..8].copy_from_slice(&ESTABLISHED.to_ne_bytes());
+        let keep = |message: &[u8]| found.extend(read(message));
+        let _ = Netlink::new(libc::NETLINK_SOCK_DIAG)
+            .and_then(|mut socket| socket.request(BY_FAMILY, libc::NLM_F_DUMP, &request, keep));
+    }
+    found
+}
+
+/// Reads an `inet_diag_msg` and its `tcp_info`.
+fn read(message: &[u8]) -> Option<(u64, bool)> {
+    let short = |bytes: &[u8], at: usize| {
+        Some(u64::from(u32::from_ne_bytes(
+            *bytes.get(at..)?.first_chunk()?,
+        )))
+    };
+    let (_, info) = attributes(message.get(MESSAGE_LEN..)?).find(|&(kind, _)| kind == TCP_INFO)?;
+    let long = |at: usize| Some(u64::from_ne_bytes(*info.get(at..)?.first_chunk()?));
+    let unacknowledged = short(message, 60)?;
+    let inode = short(message, 68)?;
+    let acknowledged = long(120)?;
+    let unsent = short(info, 144)?;
+    let sent_once = long(200)?.checked_sub(long(208)?)?;
+    match (acknowledged + unacknowledged).checked_sub(sent_once + unsent)? {
+        0 => Some((inode, false)),
+        1 => Some((inode, true)),
+        _ => None,
+    }
+}
