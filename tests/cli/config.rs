@@ -60,7 +60,7 @@ fn the_example_is_valid_with_every_setting_switched_on() {
         });
     dir.write("c.toml", example.collect::<Vec<_>>().join("\n"));
     dir.run(
-        "bloomgate monitor --config c.toml --validate -i any -b blocklist.txt -a blocklist.txt",
+        "bloomgate monitor --config c.toml --validate -i any -b blocklist.txt -a blocklist.txt --list tor=blocklist.txt",
     )
     .ok();
 }

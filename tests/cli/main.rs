@@ -10,6 +10,7 @@ mod outputs;
 mod peers;
 mod released;
 mod replay;
+mod rules;
 #[path = "../support/mod.rs"]
 mod support;
 mod synthetic;

@@ -170,6 +170,13 @@ fn only_a_peer_that_has_logged_in_is_protected() {
     sensor
         .ctl("block 198.19.0.0/31")
         .fails(&["SSH peer", "--force"]);
+    let enforce = |more: &str| {
+        net.run(&format!(
+            "bloomgate enforce -i vrx --duration 10ms --rule drop {more}"
+        ))
+    };
+    enforce("").fails(&["rule 1 (drop) blocks the next SSH connection of 198.19.0.1"]);
+    enforce("--force").ok();
     drop(session);
     eventually("it is in force again", || sensor.blocks("198.19.0.1"));
 }

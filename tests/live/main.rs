@@ -10,6 +10,7 @@ mod outputs;
 mod persist;
 mod released;
 mod reload;
+mod rules;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -118,6 +118,11 @@ impl Net {
         self.at_sender(|| Port::open(c"vtx", 0))
     }
 
+    /// Sends from the receiving namespace, through its egress hook.
+    pub fn own_sender(&self) -> Port {
+        self.inside(|| Port::open(c"vrx", 0))
+    }
+
     /// Gets whatever reaches the receiver's network stack.
     pub fn receiver(&self) -> Port {
         self.inside(|| Port::open(c"vrx", libc::ETH_P_ALL as u16))

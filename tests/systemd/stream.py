@@ -2,9 +2,11 @@
 
     stream.py send TARGET SOURCE...    sends for at most ten minutes
     stream.py count FILE               keeps lines of "SOURCE COUNT" in FILE
+    stream.py hear ADDRESS             says whether a packet comes to port 9 within eight seconds
 """
 
 import os
+import select
 import socket
 import sys
 import time
@@ -39,7 +41,15 @@ def count(path: str) -> None:
             written = time.monotonic()
 
 
+def hear(address: str) -> None:
+    receiver = socket.socket(type=socket.SOCK_DGRAM)
+    receiver.bind((address, 9))
+    print("heard" if select.select([receiver], [], [], 8)[0] else "silence")
+
+
 if sys.argv[1] == "send":
     send(sys.argv[2], sys.argv[3:])
+elif sys.argv[1] == "hear":
+    hear(sys.argv[2])
 else:
     count(sys.argv[2])
