@@ -1,5 +1,5 @@
 //! Live capture, XDP and the fleet, in network namespaces of their own. As root:
-//! `cargo bench --features bench-internals --bench live -- [capture] [xdp] [control] [fleet] [soak]`.
+//! `cargo bench --features bench-internals --bench live -- [capture] [xdp] [rules] [control] [fleet] [soak]`.
 //!
 //! Needs iproute2, tcpdump, nft, clang-14, llvm-14 and redis-server. The soak takes ten minutes,
 //! and runs only when it is named.
@@ -10,6 +10,8 @@ mod capture;
 mod control;
 #[cfg(target_os = "linux")]
 mod fleet;
+#[cfg(target_os = "linux")]
+mod rules;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 #[cfg(target_os = "linux")]
@@ -21,9 +23,10 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("capture", capture::cost),
         ("xdp", xdp::cost),
+        ("rules", rules::cost),
         ("control", control::cost),
         ("fleet", fleet::delays),
         ("soak", capture::soak),
