@@ -6,6 +6,7 @@
 
 use std::hint::select_unpredictable;
 
+use super::headers::{Plain, packed_flags};
 use super::{LinkType, Transport};
 
 /// The Ethernet header, a tag, the IPv4 header, and a TCP header up to its flags.
@@ -55,19 +56,18 @@ impl<'a> FastPath<'a> {
     }
 
     #[inline(always)]
-    pub fn length(&self) -> u16 {
+    fn length(&self) -> u16 {
         u16::from_be_bytes(self.field(2))
     }
 
-    /// The protocol, and the bytes at which its ports and its packed TCP flags would be.
     #[inline(always)]
-    pub fn unmasked(&self) -> (u8, [u16; 2], u8) {
-        let ports = [self.field(20), self.field(22)].map(u16::from_be_bytes);
-        (
-            self.field::<1>(9)[0],
-            ports,
-            super::headers::packed_flags(self.field::<1>(33)[0]),
-        )
+    pub fn plain(&self) -> Plain {
+        Plain {
+            protocol: self.field::<1>(9)[0],
+            ports: [self.field(20), self.field(22)].map(u16::from_be_bytes),
+            flags: packed_flags(self.field::<1>(33)[0]),
+            length: self.length(),
+        }
     }
 
     #[inline(always)]

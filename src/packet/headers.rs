@@ -80,6 +80,34 @@ pub(crate) struct Headers {
     payload_at: usize,
 }
 
+/// The fields of a packet that is no fragment and hides nothing. Its ports and flags are the bytes at
+/// which they would be, whether or not its protocol has them.
+#[derive(Clone, Copy)]
+pub(crate) struct Plain {
+    pub protocol: u8,
+    pub ports: [u16; 2],
+    pub flags: u8,
+    pub length: u16,
+}
+
+impl Ip<'_> {
+    /// For TCP or UDP straight after an IPv6 header.
+    #[inline(always)]
+    pub fn plain_v6(self) -> Option<Plain> {
+        let start: &[u8; 54] = self
+            .bytes()
+            .first_chunk()
+            .filter(|_| matches!(self, Self::V6(_)))?;
+        let number = |at: usize| u16::from_be_bytes([start[at], start[at + 1]]);
+        ((start[6] == TCP) | (start[6] == UDP) && number(4) >= 14).then(|| Plain {
+            protocol: start[6],
+            ports: [number(40), number(42)],
+            flags: packed_flags(start[53]),
+            length: number(4).saturating_add(40),
+        })
+    }
+}
+
 /// The flags of a TCP header's fourteenth byte, packed.
 #[inline(always)]
 pub(super) fn packed_flags(byte: u8) -> u8 {

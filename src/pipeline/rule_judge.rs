@@ -1,16 +1,18 @@
 //! The rules' part in judging a batch, in two steps.
 //!
-//! The first finds the rules that each packet matches, and needs no other packet. The second runs
-//! them for the few packets that match any. It keeps the buckets and the exchanges, so a replay
-//! takes it in the order of capture.
+//! The first finds the rules that each packet matches, and decides on those packets that need no
+//! other. The second is for the rest, which take from a bucket or may be part of an exchange. A
+//! replay takes that one in the order of capture.
 
+use super::columns::Columns;
 use super::{Clock, Options};
+use crate::base::address::Address;
 use crate::base::cpu::Isa;
 use crate::capture::{Direction, Frame};
 use crate::packet::headers::Headers;
 use crate::packet::{self, BATCH, FastPath};
 use crate::policy::rules::{
-    Essentials, Fields, MAX_RULES, RuleAction, RuleSet, RuleTables, peer_side,
+    Essentials, Exchanges, Fields, MAX_RULES, Rule, RuleAction, RuleSet, RuleTables, peer_side,
 };
 use crate::policy::{Cause, ListSet, Policy};
 
@@ -41,34 +43,59 @@ impl std::ops::AddAssign for RuleCount {
     }
 }
 
-/// A packet that the second step must see.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Pending {
-    /// Those that it matches, and after the second step those that have logged it.
-    pub rules: RuleSet,
-    pub position: u16,
-    is_outgoing: bool,
-}
-
 pub(super) struct RuleJudge {
     setting: Setting,
     decap: bool,
     isa: Isa,
-    /// The lists of each packet's source and destination, by position.
+    // These three go by position in the batch.
+    /// The lists of each packet's source and destination.
     pub sets: [[ListSet; 2]; BATCH],
-    pending: [Pending; BATCH],
-    pending_len: usize,
+    /// The rules that it matches, and once it is decided those that have logged it.
+    matched: [RuleSet; BATCH],
+    is_outgoing: [bool; BATCH],
+    /// The packets that are left for the second step.
+    waiting: Positions,
     /// For the last batch, by the rules' positions.
     pub counts: [RuleCount; MAX_RULES],
 }
 
-/// What the second step knows of a packet.
-struct Case<'a> {
-    frame: &'a Frame<'a>,
-    sets: [ListSet; 2],
-    now_nanos: u64,
-    /// Read only where a rule may block, or exchanges are tracked.
-    headers: Option<Headers>,
+/// Some of the packets of a batch, in order.
+#[derive(Clone)]
+struct Positions {
+    all: [u16; BATCH],
+    len: usize,
+}
+
+impl Positions {
+    fn new() -> Self {
+        Self {
+            all: [0; BATCH],
+            len: 0,
+        }
+    }
+
+    /// No branch: it writes the position in any case, and moves on only if that is wanted.
+    #[inline(always)]
+    fn push_if(&mut self, is_wanted: bool, position: usize) {
+        self.all[self.len % BATCH] = position as u16;
+        self.len += usize::from(is_wanted);
+    }
+
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        self.all[..self.len]
+            .iter()
+            .map(|&position| usize::from(position) % BATCH)
+    }
+}
+
+/// What deciding needs for all of a batch.
+struct Context<'a> {
+    policy: &'a Policy,
+    tables: &'a RuleTables,
+    essentials: Option<&'a Essentials>,
+    /// For a packet without a time.
+    nanos_before: u64,
 }
 
 impl RuleJudge {
@@ -83,169 +110,252 @@ impl RuleJudge {
             decap: options.decap,
             isa: Isa::best(),
             sets: [[ListSet::NONE; 2]; BATCH],
-            pending: [Pending::default(); BATCH],
-            pending_len: 0,
+            matched: [RuleSet::default(); BATCH],
+            is_outgoing: [false; BATCH],
+            waiting: Positions::new(),
             counts: [RuleCount::default(); MAX_RULES],
         })
     }
 
-    pub fn pending(&self) -> &[Pending] {
-        &self.pending[..self.pending_len]
+    /// By position, the rules that have logged each packet.
+    pub fn logged(&self) -> &[RuleSet] {
+        &self.matched
     }
 
-    /// The first step, once `sets` is filled in.
-    pub fn find_matches(&mut self, tables: &RuleTables, frames: &[Frame<'_>]) {
-        self.pending_len = self.isa.run(
+    /// The first step, once `sets` is filled in. `causes` are those of the bans and the lists, which
+    /// a rule may overrule.
+    pub fn begin(
+        &mut self,
+        policy: &Policy,
+        frames: &[Frame<'_>],
+        columns: &Columns,
+        causes: &mut [Cause; BATCH],
+    ) {
+        let Some(tables) = policy.rules() else { return };
+        self.counts[..tables.rules.all.len()].fill(RuleCount::default());
+        self.find_directions(tables, frames, columns);
+        let pending = self.isa.run(
             #[inline(always)]
-            || self.gather_pending(tables, frames),
+            || match tables.rules.all.len() {
+                ..=64 => self.match_all::<1>(tables, frames),
+                _ => self.match_all::<{ MAX_RULES / 64 }>(tables, frames),
+            },
         );
+        self.waiting.len = 0;
+        self.decide::<true>(policy, &pending, frames, 0, causes);
     }
 
-    #[inline(always)]
-    fn gather_pending(&mut self, tables: &RuleTables, frames: &[Frame<'_>]) -> usize {
-        let rules = &*tables.rules;
-        let sees_all = !tables.wanting_reply.is_empty();
-        let goes_by_home = !rules.home.is_empty() && self.setting != Setting::BehindKernel;
-        let goes_by_link = !goes_by_home && self.setting != Setting::Replay;
-        let mut len = 0;
-        for (position, frame) in frames.iter().enumerate() {
-            let usual = FastPath::new(frame.link, frame.data);
-            let (fields, is_home) = if usual.shows_all() && !self.decap {
-                let source = std::net::Ipv4Addr::from_bits(usual.addresses()[0]);
-                (
-                    Fields::of_usual(&usual),
-                    goes_by_home && rules.is_home(source.into()),
-                )
-            } else if let Ok(ip) = packet::decode(frame.link, frame.data, self.decap) {
-                let headers = Headers::of(ip, frame.uncaptured());
-                (
-                    Fields::of(&headers),
-                    goes_by_home && rules.is_home(headers.addresses[0]),
-                )
-            } else {
-                continue;
-            };
-            let is_outgoing = is_home || goes_by_link && frame.direction == Some(Direction::Out);
-            let matched = tables.matching(fields, is_outgoing, self.sets[position % BATCH]);
-            // No branch: write each one, and move on only from those that need the second step.
-            self.pending[len % BATCH] = Pending {
-                rules: matched,
-                position: position as u16,
-                is_outgoing,
-            };
-            len += usize::from(sees_all | !matched.is_empty());
-        }
-        len
-    }
-
-    /// The second step. `causes` are those of the bans and the lists, which a rule may overrule.
-    /// A packet without a time gets `nanos_before`.
-    pub fn decide(
+    /// The second step. A packet without a time gets `nanos_before`.
+    pub fn finish(
         &mut self,
         policy: &Policy,
         frames: &[Frame<'_>],
         nanos_before: u64,
         causes: &mut [Cause; BATCH],
     ) {
-        let Some(tables) = policy.rules() else { return };
-        self.counts[..tables.rules.all.len()].fill(RuleCount::default());
-        let essentials = policy.rule_state.essentials.load();
-        let exchanges = policy.rule_state.exchanges();
-        for at in 0..self.pending_len {
-            let Pending {
-                mut rules,
-                position,
-                is_outgoing,
-            } = self.pending[at];
-            let position = usize::from(position);
-            let cause = &mut causes[position];
-            self.pending[at].rules = RuleSet::default();
-            if cause.is_ban() {
-                rules = RuleSet::default();
+        self.decide::<false>(policy, &self.waiting.clone(), frames, nanos_before, causes);
+    }
+
+    fn find_directions(&mut self, tables: &RuleTables, frames: &[Frame<'_>], columns: &Columns) {
+        let rules = &tables.rules;
+        if !rules.home.is_empty() && self.setting != Setting::BehindKernel {
+            for (position, [source, _]) in columns.v4.rows() {
+                self.is_outgoing[position] = rules.is_home(source.ip());
             }
-            if self.setting == Setting::BehindKernel {
-                *cause = passing_rule(tables, rules, *cause)
-                    .map_or(*cause, |rule| policy.passed_by(rule));
-                continue;
+            for (position, [source, _]) in columns.v6.rows() {
+                self.is_outgoing[position] = rules.is_home(source.ip());
             }
-            let frame = &frames[position];
-            let needs_headers = exchanges.is_some() || !(rules & tables.blocking).is_empty();
-            let ip = needs_headers
-                .then(|| packet::decode(frame.link, frame.data, self.decap).ok())
-                .flatten();
-            let case = Case {
-                frame,
-                sets: self.sets[position],
-                now_nanos: frame.time.nanos().unwrap_or(nanos_before),
-                headers: ip.map(|ip| Headers::of(ip, frame.uncaptured())),
-            };
-            let now_millis = case.now_nanos / 1_000_000;
-            let tracked = exchanges.zip(case.headers.as_ref());
-            let is_reply = tracked.zip(ip).is_some_and(|((exchanges, headers), ip)| {
-                exchanges.is_reply(
-                    headers,
-                    headers.quoted(ip).as_ref(),
-                    is_outgoing,
-                    now_millis,
-                )
-            });
-            if !is_reply {
-                rules = rules.without(tables.wanting_reply);
-            }
-            if let Some(decided) =
-                self.run_rules(policy, tables, rules, at, &case, essentials.as_deref())
-            {
-                *cause = decided;
-            }
-            // The kernel lets go what only a ban or a list blocks on its way out.
-            let gets_through = !cause.blocks() || is_outgoing && cause.rule_number().is_none();
-            if let Some((exchanges, headers)) = tracked.filter(|_| gets_through) {
-                exchanges.note(headers, is_outgoing, is_reply, now_millis);
+        } else if self.setting != Setting::Replay {
+            for (is_outgoing, frame) in self.is_outgoing.iter_mut().zip(frames) {
+                *is_outgoing = frame.direction == Some(Direction::Out);
             }
         }
     }
 
-    /// Runs the `rules` of the pending packet `at` in order, until one decides.
+    /// Takes every frame as a usual one, and then corrects the others. Returns the packets that
+    /// may match a rule or be tracked.
+    #[inline(always)]
+    fn match_all<const WORDS: usize>(
+        &mut self,
+        tables: &RuleTables,
+        frames: &[Frame<'_>],
+    ) -> Positions {
+        let matcher = tables.matcher::<WORDS>();
+        let tracks_all = !tables.wanting_reply.is_empty();
+        let decap = self.decap;
+        let mut unusual = Positions::new();
+        let mut pending = Positions::new();
+        for (position, frame) in frames[..frames.len().min(BATCH)].iter().enumerate() {
+            let usual = FastPath::new(frame.link, frame.data);
+            let matched = matcher.matching(
+                Fields::of_plain(usual.plain()),
+                self.is_outgoing[position],
+                self.sets[position],
+            );
+            let is_unusual = !usual.shows_all() | decap;
+            self.matched[position] = matched;
+            unusual.push_if(is_unusual, position);
+            pending.push_if(is_unusual | tracks_all | !matched.is_empty(), position);
+        }
+        for position in unusual.iter() {
+            let frame = &frames[position];
+            self.matched[position] = match packet::decode(frame.link, frame.data, decap) {
+                Ok(ip) => matcher.matching(
+                    Fields::of_packet(ip, frame.uncaptured()),
+                    self.is_outgoing[position],
+                    self.sets[position],
+                ),
+                Err(_) => RuleSet::default(),
+            };
+        }
+        pending
+    }
+
+    /// In the `FIRST` step, it leaves the packets that depend on others `waiting`.
+    fn decide<const FIRST: bool>(
+        &mut self,
+        policy: &Policy,
+        positions: &Positions,
+        frames: &[Frame<'_>],
+        nanos_before: u64,
+        causes: &mut [Cause; BATCH],
+    ) {
+        let Some(tables) = policy.rules().filter(|_| positions.len > 0) else {
+            return;
+        };
+        let essentials = policy.rule_state.essentials.load();
+        let context = Context {
+            policy,
+            tables,
+            essentials: essentials.as_deref(),
+            nanos_before,
+        };
+        let exchanges = policy.rule_state.exchanges();
+        for position in positions.iter() {
+            if FIRST
+                && (exchanges.is_some() || !(self.matched[position] & tables.limiting).is_empty())
+            {
+                self.waiting.push_if(true, position);
+                continue;
+            }
+            let frame = &frames[position];
+            let cause = &mut causes[position];
+            let matched = std::mem::take(&mut self.matched[position]);
+            let rules = if cause.is_ban() {
+                RuleSet::default()
+            } else {
+                matched
+            };
+            if self.setting == Setting::BehindKernel {
+                *cause = passing_rule(tables, rules, *cause)
+                    .map_or(*cause, |rule| policy.passed_by(rule));
+            } else if let Some(exchanges) = exchanges {
+                self.run_and_track(&context, exchanges, position, frame, rules, cause);
+            } else {
+                self.run_rules(&context, position, frame, rules, cause);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn run_and_track(
+        &mut self,
+        context: &Context<'_>,
+        exchanges: Exchanges<'_>,
+        position: usize,
+        frame: &Frame<'_>,
+        rules: RuleSet,
+        cause: &mut Cause,
+    ) {
+        let Ok(ip) = packet::decode(frame.link, frame.data, self.decap) else {
+            return;
+        };
+        let headers = Headers::of(ip, frame.uncaptured());
+        let is_outgoing = self.is_outgoing[position];
+        let now_millis = frame.time.nanos().unwrap_or(context.nanos_before) / 1_000_000;
+        let is_reply = exchanges.is_reply(
+            &headers,
+            headers.quoted(ip).as_ref(),
+            is_outgoing,
+            now_millis,
+        );
+        let rules = if is_reply {
+            rules
+        } else {
+            rules.without(context.tables.wanting_reply)
+        };
+        self.run_rules(context, position, frame, rules, cause);
+        // The kernel lets go what only a ban or a list blocks on its way out.
+        if !cause.blocks() || is_outgoing && cause.rule_number().is_none() {
+            exchanges.note(&headers, is_outgoing, is_reply, now_millis);
+        }
+    }
+
+    /// Runs a packet's `rules` in order, until one decides.
     #[inline(always)]
     fn run_rules(
         &mut self,
-        policy: &Policy,
-        tables: &RuleTables,
+        context: &Context<'_>,
+        position: usize,
+        frame: &Frame<'_>,
         mut rules: RuleSet,
-        at: usize,
-        case: &Case<'_>,
-        essentials: Option<&Essentials>,
-    ) -> Option<Cause> {
-        let pending = &mut self.pending[at];
-        let is_outgoing = pending.is_outgoing;
-        let unless_spared = case.headers.as_ref().filter(|headers| {
-            !case.sets[peer_side(is_outgoing)].is_allowed()
-                && !essentials.is_some_and(|it| it.spare(headers, is_outgoing))
-        });
-        while let Some(position) = rules.take_first() {
-            let rule = &tables.rules.all[position];
-            let count = &mut self.counts[position];
+        cause: &mut Cause,
+    ) {
+        while let Some(at) = rules.take_first() {
+            let rule = &context.tables.rules.all[at];
+            let count = &mut self.counts[at % MAX_RULES];
             count.packets += 1;
-            count.bytes += u64::from(case.frame.wire_len);
-            let blocks = match rule.action {
-                RuleAction::Pass => return Some(policy.passed_by(position)),
-                RuleAction::Log => {
-                    pending.rules.toggle(position);
-                    false
+            count.bytes += u64::from(frame.wire_len);
+            match rule.action {
+                RuleAction::Pass => {
+                    *cause = context.policy.passed_by(at);
+                    return;
                 }
-                RuleAction::Drop => unless_spared.is_some(),
-                RuleAction::Limit(limit) => unless_spared
-                    .zip(policy.rule_state.buckets())
-                    .is_some_and(|(headers, buckets)| {
-                        !buckets.admit(rule.id, limit, headers.addresses[0], case.now_nanos)
-                    }),
-            };
-            if blocks {
-                count.blocked_packets += 1;
-                return Some(policy.caught_by(position, case.sets));
+                RuleAction::Log => self.matched[position].toggle(at),
+                RuleAction::Drop | RuleAction::Limit(_)
+                    if self.blocks(context, rule, position, frame) =>
+                {
+                    self.counts[at].blocked_packets += 1;
+                    *cause = context.policy.caught_by(at, self.sets[position]);
+                    return;
+                }
+                RuleAction::Drop | RuleAction::Limit(_) => {}
             }
         }
-        None
+    }
+
+    /// Whether a `drop` or a `limit` blocks a packet that it matches.
+    #[inline(never)]
+    fn blocks(
+        &self,
+        context: &Context<'_>,
+        rule: &Rule,
+        position: usize,
+        frame: &Frame<'_>,
+    ) -> bool {
+        let is_outgoing = self.is_outgoing[position];
+        let Ok(ip) = packet::decode(frame.link, frame.data, self.decap) else {
+            return false;
+        };
+        let is_essential = |essentials: &Essentials| {
+            essentials.spare(&Headers::of(ip, frame.uncaptured()), is_outgoing)
+        };
+        if self.sets[position][peer_side(is_outgoing)].is_allowed()
+            || context.essentials.is_some_and(is_essential)
+        {
+            return false;
+        }
+        let (RuleAction::Limit(limit), Some(buckets)) =
+            (rule.action, context.policy.rule_state.buckets())
+        else {
+            return true;
+        };
+        !buckets.admit(
+            rule.id,
+            limit,
+            ip.addresses()[0],
+            frame.time.nanos().unwrap_or(context.nanos_before),
+        )
     }
 }
 

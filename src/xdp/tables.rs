@@ -96,7 +96,7 @@ impl<'a> Tables<'a> {
             needs_side: tables.needs_side.map(u32::from),
             rules_at: self.add(copied(rules)),
             rows_at: self.add(borrowed(&tables.rows)),
-            number_rows_at: self.add(borrowed(&tables.number_rows)),
+            number_rows_at: self.add(borrowed(tables.number_rows.as_flattened())),
             set_rows_at: self.add(borrowed(&tables.set_rows)),
             wanting_reply: bytemuck::cast(tables.wanting_reply),
         }

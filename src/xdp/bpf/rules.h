@@ -10,7 +10,8 @@
 
 #define PROTOCOL_ROWS 4
 #define FLAG_ROWS (PROTOCOL_ROWS + 256 + 2)
-#define NUMBERS (65536 + 2)
+#define BLOCK 256
+#define BLOCKS_PER_FIELD (65536 / BLOCK + 1)
 
 enum outcome { GOES_ON, UNDECIDED, PASSED, DROPPED };
 
@@ -25,10 +26,16 @@ INLINE void keep_only(u64 matches[4], u32 row)
 		matches[at] &= words[at];
 }
 
-INLINE u32 row_of_number(u32 position)
+INLINE u32 number_row_at(u32 position)
 {
 	const union cell *cell = value_at(&tables, settings.rules.number_rows_at + position / 32);
 	return cell ? cell->number_rows[position % 32] : 0;
+}
+
+INLINE u32 row_of_number(const u32 field, u32 number)
+{
+	u32 block = number_row_at(field * BLOCKS_PER_FIELD + number / BLOCK);
+	return number_row_at(block * BLOCK + number % BLOCK);
 }
 
 INLINE u32 row_of_set(u32 set, const enum side side)
@@ -49,9 +56,9 @@ APART int find_matches(void)
 	keep_only(matches, 2 * packet->is_outgoing + (headers->fragment != WHOLE));
 	keep_only(matches, PROTOCOL_ROWS + headers->protocol);
 	keep_only(matches, FLAG_ROWS + headers->flags);
-	keep_only(matches, row_of_number(headers->ports[SOURCE]));
-	keep_only(matches, row_of_number(NUMBERS + headers->ports[DESTINATION]));
-	keep_only(matches, row_of_number(2 * NUMBERS + headers->length));
+	keep_only(matches, row_of_number(0, headers->ports[SOURCE]));
+	keep_only(matches, row_of_number(1, headers->ports[DESTINATION]));
+	keep_only(matches, row_of_number(2, headers->length));
 	keep_only(matches, row_of_set(packet->sets[SOURCE], SOURCE));
 	keep_only(matches, row_of_set(packet->sets[DESTINATION], DESTINATION));
 	__builtin_memcpy(packet->matches, matches, sizeof matches);
