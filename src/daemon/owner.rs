@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, select};
 
 use super::clock::Clock;
-use super::host::{Host, own_connections};
+use super::host::{Host, under_way};
 use super::kernel::{Kernel, Program};
 use super::state::State;
 use super::status::Enforcement;
@@ -260,9 +260,7 @@ impl Owner {
             .filter(|_| earlier.rule_state.exchanges().is_none() && self.kernel.is_none())
         {
             let now_millis = Timestamp::now().nanos().unwrap_or(0) / 1_000_000;
-            for connection in own_connections() {
-                exchanges.adopt(connection, now_millis);
-            }
+            exchanges.adopt(&under_way(), now_millis);
         }
         if let (Some(kernel), Some(program)) = (&mut self.kernel, built.program) {
             kernel.set_program(program, &policy, &self.host.protected.essentials, now)?;

@@ -27,6 +27,9 @@ pub(crate) struct Answer<'a> {
     /// The `limit` rules on the way, which block the packet when it is over their rate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     limits: Vec<NamedRule<'a>>,
+    /// An earlier rule that may decide otherwise, for some address at this end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    depends_on: Option<NamedRule<'a>>,
 }
 
 #[derive(Serialize)]
@@ -77,6 +80,7 @@ impl<'a> Answer<'a> {
                 .collect(),
             decider: None,
             limits: Vec::new(),
+            depends_on: None,
         };
         let mut is_blocked = is_judged && policy.blocks(address);
         if let Some(tables) = policy
@@ -106,6 +110,20 @@ impl<'a> Answer<'a> {
                     }
                 }
             }
+            let comes_first = |&position: &usize| {
+                answer
+                    .decider
+                    .as_ref()
+                    .is_none_or(|it| position + 1 < it.rule_number)
+            };
+            let unsure = tables
+                .rules
+                .needing_own_address(&probe, policy.lists())
+                .filter(comes_first);
+            answer.depends_on = unsure.map(|position| NamedRule {
+                rule_number: position + 1,
+                rule: &tables.rules.all[position].text,
+            });
         }
         if is_blocked {
             answer.verdict = Verdict::Blocked.name();
@@ -164,6 +182,12 @@ impl fmt::Display for Answer<'_> {
         }
         for limit in self.limits.iter().filter(|_| !self.is_blocked()) {
             write!(f, "; limited by {limit}")?;
+        }
+        if let Some(rule) = &self.depends_on {
+            write!(
+                f,
+                "; but {rule} goes by the address at this end, so give --local"
+            )?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::base::error::bail;
-use crate::packet::headers::{ACK, Field, Headers, ICMP, ICMP_V6, Icmp, SYN, TCP, WITH_PORTS};
+use crate::packet::headers::{ACK, Field, Headers, ICMP, ICMP_V6, Icmp, SYN, TCP, UDP, WITH_PORTS};
 use crate::policy::rules::{Probe, parse_flags, parse_protocol};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -74,6 +74,12 @@ impl Question {
             bail!("only TCP has flags, and only TCP, UDP and the like have ports");
         }
         let is_outgoing = self.direction == Some(Way::Out);
+        let is_tracked =
+            protocol.is_none_or(|protocol| [TCP, UDP, ICMP, ICMP_V6].contains(&protocol));
+        let opens = !is_outgoing && self.flags.is_some_and(|flags| flags & (SYN | ACK) == SYN);
+        if self.reply && (!is_tracked || opens) {
+            bail!("--reply: only TCP, UDP and ICMP have replies, and a SYN without ACK is none");
+        }
         let own = self.local.unwrap_or(peer);
         let mut headers = Headers::between(if is_outgoing {
             [own, peer]

@@ -12,7 +12,7 @@ use super::{FILLING, Pins, cell_array, failed};
 use crate::Result;
 use crate::base::error::Context;
 use crate::base::keys;
-use crate::policy::rules::{Buckets, Connection, Exchanges, Overflows, Rules};
+use crate::policy::rules::{Buckets, Earlier, Exchanges, Overflows, Rules};
 
 /// How the names of their pins start.
 pub(super) const PREFIX: &str = "state-";
@@ -97,13 +97,9 @@ impl States {
             .map(|state| Exchanges(state.mapping.words()))
     }
 
-    /// Adds connections that this host opened while none was tracked.
-    pub fn adopt(&self, connections: &[Connection]) {
-        let Some(exchanges) = self.exchanges() else {
-            return;
-        };
-        for &connection in connections {
-            exchanges.adopt(connection, sys::boot_nanos() / 1_000_000);
+    pub fn adopt(&self, earlier: &Earlier) {
+        if let Some(exchanges) = self.exchanges() {
+            exchanges.adopt(earlier, sys::boot_nanos() / 1_000_000);
         }
     }
 

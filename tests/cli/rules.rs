@@ -172,3 +172,23 @@ fn limits_go_by_the_order_of_capture_however_the_file_is_shared_out() {
     let admitted = rule["packets"].as_f64().unwrap() - rule["blocked_packets"].as_f64().unwrap();
     assert!((admitted / 30_000.0 - 1.0).abs() < 0.001, "{admitted}");
 }
+
+#[test]
+fn check_says_when_it_lacks_an_address_and_refuses_what_is_no_reply() {
+    let dir = with_rules("rule = ['drop to 192.0.2.1']");
+    let check = |more: &str| {
+        dir.run(&format!(
+            "bloomgate check 198.18.9.9 --config c.toml {more}"
+        ))
+    };
+    assert!(
+        check("")
+            .out
+            .contains("passed; but rule 1 (drop to 192.0.2.1) goes by")
+    );
+    assert_eq!(
+        check("--local 192.0.2.1").ok().out,
+        "198.18.9.9 blocked by rule 1 (drop to 192.0.2.1)\n"
+    );
+    check("--reply --flags syn").fails(&["is none"]);
+}

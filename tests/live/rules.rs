@@ -139,7 +139,14 @@ fn replies_are_what_nftables_takes_them_to_be() {
     let net = routed_net("'pass replies', 'drop from @peer'");
     let ends = ENDS[0].map(|address| address.parse().unwrap());
     let [mut ours, mut theirs] = [true, false].map(|is_ours| connect(&net, is_ours, ends).unwrap());
+    let server = net.inside(|| UdpSocket::bind("198.19.0.2:5000").unwrap());
+    let client = net.at_sender(|| UdpSocket::bind("198.19.0.1:0").unwrap());
     let sensor = Sensor::start(&net, "s", "enforce --config c.toml");
+    // The client may have spoken first, before the start.
+    server.send_to(b"!", client.local_addr().unwrap()).unwrap();
+    client.send_to(b"?", "198.19.0.2:5000").unwrap();
+    server.set_read_timeout(Some(SILENCE)).unwrap();
+    assert!(server.recv(&mut [0; 9]).is_err());
     assert_eq!(outcomes(&net), expected);
     assert!(downloads(&mut ours) && !downloads(&mut theirs));
     // The peer becomes a gateway here, so the rule's count must show that it passed as a reply.

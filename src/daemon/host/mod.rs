@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub(super) use memory::free_memory_bytes;
 use network::LastNetwork;
 use sessions::Sessions;
-pub(super) use sockets::own_connections;
+pub(super) use sockets::under_way;
 
 use crate::control::Protected;
 use crate::policy::Match;

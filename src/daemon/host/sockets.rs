@@ -1,10 +1,10 @@
-//! This host's TCP sockets.
+//! This host's TCP and UDP sockets.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::{from_words, read_text, rows};
-use crate::policy::rules::Connection;
+use crate::policy::rules::{Connection, Earlier};
 
 // From net/tcp_states.h.
 const ESTABLISHED: u8 = 1;
@@ -68,15 +68,25 @@ impl Sockets {
     }
 }
 
-/// The connections that this host has opened. Where the kernel doesn't tell who spoke first, they are
-/// those from a port of the ephemeral range on which nothing listens.
-pub(in crate::daemon) fn own_connections() -> Vec<Connection> {
+pub(in crate::daemon) fn under_way() -> Earlier {
     let range = read_text("/proc/sys/net/ipv4/ip_local_port_range");
     let ends: Vec<u16> = range
         .split_whitespace()
         .filter_map(|port| port.parse().ok())
         .collect();
     let is_ephemeral = |port| matches!(ends[..], [first, last] if (first..=last).contains(&port));
+    // A client's port is chosen for it, and a server's is not.
+    let udp = Sockets::parse(&(read_text("/proc/net/udp") + &read_text("/proc/net/udp6")));
+    let ports = udp.0.iter().map(|socket| socket.connection.own.port());
+    Earlier {
+        connections: own_connections(is_ephemeral),
+        udp_server_ports: ports.filter(|&port| !is_ephemeral(port)).collect(),
+    }
+}
+
+/// The connections that this host has opened. Where the kernel doesn't tell who spoke first, they are
+/// those from a port of the ephemeral range on which nothing listens.
+fn own_connections(is_ephemeral: impl Fn(u16) -> bool) -> Vec<Connection> {
     let sockets = Sockets::read();
     let listening = sockets.listening_ports(&[]);
     let openers = crate::capture::live::opened_here();

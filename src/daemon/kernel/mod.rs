@@ -10,7 +10,7 @@ use std::sync::Arc;
 use drops::Drops;
 use interface::Interface;
 
-use super::host::own_connections;
+use super::host::under_way;
 use super::status::Enforcement;
 use super::{Daemon, KernelSettings, XdpMode};
 use crate::Result;
@@ -187,7 +187,7 @@ impl Kernel {
             .map_or_else(Arc::default, |tables| Arc::clone(&tables.rules));
         self.lacks_connections |= self.states.provide_for(&rules)?;
         if self.lacks_connections {
-            self.states.adopt(&own_connections());
+            self.states.adopt(&under_way());
         }
         new.use_states(&self.states)?;
         new.set_essentials(essentials)?;
@@ -223,7 +223,7 @@ impl Kernel {
         self.follow_interfaces();
         // Once more, for those that were opened while the program was on its way.
         if std::mem::take(&mut self.lacks_connections) {
-            self.states.adopt(&own_connections());
+            self.states.adopt(&under_way());
         }
         if let Err(error) = self.states.keep_for(&self.rules, self.pins.as_ref()) {
             warn(format_args!(

@@ -41,6 +41,13 @@ pub(crate) struct Connection {
     pub peer: SocketAddr,
 }
 
+/// What this host is doing when tracking begins.
+pub(crate) struct Earlier {
+    /// Those that it has opened.
+    pub connections: Vec<Connection>,
+    pub udp_server_ports: Vec<u16>,
+}
+
 impl Connection {
     /// One of its packets.
     pub fn headers(self, is_outgoing: bool, flags: u8) -> Headers {
@@ -114,14 +121,31 @@ impl Exchanges<'_> {
         }
     }
 
-    /// Adds a connection that this host opened before any was tracked.
-    pub fn adopt(self, connection: Connection, now_millis: u64) {
+    /// Takes in what was under way before any exchange was tracked.
+    pub fn adopt(self, earlier: &Earlier, now_millis: u64) {
+        for &connection in &earlier.connections {
+            self.adopt_connection(connection, now_millis);
+        }
+        for &port in &earlier.udp_server_ports {
+            self.distrust(port, now_millis);
+        }
+    }
+
+    fn adopt_connection(self, connection: Connection, now_millis: u64) {
         if let Some((table, key)) = exchange_of(&connection.headers(true, ACK), true)
             && table.find(self.0, &key, now_millis).is_none()
             && let Some(entry) = table.add(self.0, &key, now_millis)
         {
             entry.value.store(ANSWERED, Relaxed);
             entry.expire_at(now_millis + ESTABLISHED);
+        }
+    }
+
+    /// Notes a UDP port that was serving before any exchange was tracked. For as long as a stranger
+    /// is remembered, what it sends may be an answer to one, and so opens nothing.
+    fn distrust(self, port: u16, now_millis: u64) {
+        if let Some(entry) = STRANGERS.find_or_add(self.0, &server_key(port.into()), now_millis) {
+            entry.expire_at(now_millis + LONG);
         }
     }
 
@@ -141,6 +165,13 @@ impl Exchanges<'_> {
         if let Some(stranger) = STRANGERS.find(self.0, key, now_millis) {
             stranger.expire_at(now_millis + LONG);
             return false;
+        }
+        let own_port = key[4] >> 16 & 0xffff;
+        if STRANGERS
+            .find(self.0, &server_key(own_port), now_millis)
+            .is_some()
+        {
+            return self.note_stranger(key, now_millis);
         }
         if now_millis < self.0[DOUBTFUL_UNTIL].load(Relaxed) {
             self.0[DOUBTFUL_OPENINGS].fetch_add(1, Relaxed);
@@ -230,6 +261,11 @@ fn exchange_of(headers: &Headers, is_outgoing: bool) -> Option<(Table, Key)> {
         if protocol == TCP { OWN_TCP } else { OWN_OTHER },
         [own_high, own_low, peer_high, peer_low, rest],
     ))
+}
+
+/// No exchange has such a key, since none has protocol zero.
+fn server_key(port: u64) -> Key {
+    [0, 0, 0, 0, port << 16]
 }
 
 fn fragment_key(headers: &Headers, id: u32) -> Key {

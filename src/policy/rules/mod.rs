@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub(crate) use buckets::{Buckets, Limit};
 pub(crate) use essentials::{Essential, Essentials};
-pub(crate) use exchanges::{Connection, Exchanges};
+pub(crate) use exchanges::{Connection, Earlier, Exchanges};
 use numbers::Numbers;
 pub(crate) use parse::{parse_flags, parse_protocol};
 pub(crate) use state::{Overflows, RuleState};
@@ -223,7 +223,7 @@ impl Rules {
         path
     }
 
-    /// The rule that would drop some packet of a connection's handshake.
+    /// The rule that would drop some packet of a connection: of its handshake, or of its data either way.
     pub fn cutting(
         &self,
         connection: Connection,
@@ -232,10 +232,18 @@ impl Rules {
         lists: &[Arc<List>],
     ) -> Option<String> {
         let is_ours = opener == Opener::Host;
-        [(SYN, is_ours), (SYN | ACK, !is_ours), (ACK, is_ours)]
+        let handshake = [(SYN, is_ours, None), (SYN | ACK, !is_ours, None)];
+        let data = itertools::iproduct!(
+            [ACK],
+            [true, false],
+            [52, 72, 100, 200, 600, 1280, 1500].map(Some)
+        );
+        handshake
             .into_iter()
-            .find_map(|(flags, is_outgoing)| {
-                let headers = connection.headers(is_outgoing, flags);
+            .chain(data)
+            .find_map(|(flags, is_outgoing, length)| {
+                let mut headers = connection.headers(is_outgoing, flags);
+                headers.length = length.unwrap_or(headers.length);
                 let probe = Probe {
                     headers,
                     is_outgoing,
@@ -245,6 +253,22 @@ impl Rules {
                 let last = self.path_of(&probe, lists, false).pop()?;
                 (self.all[last].action == RuleAction::Drop).then(|| self.describe(last))
             })
+    }
+
+    /// The first rule that might decide on a packet, if its address at this end were known.
+    pub fn needing_own_address(&self, probe: &Probe, lists: &[Arc<List>]) -> Option<usize> {
+        let own_side = 1 - peer_side(probe.is_outgoing);
+        self.all.iter().position(|rule| {
+            if probe.knows_own_address
+                || rule.action == RuleAction::Log
+                || rule.addresses.iter().all(|test| test.side != own_side)
+            {
+                return false;
+            }
+            let mut without = rule.clone();
+            without.addresses.retain(|test| test.side != own_side);
+            without.matches(probe, lists)
+        })
     }
 
     /// Like `rule 2 (drop udp)`.

@@ -324,12 +324,7 @@ fn parse_rate(word: &str) -> Parsed<u64> {
     let count = ["/s", "/sec", "/second"]
         .iter()
         .find_map(|unit| lower.strip_suffix(unit));
-    let count = count.map(|count| {
-        count
-            .replace([',', '_'], "")
-            .replace('k', "e3")
-            .replace('m', "e6")
-    });
+    let count = count.map(|count| count.replace('_', "").replace('k', "e3").replace('m', "e6"));
     match count.and_then(|count| count.parse::<f64>().ok()) {
         Some(rate) if rate.fract() == 0.0 && (1.0..=MAX_RATE as f64).contains(&rate) => {
             Ok(rate as u64)

@@ -7,10 +7,11 @@ use arc_swap::ArcSwapOption;
 
 use super::{Buckets, Essentials, Exchanges, Rules};
 use crate::Result;
-use crate::base::error::bail;
+use crate::base::error::Context;
 use crate::base::keys;
+use crate::base::pages::Pages;
 
-type Words = Arc<Vec<AtomicU64>>;
+type Words = Arc<Pages<AtomicU64>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct RuleState {
@@ -90,12 +91,8 @@ impl RuleState {
 }
 
 fn new_words(len: usize, seed: u64) -> Result<Words> {
-    let Ok(words) = bytemuck::allocation::try_zeroed_vec::<AtomicU64>(len) else {
-        bail!(
-            OutOfMemory,
-            "there is no memory for the tables of `limit` and `replies`"
-        );
-    };
+    let words =
+        Pages::<AtomicU64>::try_zeroed(len).at("making the tables of `limit` and `replies`")?;
     words[0].store(keys::derive(seed, "rule state"), Relaxed);
     Ok(Arc::new(words))
 }

@@ -26,6 +26,7 @@ fn a_wrong_rule_is_refused_at_its_word() {
         ("drop flags sin", ">>sin<<", "`syn`"),
         ("drop not tcp", ">>tcp<<", "only `from` or `to`"),
         ("limit 5/m udp", ">>5/m<<", "1000/s"),
+        ("limit 1,5/s", ">>1,5/s<<", "1000/s"),
         ("limit 0/s", ">>0/s<<", "from 1/s"),
         (
             "limit 5/s udp per-source",
@@ -191,4 +192,30 @@ fn exchanges_time_out_and_strangers_push_none_out() {
             && pass(TCP, 1, true, ACK | FIN, 400_100)
             && !pass(TCP, 1, false, ACK, 400_131)
     );
+}
+
+#[test]
+fn a_connection_is_cut_by_a_rule_against_any_part_of_it() {
+    let connection = Connection {
+        own: (host(0), 22).into(),
+        peer: (host(1), 50_000).into(),
+    };
+    for (texts, is_cut) in [
+        (
+            &[
+                "pass tcp dport 22",
+                "pass out tcp flags syn,ack",
+                "drop out",
+            ][..],
+            true,
+        ),
+        (&["drop tcp length 1000-65535"], true),
+        (&["pass replies", "drop tcp flags syn"], true),
+        (&["pass tcp dport 22", "drop", "limit 1/s out"], false),
+    ] {
+        let cutting = parsed(texts)
+            .unwrap()
+            .cutting(connection, Opener::Peer, true, &[]);
+        assert_eq!(cutting.is_some(), is_cut, "{texts:?}");
+    }
 }

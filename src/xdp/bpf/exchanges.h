@@ -81,19 +81,6 @@ APART int open_exchange(u64 table, u64 timeout)
 	return 1;
 }
 
-INLINE int open_udp(const struct packet *packet)
-{
-	u32 stranger = find_entry(STRANGERS);
-	if (stranger) {
-		expire_after(STRANGERS, stranger, LONG);
-		return 0;
-	}
-	const union cell *header = state_cell(STRANGERS, 0);
-	if (header && now_millis(packet) < header->words[DOUBTFUL_UNTIL])
-		count_in_header(STRANGERS, DOUBTFUL_OPENINGS);
-	return open_exchange(OWN_OTHER, SHORT);
-}
-
 INLINE int note_stranger(const struct packet *packet)
 {
 	u32 stranger = find_or_add_entry(STRANGERS);
@@ -106,6 +93,25 @@ INLINE int note_stranger(const struct packet *packet)
 	if (header)
 		header->words[DOUBTFUL_UNTIL] = now_millis(packet) + LONG;
 	return 0;
+}
+
+INLINE int open_udp(struct packet *packet)
+{
+	u32 stranger = find_entry(STRANGERS);
+	if (stranger) {
+		expire_after(STRANGERS, stranger, LONG);
+		return 0;
+	}
+	// A port that was serving before tracking began.
+	set_key(packet, (struct address){}, (struct address){}, packet->key[4] & 0xffff0000);
+	u32 server = find_entry(STRANGERS);
+	choose_exchange(0);
+	if (server)
+		return note_stranger(packet);
+	const union cell *header = state_cell(STRANGERS, 0);
+	if (header && now_millis(packet) < header->words[DOUBTFUL_UNTIL])
+		count_in_header(STRANGERS, DOUBTFUL_OPENINGS);
+	return open_exchange(OWN_OTHER, SHORT);
 }
 
 APART int prolong(u64 table)
