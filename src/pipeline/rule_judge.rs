@@ -136,10 +136,7 @@ impl RuleJudge {
         self.find_directions(tables, frames, columns);
         let pending = self.isa.run(
             #[inline(always)]
-            || match tables.rules.all.len() {
-                ..=64 => self.match_all::<1>(tables, frames),
-                _ => self.match_all::<{ MAX_RULES / 64 }>(tables, frames),
-            },
+            || self.match_all(tables, frames),
         );
         self.waiting.len = 0;
         self.decide::<true>(policy, &pending, frames, 0, causes);
@@ -175,12 +172,8 @@ impl RuleJudge {
     /// Takes every frame as a usual one, and then corrects the others. Returns the packets that
     /// may match a rule or be tracked.
     #[inline(always)]
-    fn match_all<const WORDS: usize>(
-        &mut self,
-        tables: &RuleTables,
-        frames: &[Frame<'_>],
-    ) -> Positions {
-        let matcher = tables.matcher::<WORDS>();
+    fn match_all(&mut self, tables: &RuleTables, frames: &[Frame<'_>]) -> Positions {
+        let matcher = tables.matcher();
         let tracks_all = !tables.wanting_reply.is_empty();
         let decap = self.decap;
         let mut unusual = Positions::new();
