@@ -355,11 +355,17 @@ fn failed<E: StdError + Send + Sync + 'static>(doing: &str) -> impl FnOnce(E) ->
             .last()
             .map(ToString::to_string)
             .unwrap_or_default();
+        // The verifier's log ends with its complaint, and then some statistics.
+        const STATISTICS: [&str; 3] = ["processed ", "stack depth ", "verification time "];
+        let is_complaint = |line: &&str| {
+            !line.is_empty() && !STATISTICS.iter().any(|start| line.starts_with(start))
+        };
         let verifier = error
             .to_string()
             .lines()
-            .rev()
-            .nth(1)
+            .skip(1)
+            .filter(is_complaint)
+            .last()
             .map(|line| format!(" ({line})"))
             .unwrap_or_default();
         Error::new(format!("{doing}: {cause}{verifier}; {advice}")).with_cause(error)

@@ -54,7 +54,8 @@ INLINE int is_extension(u32 protocol)
 INLINE void skip_extensions(void *context, const int is_skb, struct headers *headers)
 {
 	u64 copy;
-#pragma nounroll
+	// As a loop, this compiles to one that is closed without a jump, which Linux 6.1 refuses.
+#pragma unroll
 	for (int count = 0; count <= MAX_EXTENSION_HEADERS; count++) {
 		// Reading it back from memory makes the verifier forget how it came about.
 		BARRIER();
