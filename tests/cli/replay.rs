@@ -68,14 +68,14 @@ fn every_packet_has_one_verdict_and_its_lists() {
     );
     assert_eq!(
         dir.text("p.csv"),
-        "number,time,captured_bytes,wire_bytes,source,destination,verdict,lists
-1,1970-01-01T00:00:01.000001000Z,60,60,198.18.0.1,192.0.2.1,blocked,a -b
-2,1970-01-01T00:00:01.000002000Z,64,64,198.18.0.2,192.0.2.1,blocked,a
-3,1970-01-01T00:00:01.000003000Z,60,60,198.18.0.9,192.0.2.1,passed,
-4,1970-01-01T00:00:01.000004000Z,80,80,2001:db8:1::5,2001:db8::1,blocked,a
-5,1970-01-01T00:00:01.000005000Z,80,80,2001:db8:2::5,2001:db8::1,passed,
-6,1970-01-01T00:00:01.000006000Z,42,42,,,not_ip,
-7,1970-01-01T00:00:01.000007000Z,30,30,,,undecoded,
+        "number,time,captured_bytes,wire_bytes,source,destination,verdict,lists,rule_number
+1,1970-01-01T00:00:01.000001000Z,60,60,198.18.0.1,192.0.2.1,blocked,a -b,
+2,1970-01-01T00:00:01.000002000Z,64,64,198.18.0.2,192.0.2.1,blocked,a,
+3,1970-01-01T00:00:01.000003000Z,60,60,198.18.0.9,192.0.2.1,passed,,
+4,1970-01-01T00:00:01.000004000Z,80,80,2001:db8:1::5,2001:db8::1,blocked,a,
+5,1970-01-01T00:00:01.000005000Z,80,80,2001:db8:2::5,2001:db8::1,passed,,
+6,1970-01-01T00:00:01.000006000Z,42,42,,,not_ip,,
+7,1970-01-01T00:00:01.000007000Z,30,30,,,undecoded,,
 "
     );
     // An allowed source doesn't save a packet to a listed destination, and a name is no formula.
