@@ -85,7 +85,7 @@ fn every_packet_has_one_verdict_and_its_lists() {
     );
     assert!(
         dir.text("p.csv")
-            .contains("198.18.0.9,192.0.2.1,blocked,'-b\n")
+            .contains("198.18.0.9,192.0.2.1,blocked,'-b,\n")
     );
     assert_eq!(
         replay("--match destination --packets p.jsonl")["verdicts"]["blocked"],
