@@ -1,8 +1,14 @@
 //! gzip and zstd, told apart by their first bytes.
 
+use std::cell::Cell;
 use std::io::{self, Cursor, Read};
+use std::rc::Rc;
 
 use flate2::read::MultiGzDecoder;
+
+pub(crate) const ZIP_MARK: &[u8] = b"PK\x03\x04";
+/// Real lists shrink to no less than a fiftieth.
+const MAX_TEXT_RATIO: u64 = 250;
 
 enum Compression {
     Gzip,
@@ -41,5 +47,77 @@ pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn 
             io::ErrorKind::Unsupported,
             "this is zstd, and bloomgate was built without the `zstd` feature",
         )),
+    }
+}
+
+/// As [`decompressed`], for text. It refuses other packed formats, which would be read as garbage.
+pub(crate) fn decompressed_text<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut start = Vec::new();
+    input.by_ref().take(4).read_to_end(&mut start)?;
+    let other = match start[..] {
+        [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] => Some("zip"),
+        [0xfd, b'7', b'z', b'X'] => Some("xz"),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => Some("bzip2"),
+        [b'7', b'z', 0xbc, 0xaf] => Some("7z"),
+        [0x04, 0x22, 0x4d, 0x18] => Some("lz4"),
+        _ => None,
+    };
+    if let Some(format) = other {
+        let message =
+            format!("this is packed as {format}, which is not read here; unpack it first");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
+    let is_packed = is_compressed(&start);
+    let whole = Cursor::new(start).chain(input);
+    if !is_packed {
+        return Ok(Box::new(whole));
+    }
+    let packed_len = Rc::new(Cell::new(0));
+    let unpacked = decompressed(Counted {
+        reader: whole,
+        len: Rc::clone(&packed_len),
+    })?;
+    Ok(Box::new(Bounded {
+        unpacked,
+        unpacked_len: 0,
+        packed_len,
+    }))
+}
+
+/// The most text that this many packed bytes may give. A few kilobytes could otherwise hold gigabytes.
+pub(crate) fn max_unpacked_len(packed_len: u64) -> u64 {
+    (16 << 20) + MAX_TEXT_RATIO * packed_len
+}
+
+struct Counted<R> {
+    reader: R,
+    len: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.reader.read(buffer)?;
+        self.len.set(self.len.get() + len as u64);
+        Ok(len)
+    }
+}
+
+struct Bounded<R> {
+    unpacked: R,
+    unpacked_len: u64,
+    packed_len: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Bounded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.unpacked.read(buffer)?;
+        self.unpacked_len += len as u64;
+        if self.unpacked_len > max_unpacked_len(self.packed_len.get()) {
+            let message = format!(
+                "it unpacks to more than {MAX_TEXT_RATIO} times its size, which is the limit; if that is right, unpack it first"
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Ok(len)
     }
 }

@@ -9,7 +9,7 @@ use crate::Timestamp;
 
 /// Reads a text file as UTF-8, whatever its compression and byte-order mark.
 pub(crate) fn decoded<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
-    let plain = super::decompress::decompressed(input)?;
+    let plain = super::decompress::decompressed_text(input)?;
     Ok(encoding_rs_io::DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)

@@ -2,11 +2,11 @@
 
 use std::io::{self, Read, Write};
 
-use flate2::read::MultiGzDecoder;
 use ureq::http::{Response, header};
 
 use super::request::{explain, header_text};
 use crate::base::atomic_file::AtomicWriteFile;
+use crate::base::decompress::decompressed_text;
 
 const MAX_BYTES: u64 = 1 << 30;
 
@@ -22,7 +22,10 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn new(response: Response<ureq::Body>, copy: Option<io::Result<AtomicWriteFile>>) -> Self {
+    pub fn new(
+        response: Response<ureq::Body>,
+        copy: Option<io::Result<AtomicWriteFile>>,
+    ) -> io::Result<Self> {
         // Unpacked here and not by ureq, which would hide whether the body's length was given.
         let is_gzip = header_text(&response, header::CONTENT_ENCODING)
             .is_some_and(|coding| coding.to_lowercase().ends_with("gzip"));
@@ -30,9 +33,9 @@ impl Body {
             || response.headers().contains_key(header::CONTENT_LENGTH)
             || response.headers().contains_key(header::TRANSFER_ENCODING);
         let bytes = response.into_body().into_reader();
-        Self {
+        Ok(Self {
             bytes: if is_gzip {
-                Box::new(MultiGzDecoder::new(bytes))
+                decompressed_text(bytes).map_err(cut_short)?
             } else {
                 Box::new(bytes)
             },
@@ -41,7 +44,7 @@ impl Body {
             first_byte: 0,
             last_byte: 0,
             copy,
-        }
+        })
     }
 
     /// What is left of `192.0.2.0/24` could be `192.0.2.0/2`. Files in gzip and zstd check themselves.
@@ -54,12 +57,7 @@ impl Body {
 
 impl Read for Body {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.bytes.read(buffer).map_err(|error| {
-            io::Error::other(format!(
-                "the download was cut short: {}",
-                explain(&error.into())
-            ))
-        })?;
+        let len = self.bytes.read(buffer).map_err(cut_short)?;
         let Some(&last_byte) = buffer[..len].last() else {
             return Ok(0);
         };
@@ -81,4 +79,11 @@ impl Read for Body {
         }
         Ok(len)
     }
+}
+
+fn cut_short(error: io::Error) -> io::Error {
+    io::Error::other(format!(
+        "the download was cut short: {}",
+        explain(&error.into())
+    ))
 }
