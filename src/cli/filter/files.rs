@@ -18,15 +18,25 @@ use crate::cli::Status;
 pub(super) struct Keys<'a> {
     path: Option<&'a Path>,
     pub name: String,
+    /// What ends the key within a line.
+    end: Option<&'a str>,
 }
 
 impl<'a> Keys<'a> {
-    pub fn new(path: &'a Path) -> Self {
+    pub fn new(path: &'a Path, end: Option<&'a str>) -> Self {
         let path = (path != Path::new("-")).then_some(path);
         Self {
             path,
+            end,
             name: path.map_or("standard input".into(), |path| path.display().to_string()),
         }
+    }
+
+    pub fn key_of<'l>(&self, line: &'l [u8]) -> &'l [u8] {
+        let len = self
+            .end
+            .and_then(|end| memchr::memmem::find(line, end.as_bytes()));
+        &line[..len.unwrap_or(line.len())]
     }
 
     pub fn lines(&self) -> Result<Lines<'_>> {

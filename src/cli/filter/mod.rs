@@ -27,6 +27,9 @@ const MAX_UNPLANNED: usize = 100_000_000;
 pub(super) struct Args {
     #[command(subcommand)]
     command: Command,
+    /// Take as a line's key what stands before this text, like `:` for lines of HASH:count
+    #[arg(long, value_name = "TEXT", global = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key_before: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -125,7 +128,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             refuse_overwrites(&[keys], &[output])?;
             let target = Target::lock(output)?;
             target.save(&build(
-                &Keys::new(keys),
+                &Keys::new(keys, args.key_before.as_deref()),
                 *items,
                 *fp_rate,
                 KeyHasher::new(*seed),
@@ -134,14 +137,18 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         Command::Add { file, keys } => {
             refuse_overwrites(&[keys], &[file])?;
             let (target, filter) = (Target::lock(file)?, open(file)?);
-            insert(&filter, &Keys::new(keys))?;
+            insert(&filter, &Keys::new(keys, args.key_before.as_deref()))?;
             target.save(&filter)
         }
         Command::Query {
             file,
             keys,
             invert_match,
-        } => query(&open(file)?, &Keys::new(keys), *invert_match),
+        } => query(
+            &open(file)?,
+            &Keys::new(keys, args.key_before.as_deref()),
+            *invert_match,
+        ),
         Command::Merge { files, output } => {
             Target::lock(output).and_then(|target| target.save(&merge(&files[0], &files[1..])?))
         }
@@ -151,8 +158,8 @@ pub(super) fn run(args: &Args) -> Result<Status> {
 
 fn insert(filter: &ClassicFilter, keys: &Keys<'_>) -> Result<()> {
     let mut lines = keys.lines()?;
-    while let Some(key) = lines.next(|| Ok(()))? {
-        filter.insert_bytes(key);
+    while let Some(line) = lines.next(|| Ok(()))? {
+        filter.insert_bytes(keys.key_of(line));
     }
     Ok(())
 }
@@ -168,7 +175,7 @@ fn build(
         return insert(&filter, keys).map(|()| filter);
     }
     let (mut lines, mut hashes) = (keys.lines()?, Vec::new());
-    while let Some(key) = lines.next(|| Ok(()))? {
+    while let Some(line) = lines.next(|| Ok(()))? {
         if hashes.len() == MAX_UNPLANNED {
             bail!(
                 "{}: more than {} keys; say how many with --items, and they are streamed",
@@ -176,7 +183,7 @@ fn build(
                 grouped(MAX_UNPLANNED)
             );
         }
-        hashes.push(hasher.of_bytes(key));
+        hashes.push(hasher.of_bytes(keys.key_of(line)));
     }
     hashes.sort_unstable();
     hashes.dedup();
@@ -194,16 +201,16 @@ fn build(
 fn query(filter: &ClassicFilter, keys: &Keys<'_>, invert: bool) -> Result<Status> {
     let (mut lines, mut out, mut matched) = (keys.lines()?, super::stdout(), false);
     let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
-    while let Some(key) = lines.next(|| out.flush().at(STDOUT))? {
-        if filter.may_contain_bytes(key) != invert {
+    while let Some(line) = lines.next(|| out.flush().at(STDOUT))? {
+        if filter.may_contain_bytes(keys.key_of(line)) != invert {
             matched = true;
             match on_terminal {
                 true => writeln!(
                     out,
                     "{}",
-                    crate::base::text::printable(&String::from_utf8_lossy(key))
+                    crate::base::text::printable(&String::from_utf8_lossy(line))
                 ),
-                false => out.write_all(key).and_then(|()| out.write_all(b"\n")),
+                false => out.write_all(line).and_then(|()| out.write_all(b"\n")),
             }
             .at(STDOUT)?;
         }
