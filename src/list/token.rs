@@ -19,7 +19,7 @@ pub(super) fn entry(token: &[u8]) -> Result<IpRange, Reason> {
         return Err(NO_ADDRESS);
     }
     let text = str::from_utf8(token).map_err(|_| NO_ADDRESS)?;
-    let read = if token.contains(&b'[') {
+    let read = if memchr::memchr2(b'[', b'(', token).is_some() {
         spelled(&refanged(text))
     } else {
         spelled(text)
@@ -27,8 +27,21 @@ pub(super) fn entry(token: &[u8]) -> Result<IpRange, Reason> {
     read.map(IpRange::unmapped)
 }
 
-fn refanged(text: &str) -> String {
-    text.replace("[.]", ".").replace("[:]", ":")
+/// How reports write an address or a URL so that nobody follows it by accident.
+pub(super) const DEFANGED: [(&str, &str); 5] = [
+    ("[.]", "."),
+    ("(.)", "."),
+    ("[dot]", "."),
+    ("[:]", ":"),
+    ("[://]", "://"),
+];
+
+pub(super) fn refanged(text: &str) -> String {
+    DEFANGED
+        .iter()
+        .fold(text.into(), |text: String, (defanged, plain)| {
+            text.replace(defanged, plain)
+        })
 }
 
 fn spelled(text: &str) -> Result<IpRange, Reason> {
@@ -42,17 +55,22 @@ fn spelled(text: &str) -> Result<IpRange, Reason> {
         && let Some(last) = address(last.trim_start())
         && let Some(first) = named_address(first.trim_end())
     {
-        let mixed = first.is_ipv4() != last.is_ipv4();
-        return IpRange::between(first, last).ok_or(if mixed {
-            "the range mixes IPv4 and IPv6"
-        } else {
-            "the range ends before it starts"
-        });
+        return range(first, last);
     }
     if let Some((network, mask)) = slashed {
-        return prefix(address(network).ok_or(NO_ADDRESS)?, mask);
+        let network = address(network).or_else(|| bracketed(network));
+        return prefix(network.ok_or(NO_ADDRESS)?, mask);
     }
     with_port(text).map(Into::into).ok_or(NO_ADDRESS)
+}
+
+#[inline]
+pub(super) fn range(first: IpAddr, last: IpAddr) -> Result<IpRange, Reason> {
+    IpRange::between(first, last).ok_or(if first.is_ipv4() == last.is_ipv4() {
+        "the range ends before it starts"
+    } else {
+        "the range mixes IPv4 and IPv6"
+    })
 }
 
 fn prefix(network: IpAddr, mask: &str) -> Result<IpRange, Reason> {
@@ -63,9 +81,19 @@ fn prefix(network: IpAddr, mask: &str) -> Result<IpRange, Reason> {
         }
         _ => return Err("what follows the slash is no prefix length"),
     };
-    IpNet::new(network, len)
-        .map(Into::into)
-        .map_err(|_| "the prefix length is longer than the address")
+    prefix_of(network, len)
+}
+
+/// Host bits are masked, unless the prefix is so short that it is more likely a cut line or a URL.
+#[inline]
+pub(super) fn prefix_of(address: IpAddr, len: u8) -> Result<IpRange, Reason> {
+    let net =
+        IpNet::new(address, len).map_err(|_| "the prefix length is longer than the address")?;
+    let shortest = if address.is_ipv4() { 8 } else { 16 };
+    if len < shortest && net.network() != address {
+        return Err("a host under so short a prefix is more likely a cut line or a URL");
+    }
+    Ok(net.into())
 }
 
 /// The start of a range, which the P2P format puts behind `name:`.
@@ -82,9 +110,12 @@ fn named_address(text: &str) -> Option<IpAddr> {
         .or_else(|| v4(text.rsplit_once(':')?.1).map(Into::into))
 }
 
+fn bracketed(text: &str) -> Option<IpAddr> {
+    address(text.strip_prefix('[')?.strip_suffix(']')?)
+}
+
 /// `1.2.3.4:80`, `[X]:80` or `[X]`.
 fn with_port(text: &str) -> Option<IpAddr> {
-    let bracketed = |text: &str| address(text.strip_prefix('[')?.strip_suffix(']')?);
     bracketed(text).or_else(|| {
         let (host, _) = text
             .rsplit_once(':')
@@ -126,7 +157,7 @@ pub(super) fn decimal(digits: impl AsRef<[u8]>, most: usize) -> Option<u32> {
     })
 }
 
-fn is_hex_group(group: &[u8]) -> bool {
+pub(super) fn is_hex_group(group: &[u8]) -> bool {
     group.len() <= 4 && group.iter().all(u8::is_ascii_hexdigit)
 }
 
@@ -188,11 +219,16 @@ pub(super) fn is_short_network(token: &[u8]) -> bool {
         && is_stump(token)
 }
 
-/// The entry in a token such as `address=1.2.3.4` or `[1.2.3.4`.
-pub(super) fn wrapped_entry(token: &[u8]) -> Option<IpRange> {
-    token
-        .split(|byte| b"=()[]<>".contains(byte))
-        .find_map(|part| entry(part).ok())
+/// A quick test that lets through every text with an address in it.
+#[inline]
+pub(super) fn may_hold_address(text: &[u8]) -> bool {
+    super::scan::may_have_dot_or_ipv6(text) && has_punctuation_of_address(text)
+}
+
+pub(super) fn has_punctuation_of_address(text: &[u8]) -> bool {
+    let count = |wanted: u8| text.iter().filter(|&&byte| byte == wanted).count();
+    // A bracket may stand for a dot.
+    count(b'.') + count(b'[') >= 3 || count(b':') >= 7 || text.windows(2).any(|pair| pair == b"::")
 }
 
 /// Whether a token that is no entry was plainly meant as one, as `1.2.3.256` and `1.2.3.0/33` were.
