@@ -1,0 +1,197 @@
+pub(super) const CASES: &str = r#"
+Export of May;;
+
+Ticket;Address;Note
+;A.1;"a;
+b"
+17;A.2;x
+;;
+=> A.1 A.2
+----
+ip,note
+A.1,"guessed passwords
+on B.1 all night"
+=> A.1 ! left out 1 address beside the entries: `note` (1, first on line 2)
+----
+set field=ip
+ip,note
+A.1,seen with B.1
+=> A.1
+----
+ip,note
+A.1,"never closed
+A.2,"closed"
+A.3,5" disk
+=> A.1 A.2 A.3
+----
+A.1,80 # like B.1
+A.2,443
+# B.2,80
+A.3
+=> A.1 A.2 A.3
+----
+| Host | Why |
+|---|---|
+| A.1 | scan |
+| A.2:443 | C2 |
+=> A.1 A.2
+----
+"A.0","A.255","3405803776","3405804031","NL"
+"B.0","B.99","1","2","BE"
+=> A.0/24 B.0-B.99
+----
+A.0 A.255 NL
+B.0 B.127 BE
+=> A.0/24 B.0/25
+----
+name<tab>Start IP<tab>End IP
+x<tab>A.5<tab>A.9
+y<tab>B.9<tab>B.5
+=> A.5-A.9 ! ends before it starts
+----
+client,server
+A.5,A.9
+A.7,A.20
+=> refused ! --set test.field=client-server
+----
+from,to
+B.5,A.9
+B.7,A.20
+=> refused ! several columns
+----
+set field=1-2
+A.5,A.9
+=> A.5-A.9
+----
+set field=Server
+client,server
+B.5,A.1
+=> A.1
+----
+set field=first-seen-by,2
+first-seen-by,server
+B.5,A.1
+=> B.5 A.1
+----
+set field=srever
+client,server
+B.5,A.1
+=> refused ! it has `client`, `server`
+----
+set field=dst
+src      dst
+B.5      A.1
+=> A.1
+----
+ipv4,ipv6
+A.1,2001:db8::1
+A.2,
+A.3,2001:db8::3
+=> A.1 2001:db8::1 A.2 A.3 2001:db8::3
+----
+ip,cidr,why
+A.1,,x
+A.2,,x
+,B.0/24,y
+=> A.1 A.2 B.0/24 ! 2 places
+----
+network,netmask
+A.0,255.255.255.0
+B.7,255.255.255.255
+=> A.0/24 B.7
+----
+network;prefix length
+A.0;24
+B.0;/25
+B.200;
+198.18.0.0;33
+=> A.0/24 B.0/25 B.200 ! prefix length
+----
+ip,length
+A.1,60
+A.3,20
+=> A.1 A.3
+----
+A.0,24
+B.0,25
+=> A.0 B.0 ! field=ADDRESS/LENGTH
+----
+set field=1/2
+A.0 24
+=> A.0/24
+----
+A.1<tab>10
+A.4<tab>30
+=> A.1 A.4
+----
+ip,why,action
+A.1,scan,deny
+B.1,ours,allow
+B.2,ours,pass
+=> A.1 ! allows
+----
+set where=action=allow
+ip,why,action
+A.1,scan,deny
+B.1,got in,allow
+=> B.1
+----
+set where=kind=c2,phishing
+set where=3=Korea, Republic of
+Export of May
+
+Kind;Address;Country
+C2;A.1;Korea, Republic of
+scanner;A.2;Korea, Republic of
+C2;A.3;Peru
+=> A.1
+----
+set where=kind=none
+kind,ip
+C2,A.1
+=>
+----
+set where=malware=Pikabot
+# first_seen,dst_ip,malware
+2026-05-01,A.1,Pikabot
+2026-05-01,A.2,Other
+=> A.1
+----
+type,value
+domain,bad.example.com
+md5,d41d8cd98f00b204e9800998ecf8427e
+ip,A.1
+url,http://A.2/x
+=> A.1 A.2
+----
+id,url,ip,version
+1,http://A.1/x,A.1,1.0.0.0
+2,http://example.com/x,A.2,1.0.0.0
+=> A.1 A.2
+----
+why,hosts
+scan,"A.1, A.2"
+C2,A.3
+C2,A.4
+C2,A.5
+=> A.1 A.2 A.3 A.4 A.5
+----
+# nothing today
+"first_seen_utc","dst_ip","dst_port"
+=>
+----
+id,url
+1,http://example.com/x
+=> refused ! host names
+----
+Too many requests, try again
+=> refused ! Too many requests
+----
+Your IP, sorry, is blocked
+=> refused ! sorry
+"#;
+
+#[test]
+fn each_gives_the_column_that_it_means_or_the_user_is_told() {
+    super::check(CASES);
+}
