@@ -12,7 +12,7 @@ use crate::base::keys::random_seed;
 use crate::base::lines::Lines;
 use crate::base::log::warn;
 use crate::base::text::{counted, excerpt};
-use crate::list::{Reading, parse_address, read_line};
+use crate::list::{Subject, parse_address, subject_of_line};
 use crate::output::answer::Answer;
 use crate::output::json_line;
 use crate::output::question::Question;
@@ -103,27 +103,26 @@ impl Checker {
         .at(STDOUT)
     }
 
-    /// Finds each line's address as a list would. Returns how many lines were in doubt.
+    /// Finds each line's address as a list would. Returns how many lines may hide a blocked one.
     fn check_lines(&mut self) -> Result<u64> {
         let mut lines = Lines::new(STDIN, io::stdin().lock())?;
-        let (mut unread, mut ignored, mut checked) = (0, 0, 0u64);
+        let mut checked = 0u64;
+        let mut unread = 0;
+        // Lines with no address, before the first that has one and after it.
+        let mut titles = 0;
+        let mut others = 0;
         while let Some(line) = lines.next(|| self.out.flush().at(STDOUT))? {
-            let plain = std::str::from_utf8(line)
-                .ok()
-                .and_then(|text| text.parse::<IpAddr>().ok());
-            let (count, reason) = match plain.map_or_else(
-                || read_line(line, None),
-                |address| Reading::Entry(address.to_canonical().into()),
-            ) {
-                Reading::Entry(entry) if let Some(address) = entry.host() => {
+            const NO_ADDRESS: &str = "there is no address on this line";
+            let (count, reason) = match subject_of_line(line) {
+                Subject::Address(address) => {
                     self.check(address)?;
                     checked += 1;
                     continue;
                 }
-                Reading::Blank => continue,
-                Reading::Entry(_) => (&mut unread, "this is a range, not a single address"),
-                Reading::Rejected(reason) => (&mut unread, reason),
-                Reading::Ignored => (&mut ignored, "there is no address on this line"),
+                Subject::Blank => continue,
+                Subject::Unclear(reason) => (&mut unread, reason),
+                Subject::Words if checked == 0 => (&mut titles, NO_ADDRESS),
+                Subject::Words | Subject::Name => (&mut others, NO_ADDRESS),
             };
             *count += 1;
             if *count <= MAX_WARNINGS {
@@ -131,11 +130,11 @@ impl Checker {
                 warn(format_args!("{STDIN}:{}: {reason}: `{text}`", lines.number));
             }
         }
-        // Titles and header rows are no fault, unless there is nothing else.
-        Ok(if checked == 0 {
-            unread + ignored
-        } else {
-            unread
+        // "Nothing is blocked" may be said only of all the lines. A title is none of them.
+        Ok(match checked {
+            0 => unread + titles + others,
+            _ if self.any_blocked => unread,
+            _ => unread + others,
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::base::text::{counted, grouped};
 use crate::control::MAX_BANS;
 use crate::daemon::signals::{self, Hangup};
 use crate::daemon::socket::{self, Request};
-use crate::list::{Action, List, Rejection, parse_address, parse_entry};
+use crate::list::{self, Action, List, Rejection, parse_address, parse_entry};
 use crate::output::question::Question;
 use crate::{Error, Result};
 
@@ -171,13 +171,17 @@ impl Entries {
 }
 
 fn read_stdin() -> Result<Vec<IpRange>> {
-    let list = List::read_from(
-        STDIN,
-        "stdin",
-        Action::Block,
-        std::io::stdin(),
-        Some(MAX_STDIN_MEMORY),
-    )?;
+    let request = list::Request {
+        max_memory_bytes: Some(MAX_STDIN_MEMORY),
+        ..list::Request::new(STDIN, "stdin", Action::Block)
+    };
+    let list = List::read_as(&request, std::io::stdin())?;
+    if let Some(doubt) = list.doubts().first() {
+        bail!(
+            "{STDIN}: {}; nothing was changed",
+            doubt.split("; ").next().unwrap_or(doubt)
+        );
+    }
     if let Some(Rejection { line, text, reason }) = list.rejections().first() {
         let rejected = counted(list.rejected(), "rejected line", "rejected lines");
         bail!("{STDIN}:{line}: {reason}: `{text}`; with {rejected}, nothing was changed");

@@ -1,31 +1,45 @@
 //! Blocklists and allowlists, read from the forms in which they are published.
 //!
-//! One rule reads plain lists, firewall dumps, spreadsheets and JSON; `docs/lists.md` states it.
+//! A format with marks of its own is read by its spec, and any other by the places that its
+//! addresses stand in. What may have been misread becomes a [doubt](List::doubts). `docs/lists.md`
+//! has the formats.
 
+#[cfg(feature = "program")]
+mod archive;
+mod doubts;
 mod entries;
+mod found;
 mod hosts;
+mod input;
 mod json;
-mod line;
+mod notes;
 mod plain;
 mod private;
 mod ranges;
 mod reader;
-
+mod registry;
+mod scan;
+mod selection;
+mod table;
 #[cfg(test)]
 mod tests;
+mod text;
 mod token;
+mod value;
+mod vocabulary;
 
 use std::fmt;
 use std::io::Read;
 use std::net::IpAddr;
 
 pub(crate) use entries::Entries;
-pub(crate) use line::{Reading, read_line};
+pub(crate) use selection::Selection;
+pub(crate) use text::{Subject, subject_of_line};
 
-use crate::Result;
 use crate::base::address::{Address, IpRange};
-use crate::base::error::{Context, bail};
+use crate::base::error::bail;
 use crate::base::spans::Span;
+use crate::{Result, Timestamp};
 
 /// What a list does to its addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -52,15 +66,77 @@ pub struct Rejection {
     pub reason: &'static str,
 }
 
+/// What a list was read as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    /// An entry at the start of each line.
+    Plain,
+    /// Lines with words before their entries, such as a firewall's.
+    Text,
+    Table,
+    Json,
+    Registry,
+    Misp,
+    Stix,
+    Crowdsec,
+    Nft,
+    Ipset,
+    Mmdb,
+}
+
+/// What to read a list as.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    /// What messages call the input.
+    pub origin: &'a str,
+    pub name: &'a str,
+    pub action: Action,
+    pub selection: &'a Selection,
+    /// A list whose [`memory_needed`](List::memory_needed) is over this is given up on.
+    pub max_memory_bytes: Option<u64>,
+    /// For indicators that expire.
+    pub now: Timestamp,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(origin: &'a str, name: &'a str, action: Action) -> Self {
+        Self {
+            origin,
+            name,
+            action,
+            selection: Selection::NONE,
+            max_memory_bytes: None,
+            now: Timestamp::now(),
+        }
+    }
+}
+
+/// An entry that holds some address.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Holding {
+    pub line: u32,
+    pub entry: IpRange,
+    mark: u32,
+}
+
 /// A named list of hosts, prefixes and ranges, each with the line that it came from.
 pub struct List {
     name: String,
     action: Action,
+    pub(crate) format: Format,
+    /// Each entry has a mark, which is its line unless `lines` has one for it.
     pub(crate) v4: Entries<u32>,
     pub(crate) v6: Entries<u128>,
+    lines: Vec<u32>,
+    notes: notes::Notes,
+    doubts: Vec<String>,
+    pub(crate) names_ignored: u64,
     rejections: Vec<Rejection>,
     rejected: u64,
     is_missing: bool,
+    /// It holds the bans of a server, which come and go by the second.
+    pub(crate) is_live: bool,
 }
 
 impl List {
@@ -71,37 +147,22 @@ impl List {
     /// When the input can't be read, passes a limit, is an HTML page, or has content but no entry.
     /// A single bad line is no error: see [`Self::rejections`].
     pub fn read(name: &str, action: Action, input: impl Read) -> Result<Self> {
-        Self::read_from(name, name, action, input, None)
+        Self::read_as(&Request::new(name, name, action), input)
     }
 
-    /// As [`Self::read`], naming the input `origin` in errors. It gives up on a list whose
-    /// [`memory_needed`](Self::memory_needed) is over `max_memory_bytes`.
-    pub(crate) fn read_from(
-        origin: &str,
-        name: &str,
-        action: Action,
-        input: impl Read,
-        max_memory_bytes: Option<u64>,
-    ) -> Result<Self> {
+    pub(crate) fn read_as(request: &Request<'_>, mut input: impl Read) -> Result<Self> {
+        let name = request.name;
         if !is_name(name) {
             bail!(
                 InvalidInput,
                 "`{name}` is no list name: use up to {MAX_NAME_LEN} letters, digits, `.`, `_` and `-`"
             );
         }
-        let mut reader = reader::Reader::new(origin, action);
-        reader.max_memory_bytes = max_memory_bytes;
-        let found = reader.read(crate::base::text::decoded(input).at(origin)?)?;
-
-        Ok(Self {
-            name: name.into(),
-            action,
-            v4: Entries::new(found.v4),
-            v6: Entries::new(found.v6),
-            rejections: found.rejections,
-            rejected: found.rejected,
-            is_missing: false,
-        })
+        let mut found = found::Found::new(request);
+        reader::read(&mut found, &mut input)?;
+        found.check_limits(1)?;
+        found.refuse_if_no_list()?;
+        Ok(found.into_list())
     }
 
     /// Stands in for a list that can't be had.
@@ -120,23 +181,27 @@ impl List {
 
     /// A list without a name, which blocks nothing.
     pub(crate) fn of_entries(entries: &[IpRange]) -> Self {
-        let mut v4 = entries::Collected::default();
-        let mut v6 = entries::Collected::default();
-        for &entry in entries {
-            match entry {
-                IpRange::V4(first, last) => v4.push(first, last, 1),
-                IpRange::V6(first, last) => v6.push(first, last, 1),
-            }
+        let request = Request::new("", "", Action::Label);
+        Self::of_described(
+            &request,
+            Format::Plain,
+            entries.iter().map(|&entry| (entry, "")),
+        )
+    }
+
+    /// A list of entries that come from no text, each with its note. Their lines count from 1.
+    pub(crate) fn of_described<'a>(
+        request: &Request<'_>,
+        format: Format,
+        entries: impl Iterator<Item = (IpRange, &'a str)>,
+    ) -> Self {
+        let mut found = found::Found::new(request);
+        found.format = format;
+        for ((entry, note), line) in entries.zip(1..) {
+            found.push(entry, line);
+            found.notes.add(line, b"", note.as_bytes());
         }
-        Self {
-            name: String::new(),
-            action: Action::Label,
-            v4: Entries::new(v4),
-            v6: Entries::new(v6),
-            rejections: Vec::new(),
-            rejected: 0,
-            is_missing: false,
-        }
+        found.into_list()
     }
 
     /// The name that verdicts give for this list.
@@ -164,9 +229,14 @@ impl List {
         &self.rejections
     }
 
+    /// What may have been misread or left out, as sentences. A clean list has none.
+    pub fn doubts(&self) -> &[String] {
+        &self.doubts
+    }
+
     /// An estimate, on the high side, of the bytes that it takes to read the list and put it in force.
     pub(crate) fn memory_needed(&self) -> u64 {
-        self.v4.memory_needed() + self.v6.memory_needed()
+        self.v4.memory_needed() + self.v6.memory_needed() + self.notes.size_bytes()
     }
 
     /// Every entry, in no stated order.
@@ -193,18 +263,37 @@ impl List {
         }
     }
 
-    /// The first `limit` entries that hold `address`, each after its line's number.
-    pub(crate) fn holding(&self, address: IpAddr, limit: usize) -> Vec<(u32, IpRange)> {
-        fn numbered<A: Address>(entries: Vec<Span<A>>) -> Vec<(u32, IpRange)> {
+    /// The first `limit` entries that hold `address`, in order of their lines.
+    pub(crate) fn holding(&self, address: IpAddr, limit: usize) -> Vec<Holding> {
+        fn marked<A: Address>(entries: Vec<Span<A>>) -> Vec<(u32, IpRange)> {
             entries
                 .iter()
                 .map(|entry| (entry.value, entry.first.through(entry.last)))
                 .collect()
         }
-        match address {
-            IpAddr::V4(address) => numbered(self.v4.holding(address.into(), limit)),
-            IpAddr::V6(address) => numbered(self.v6.holding(address.into(), limit)),
-        }
+        let entries = match address {
+            IpAddr::V4(address) => marked(self.v4.holding(address.into(), limit)),
+            IpAddr::V6(address) => marked(self.v6.holding(address.into(), limit)),
+        };
+        let mut found: Vec<_> = entries
+            .into_iter()
+            .map(|(mark, entry)| Holding {
+                line: self.line_of(mark),
+                entry,
+                mark,
+            })
+            .collect();
+        found.sort_by_key(|holding| holding.line);
+        found
+    }
+
+    fn line_of(&self, mark: u32) -> u32 {
+        self.lines.get(mark as usize).copied().unwrap_or(mark)
+    }
+
+    /// The rest of the entry's line, row or object.
+    pub(crate) fn note_of(&self, holding: Holding) -> String {
+        self.notes.get(holding.mark)
     }
 }
 

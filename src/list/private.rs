@@ -32,6 +32,9 @@ impl List {
         }
         let mut lines = lines_within(&self.v4, &v4);
         lines.extend(lines_within(&self.v6, &v6));
+        for mark in &mut lines {
+            *mark = self.line_of(*mark);
+        }
         lines.sort_unstable();
         lines.dedup();
         lines

@@ -142,6 +142,7 @@ impl<'a> Answer<'a> {
             action: details.action,
             line: 0,
             entry: details.entry.to_string(),
+            text: String::new(),
         };
         self.matches.push(Match {
             line,
@@ -202,10 +203,19 @@ impl fmt::Display for NamedRule<'_> {
 impl fmt::Display for Match<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Reason {
-            list, line, entry, ..
+            list,
+            line,
+            entry,
+            text,
+            ..
         } = &self.line;
         let Some(details) = &self.details else {
-            return write!(f, "{list}:{line} ({entry})");
+            write!(f, "{list}:{line} ({entry})")?;
+            return if text.is_empty() {
+                Ok(())
+            } else {
+                write!(f, " \"{}\"", printable(text))
+            };
         };
         let kind = if details.action == Action::Block {
             "a ban"

@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::base::address::Address;
 use crate::base::spans::{Step, sweep};
 use crate::base::text::grouped;
-use crate::list::{Action, List};
+use crate::list::{Action, Format, List};
 use crate::policy::{Family, blocked_spans, merged};
 
 /// A number of IPv6 addresses. All of them is one more than 128 bits hold.
@@ -130,6 +130,9 @@ pub(crate) struct Coverage<'a> {
     /// Lines that cover private, loopback, link-local or multicast space.
     private_entries: usize,
     overlaps: Vec<Overlap<'a>>,
+    format: Format,
+    names_ignored: u64,
+    doubts: &'a [String],
 }
 
 #[derive(Serialize)]
@@ -159,6 +162,9 @@ pub(crate) fn measure(lists: &[Arc<List>]) -> impl Iterator<Item = Coverage<'_>>
             rejected: list.rejected(),
             covered: shared.cell(position, position),
             private_entries: list.private_lines().len(),
+            format: list.format,
+            names_ignored: list.names_ignored,
+            doubts: list.doubts(),
             overlaps: overlaps
                 .filter(|overlap| !overlap.shared.is_empty())
                 .collect(),

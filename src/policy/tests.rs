@@ -172,6 +172,7 @@ fn agrees_with_a_linear_scan() {
                     action: list.action(),
                     line,
                     entry: range.to_string(),
+                    text: String::new(),
                 }));
             }
             let mut want: Vec<_> = reasons.iter().map(|reason| reason.list).collect();

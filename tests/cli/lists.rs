@@ -23,7 +23,7 @@ fn check_names_every_line_and_the_one_that_overrides_them() {
         .ok();
     assert_eq!(
         ran.out,
-        "192.0.2.1 blocked by a:2 (192.0.2.0/24), a:3 (192.0.2.1), b:2 (192.0.2.1)
+        "192.0.2.1 blocked by a:2 (192.0.2.0/24), a:3 (192.0.2.1), b:2 (192.0.2.1) \"5\"
 192.0.2.200 passed, allowed by ok:1 (192.0.2.128/25), in spite of a:2 (192.0.2.0/24)
 198.18.0.1 passed
 "
@@ -35,8 +35,7 @@ fn check_names_every_line_and_the_one_that_overrides_them() {
                 .contains("b.csv.gz: blocks private, loopback or multicast space, on line 4"),
         "{ran:?}"
     );
-    let matches =
-        json!([{"list": "b", "action": "block", "line": 3, "entry": "192.0.3.0-192.0.3.2"}]);
+    let matches = json!([{"list": "b", "action": "block", "line": 3, "entry": "192.0.3.0-192.0.3.2", "text": "7"}]);
     assert_eq!(
         dir.run(&format!("bloomgate check {lists} --json 192.0.3.2"))
             .ok()

@@ -1,6 +1,78 @@
+mod json;
+mod programs;
+mod tables;
+
 use std::io::{self, Write};
 
 use super::*;
+
+/// Reads with settings such as `field=2`, in the year 2027.
+fn read_with(text: &str, settings: &[&str]) -> Result<List> {
+    let mut selection = Selection::default();
+    for setting in settings {
+        match setting.split_once('=').unwrap() {
+            ("field", fields) => selection.add_fields(fields)?,
+            (_, condition) => selection.add_condition(condition)?,
+        }
+    }
+    let request = Request {
+        selection: &selection,
+        now: Timestamp::new(1_800_000_000, 0),
+        ..Request::new("test", "test", Action::Block)
+    };
+    List::read_as(&request, text.as_bytes())
+}
+
+/// Each case is a text with any settings on lines of their own before it, as `set field=2`, and then
+/// `=>` and its reading: the entries, and after `!` a word of what the user is told. A reading that
+/// starts with `refused` has a word of the error. `A.` stands for `203.0.113.`, and `B.` for `198.51.100.`.
+fn check(cases: &str) {
+    let cases = cases
+        .replace("A.", "203.0.113.")
+        .replace("B.", "198.51.100.")
+        .replace("<tab>", "\t");
+    let mut faults = Vec::new();
+    for case in cases.split("\n----") {
+        let (text, wanted) = case.rsplit_once("\n=>").unwrap();
+        let (settings, lines): (Vec<_>, Vec<_>) = text
+            .lines()
+            .skip(1)
+            .partition(|line| line.starts_with("set field=") || line.starts_with("set where="));
+        let settings: Vec<_> = settings.iter().map(|line| &line[4..]).collect();
+        let (wanted_entries, wanted_word) = wanted.split_once('!').unwrap_or((wanted, ""));
+        for line_end in ["\n", "\r\n", "\r"] {
+            let (got, told) = match read_with(&lines.join(line_end), &settings) {
+                Ok(list) => {
+                    let reasons = list
+                        .rejections()
+                        .iter()
+                        .map(|rejection| rejection.reason.to_string());
+                    let entries = entries(&list)
+                        .into_iter()
+                        .map(|entry| entry.split_once(' ').unwrap().1.to_string());
+                    (
+                        entries.collect(),
+                        Vec::from_iter(reasons.chain(list.doubts().iter().cloned())).join("\n"),
+                    )
+                }
+                Err(error) => (vec!["refused".to_string()], error.to_string()),
+            };
+            let is_told_right =
+                told.contains(wanted_word.trim()) && told.is_empty() == wanted_word.is_empty();
+            if got != Vec::from_iter(wanted_entries.split_whitespace()) || !is_told_right {
+                faults.push(format!("{case}\ngave {got:?} {told}"));
+                break;
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n----"));
+}
+
+/// The note of the first entry that holds 203.0.113.1.
+fn note(text: &str) -> String {
+    let list = read(text).unwrap();
+    list.note_of(list.holding([203, 0, 113, 1].into(), 1)[0])
+}
 
 fn read(text: impl AsRef<[u8]>) -> Result<List> {
     List::read("test", Action::Block, text.as_ref())
@@ -13,6 +85,9 @@ fn entries(list: &List) -> Vec<String> {
         .for_each(|entry| found.push((entry.value, IpRange::V4(entry.first, entry.last))));
     list.v6
         .for_each(|entry| found.push((entry.value, IpRange::V6(entry.first, entry.last))));
+    for (mark, _) in &mut found {
+        *mark = list.line_of(*mark);
+    }
     found.sort();
     found
         .iter()
@@ -75,6 +150,14 @@ const ENTRIES: &[(&str, &str)] = &[
     ("203.0.113.7 do not allow", "203.0.113.7"),
     ("-A INPUT -s 203.0.113.7/32 -j DROP", "203.0.113.7"),
     ("Chrome/120.0.0.0,203.0.113.7", "203.0.113.7"),
+    ("ip=2001:db8:1:2:3:4:5:6", "2001:db8:1:2:3:4:5:6"),
+    (
+        "add address=198.18.0.0/16 comment=\"seen by 203.0.113.7\"",
+        "198.18.0.0/16",
+    ),
+    ("203.0.113.7 (seen by 203.0.113.8)", "203.0.113.7"),
+    ("203(.)0(.)113(.)5", "203.0.113.5"),
+    ("hxxp[://]203.0.113[.]5:81/a", "203.0.113.5"),
 ];
 
 const REJECTED: &[&str] = &[
@@ -96,6 +179,8 @@ const REJECTED: &[&str] = &[
     "203.0.113.9 - 203.0.113.300",
     "203.0.113.300 - 203.0.114.9",
     "203.0.113.9-20",
+    "203.0.113.59/2",
+    "2001:db8:1::/4",
     "203.0.113.9-2001:db8::1",
     "203.0.113.1 – 203.0.113.9",
     "203.0.113.2,203.0.113.3",
@@ -111,12 +196,9 @@ const REJECTED: &[&str] = &[
     "2001:db8::1::2",
     "2001:db8:1:2:3:4:5",
     "2001:db8:1:2:3:4:5:6/129,203.0.113.7",
-    "ip=2001:db8:1:2:3:4:5:6",
     "198.18/15",
     "203.0.113.*,scanner",
     "203.0.113/24,scanner",
-    "add address=198.18.0.0/16 comment=\"seen by 203.0.113.7\"",
-    "[203.0.113.1,203.0.113.2,203.0.113.3] any",
     "ip prefix-list X seq 10 permit 0.0.0.0/0 le 32",
     "-A INPUT -s 203.0.113.7/32 -j ACCEPT",
     "-A INPUT ! -s 203.0.113.0/24 -j DROP",
@@ -248,8 +330,9 @@ fn json_strings_are_entries_with_their_lines() {
             .iter()
             .map(|rejection| rejection.line)
             .collect::<Vec<_>>(),
-        [2, 3]
+        [3]
     );
+    assert!(list.doubts()[1].contains("left out 2 addresses"));
     assert_eq!(
         read(format!(
             "[{}\"192.0.2.1\"]",
@@ -280,7 +363,7 @@ fn what_is_no_list_is_refused_with_its_cause() {
         ),
         (b"{\"error\": \"rate limit\"}", "no address"),
         (b"[\"192.0.2.1\",\n\"192.0", "test:2: broken JSON"),
-        (&[b'['; 500], "recursion limit"),
+        (&[b'['; 500], "nested more than 128 deep"),
         (&cut_gzip, "test"),
     ] {
         let message = read(text).unwrap_err().to_string();
@@ -306,11 +389,10 @@ fn endless_input_is_refused() {
             .contains("longer than 1 MiB")
     );
     let limited = |lines: usize| {
-        let mut reader = reader::Reader::new("test", Action::Block);
-        reader.most_entries = 100;
-        reader
-            .read("192.0.2.1\n".repeat(lines).as_bytes())
-            .map(|reader| reader.v4.len())
+        let request = Request::new("test", "test", Action::Block);
+        let mut found = found::Found::new(&request);
+        found.max_entries = 100;
+        reader::read(&mut found, &mut "192.0.2.1\n".repeat(lines).as_bytes()).map(|()| found.len())
     };
     assert_eq!(limited(100).unwrap(), 100);
     assert!(
@@ -329,6 +411,11 @@ fn no_bytes_panic_and_no_entry_is_reversed() {
         .map(|(line, _)| *line)
         .chain(REJECTED.iter().copied())
         .chain(["[\"", "\"]", "{\"a\":", "\n", " - ", "é"])
+        .chain(
+            [programs::CASES, tables::CASES, json::CASES]
+                .into_iter()
+                .flat_map(|cases| cases.split("\n----")),
+        )
         .collect();
     for _ in 0..30_000 {
         let mut text: Vec<u8> = (0..rng.usize(1..4))
@@ -342,9 +429,84 @@ fn no_bytes_panic_and_no_entry_is_reversed() {
                 b" .:-/[],"[rng.usize(..8)]
             };
         }
-        if let Ok(list) = read(&text) {
+        let text = String::from_utf8_lossy(&text)
+            .replace("A.", "203.0.113.")
+            .replace("B.", "198.51.100.");
+        let text = text.split("\n=>").next().unwrap();
+        if let Ok(list) = read(text) {
             list.v4.for_each(|entry| assert!(entry.first <= entry.last));
             list.v6.for_each(|entry| assert!(entry.first <= entry.last));
         }
     }
+}
+
+#[test]
+fn a_few_packed_bytes_never_unpack_to_gigabytes() {
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    gzip.write_all(&vec![b'\n'; 1 << 20]).unwrap();
+    let error = read(gzip.finish().unwrap().repeat(600)).unwrap_err();
+    assert!(error.to_string().contains("250 times its size"), "{error}");
+    for (start, format) in [(&b"\xfd7zXZ\0"[..], "xz"), (b"BZh91AY", "bzip2")] {
+        assert!(read(start).unwrap_err().to_string().contains(format));
+    }
+}
+
+#[test]
+fn rows_objects_and_line_ends_may_straddle_the_buffers() {
+    let address = |number: u32| std::net::Ipv4Addr::from_bits(0xc612_0000 + number);
+    let padding = |number: u32| "x".repeat(number as usize % 61);
+    let forms: [(&str, &dyn Fn(u32) -> String); 3] = [
+        ("#\r\n", &|number| {
+            format!("deny {}; # {}\r\n\r\n", address(number), padding(number))
+        }),
+        ("ip,note\r\n", &|number| {
+            format!("{},\"a\r\n{}\"\r\n", address(number), padding(number))
+        }),
+        ("{}\r\n", &|number| {
+            format!(
+                "{{\"ip\": \"{}\",\r\n\"n\": 12, \"note\": \"\\n{}\"}}\r\n",
+                address(number),
+                padding(number)
+            )
+        }),
+    ];
+    for (head, record) in forms {
+        let list = read(head.to_string() + &(0..30_000).map(record).collect::<String>()).unwrap();
+        let wanted: Vec<_> = (0..30_000)
+            .map(|number| format!("{} {}", 2 + 2 * number, address(number)))
+            .collect();
+        assert!(entries(&list) == wanted, "{head}");
+        assert_eq!((list.rejected(), list.doubts()), (0, &[][..]));
+    }
+}
+
+#[test]
+fn a_note_is_the_rest_of_the_line_the_row_or_the_object() {
+    for (text, wanted) in [
+        ("203.0.113.0/24 ; SBL1\n192.0.2.1\n", "SBL1"),
+        ("192.0.2.1 ; SBL1\n203.0.113.1\n192.0.2.2\n192.0.2.3\n", ""),
+        (
+            "192.0.2.1\t7\n203.0.113.1\t7\n192.0.2.2\t6\n192.0.2.3\t6\n",
+            "7",
+        ),
+        ("deny 203.0.113.1;   # spam", "deny ; # spam"),
+        (
+            "seen,ip,why\n\"May\",\"203.0.113.1\",\"Cobalt \"\"Strike\"\", C2\"",
+            "May, Cobalt \"Strike\", C2",
+        ),
+        ("203.0.113.0,203.0.113.255,Example Cloud", "Example Cloud"),
+        ("http://203.0.113.1/a.exe", "http://203.0.113.1/a.exe"),
+        (
+            r#"[{"ip": "192.0.2.1", "why": "a"}, {"seen": 5, "ip": "203.0.113.1", "why": "b"}]"#,
+            "seen: 5, why: b",
+        ),
+        (r#"{"203.0.113.1": {"why": "scan"}}"#, "why: scan"),
+        (
+            "test|ZZ|ipv4|203.0.113.0|256|20260101|assigned",
+            "test, ZZ, 20260101, assigned",
+        ),
+    ] {
+        assert_eq!(note(text), wanted, "{text}");
+    }
+    assert_eq!(note(&format!("203.0.113.1 {}", "x".repeat(999))).len(), 239);
 }
