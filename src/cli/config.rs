@@ -21,7 +21,9 @@ use crate::{Error, Result};
 const MAX_FILE_LEN: u64 = 1 << 20;
 const NOT_SETTINGS: [&str; 4] = ["config", "validate", "help", "borrowed-cache-dir"];
 /// What a command takes from the file when it must not touch a daemon's logs, socket or state.
-const SHAPING_VERDICTS: [&str; 12] = [
+const SHAPING_VERDICTS: [&str; 14] = [
+    "set",
+    "geo",
     "list",
     "rule",
     "home",
@@ -36,7 +38,9 @@ const SHAPING_VERDICTS: [&str; 12] = [
     "flood-syn-pps",
 ];
 /// What a running daemon can change.
-const RELOADABLE: [&str; 12] = [
+const RELOADABLE: [&str; 14] = [
+    "set",
+    "geo",
     "list",
     "rule",
     "home",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use crate::Result;
-use crate::feed::{CacheUse, ListSources};
+use crate::feed::{CacheUse, ListSources, Options};
 use crate::list::Action;
 use crate::policy::rules::Rules;
 use crate::policy::{Match, Policy};
@@ -22,7 +22,7 @@ enum Side {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Lists")]
 pub(super) struct ListArgs {
-    /// A blocklist: a file or an http(s) URL. Repeatable. NAME defaults to the file's stem
+    /// A blocklist: a file, an http(s) URL, country:NL,BE, asn:64496 or crowdsec+http://HOST:PORT. Repeatable. NAME defaults to the file's stem
     #[arg(short, long, value_name = "[NAME=]SOURCE")]
     pub block: Vec<PathBuf>,
     /// An allowlist. For its addresses it wins over every list and every ban
@@ -31,6 +31,12 @@ pub(super) struct ListArgs {
     /// A list that blocks nothing by itself. Rules name it as @NAME, and check shows it as a label
     #[arg(long = "list", id = "list", value_name = "[NAME=]SOURCE")]
     pub labels: Vec<PathBuf>,
+    /// Give one list a setting: field, where, member, header or refresh. Repeatable
+    #[arg(long = "set", id = "set", value_name = "LIST.KEY=VALUE")]
+    settings: Vec<String>,
+    /// A MaxMind DB file, for lists named country: and asn:. Repeatable
+    #[arg(long, value_name = "FILE")]
+    geo: Vec<PathBuf>,
     /// Which address of a packet is judged
     #[arg(
         long = "match",
@@ -80,12 +86,21 @@ impl ListArgs {
             .into_iter()
             .flat_map(|(specs, action)| specs.iter().map(move |spec| (spec.as_path(), action)))
             .collect();
-        match &self.borrowed_cache_dir {
-            Some(directory) => {
-                ListSources::new(&specs, self.strict, Some(directory), CacheUse::ReadOnly)
-            }
-            None => ListSources::new(&specs, self.strict, self.cache_dir.as_deref(), cache_use),
-        }
+        let options = Options {
+            strict: self.strict,
+            cache_dir: self
+                .borrowed_cache_dir
+                .as_deref()
+                .or(self.cache_dir.as_deref()),
+            cache_use: if self.borrowed_cache_dir.is_some() {
+                CacheUse::ReadOnly
+            } else {
+                cache_use
+            },
+            settings: &self.settings,
+            geo_files: &self.geo,
+        };
+        ListSources::new(&specs, options)
     }
 }
 

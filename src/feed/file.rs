@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::ReadList;
 use crate::Result;
-use crate::base::decompress::is_compressed;
+use crate::base::decompress::{ZIP_MARK, is_compressed};
 use crate::base::error::{Context, bail};
 use crate::list::List;
 
@@ -68,7 +68,7 @@ fn ends_within_a_line(path: &Path) -> io::Result<bool> {
     file.read_exact(&mut end)?;
     let last = if end[1] == 0 { end[0] } else { end[1] };
     // JSON and compressed files show by themselves when they are cut.
-    Ok(!is_compressed(&start) && !b"\n\r}]".contains(&last))
+    Ok(!is_compressed(&start) && start != ZIP_MARK && !b"\n\r}]".contains(&last))
 }
 
 impl ListFile {

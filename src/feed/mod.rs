@@ -1,6 +1,8 @@
 //! Fetching lists from wherever they are: files, pipes and URLs.
 
 mod file;
+mod geo;
+mod settings;
 mod source;
 #[cfg_attr(not(feature = "feeds"), path = "without_web.rs")]
 mod web;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 
 use file::ListFile;
 pub(crate) use file::Stamp;
+use geo::Geo;
 use itertools::Itertools;
 use source::ReadList;
 pub(crate) use source::{Candidate, Checks, ListSource, ListSpec, Place};
@@ -33,6 +36,17 @@ pub(crate) enum CacheUse {
     Daemon,
 }
 
+/// What all the lists of a run are read with.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub strict: bool,
+    pub cache_dir: Option<&'a Path>,
+    pub cache_use: CacheUse,
+    /// As `LIST.KEY=VALUE`.
+    pub settings: &'a [String],
+    pub geo_files: &'a [PathBuf],
+}
+
 /// The lists of a run, each with a name of its own.
 pub(crate) struct ListSources {
     pub all: Vec<ListSource>,
@@ -42,12 +56,7 @@ pub(crate) struct ListSources {
 
 impl ListSources {
     /// Takes each list as `[NAME=]SOURCE`. Nothing is read yet.
-    pub fn new(
-        specs: &[(&Path, Action)],
-        strict: bool,
-        cache_dir: Option<&Path>,
-        cache_use: CacheUse,
-    ) -> Result<Self> {
+    pub fn new(specs: &[(&Path, Action)], options: Options<'_>) -> Result<Self> {
         let split: Vec<_> = specs
             .iter()
             .map(|(spec, _)| split(spec))
@@ -62,8 +71,12 @@ impl ListSources {
         let mut all = Vec::new();
         for ((given, source), &(_, action)) in split.into_iter().zip(specs) {
             let (place, file_name) = match source.to_str().filter(|text| is_url(text)) {
-                Some(url) => Feed::new(url, given, cache_dir, cache_use)
+                Some(url) => Feed::new(url, given, options.cache_dir, options.cache_use)
                     .map(|(feed, file_name)| (Place::Feed(Box::new(feed)), file_name))?,
+                None if let Some(geo) = Geo::new(&source, options.geo_files)? => {
+                    let name = geo.default_name();
+                    (Place::Geo(geo), name)
+                }
                 // It may hold a password, so the message doesn't quote it.
                 None if !source.exists() && is_like_url(&source.to_string_lossy()) => {
                     bail!(
@@ -90,6 +103,12 @@ impl ListSources {
                     name,
                     action,
                     location: source,
+                    settings: Default::default(),
+                    geo_files: if matches!(place, Place::Geo(_)) {
+                        options.geo_files.into()
+                    } else {
+                        Vec::new()
+                    },
                 },
                 place,
             ));
@@ -102,15 +121,23 @@ impl ListSources {
         {
             bail!("standard input (`-`) can be read only once");
         }
+        let names: Vec<_> = all.iter().map(|source| source.spec.name.as_str()).collect();
+        let settings = settings::for_lists(&names, options.settings)?;
+        for (source, settings) in all.iter_mut().zip(settings) {
+            source.take_settings(settings)?;
+        }
         Ok(Self {
             all,
-            strict,
+            strict: options.strict,
             max_warnings: MAX_WARNINGS,
         })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.all.iter().filter_map(ListSource::path)
+        self.all
+            .iter()
+            .flat_map(ListSource::files)
+            .map(PathBuf::as_path)
     }
 
     /// Reads every list, several at a time, and warns of what they hold.
@@ -155,8 +182,11 @@ pub(crate) fn for_each<T: Send>(
 }
 
 fn is_url(text: &str) -> bool {
-    text.split_once("://")
-        .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphabetic()))
+    text.split_once("://").is_some_and(|(scheme, _)| {
+        scheme
+            .bytes()
+            .all(|byte| byte.is_ascii_alphabetic() || byte == b'+')
+    })
 }
 
 fn is_like_url(text: &str) -> bool {
@@ -215,6 +245,14 @@ fn unused(name: &str, taken: &[String]) -> String {
 mod tests {
     use super::*;
 
+    const OPTIONS: Options<'_> = Options {
+        strict: false,
+        cache_dir: None,
+        cache_use: CacheUse::Fallback,
+        settings: &[],
+        geo_files: &[],
+    };
+
     #[test]
     fn names_default_to_stems_and_never_clash_or_hold_a_secret() {
         let specs = [
@@ -226,13 +264,8 @@ mod tests {
             "f=http://example.org/?a=b",
             "http://example.org",
         ];
-        let sources = ListSources::new(
-            &specs.map(|spec| (Path::new(spec), Action::Block)),
-            false,
-            None,
-            CacheUse::Fallback,
-        )
-        .unwrap();
+        let sources =
+            ListSources::new(&specs.map(|spec| (Path::new(spec), Action::Block)), OPTIONS).unwrap();
         let names: Vec<_> = sources
             .all
             .iter()
@@ -257,15 +290,10 @@ mod tests {
             "x=a/b?key=secret",
             "me:secret@a",
         ] {
-            let message = ListSources::new(
-                &[(Path::new(spec), Action::Block)],
-                false,
-                None,
-                CacheUse::Fallback,
-            )
-            .err()
-            .unwrap()
-            .to_string();
+            let message = ListSources::new(&[(Path::new(spec), Action::Block)], OPTIONS)
+                .err()
+                .unwrap()
+                .to_string();
             assert!(
                 message.contains("mistyped URL") && !message.contains("secret"),
                 "{message}"
@@ -274,9 +302,7 @@ mod tests {
         assert!(
             ListSources::new(
                 &["x=a", "x=b"].map(|spec| (Path::new(spec), Action::Block)),
-                false,
-                None,
-                CacheUse::Fallback
+                OPTIONS
             )
             .is_err()
         );

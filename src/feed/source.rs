@@ -8,13 +8,15 @@ use std::time::SystemTime;
 use itertools::Itertools;
 
 use super::CacheUse;
-use super::file::ListFile;
+use super::file::{ListFile, Stamp};
+use super::geo::Geo;
+use super::settings::ListSettings;
 use super::web::{Download, Feed};
 use crate::Result;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::base::text::{age, counted, grouped};
-use crate::list::{Action, List, Rejection};
+use crate::list::{Action, List, Rejection, Request};
 
 /// A list of up to this many entries is edited by hand, and may lose any share of them.
 const SMALL_LIST: u64 = 100;
@@ -22,6 +24,7 @@ const SMALL_LIST: u64 = 100;
 pub(crate) enum Place {
     File(ListFile),
     Feed(Box<Feed>),
+    Geo(Geo),
 }
 
 /// What the operator said of a list. It may hold a password, so it is never shown.
@@ -30,6 +33,17 @@ pub(crate) struct ListSpec {
     pub name: String,
     pub action: Action,
     pub(super) location: PathBuf,
+    pub(super) settings: ListSettings,
+    pub(super) geo_files: Vec<PathBuf>,
+}
+
+impl ListSpec {
+    /// Whether it is the bans of a CrowdSec server, which come and go by the second.
+    pub fn is_live(&self) -> bool {
+        self.location
+            .to_str()
+            .is_some_and(|text| text.starts_with("crowdsec+") && super::is_url(text))
+    }
 }
 
 pub(crate) struct ListSource {
@@ -59,9 +73,17 @@ pub(crate) struct ReadList<'a> {
 }
 
 impl ReadList<'_> {
+    pub fn request<'a>(&'a self, origin: &'a str) -> Request<'a> {
+        Request {
+            selection: &self.spec.settings.selection,
+            max_memory_bytes: self.checks.max_memory_bytes,
+            ..Request::new(origin, &self.spec.name, self.spec.action)
+        }
+    }
+
     pub fn read(&self, origin: &str, bytes: &mut dyn Read) -> Result<List> {
-        let ListSpec { name, action, .. } = self.spec;
-        let list = List::read_from(origin, name, *action, bytes, self.checks.max_memory_bytes)?;
+        let mut list = List::read_as(&self.request(origin), bytes)?;
+        list.is_live = self.spec.is_live();
         if let Some(Rejection { line, text, reason }) =
             list.rejections().first().filter(|_| self.checks.strict)
         {
@@ -89,16 +111,55 @@ impl ListSource {
         }
     }
 
+    pub(super) fn take_settings(&mut self, settings: ListSettings) -> Result<()> {
+        let name = &self.spec.name;
+        match &mut self.place {
+            Place::Feed(feed) => feed.take_settings(&settings),
+            _ if !settings.headers.is_empty() || settings.refresh.is_some() => {
+                bail!("--set {name}: `header` and `refresh` are for a URL, and this list is none")
+            }
+            Place::Geo(_) if settings != ListSettings::default() => {
+                bail!("--set {name}: a list from --geo takes no settings")
+            }
+            Place::Geo(_) | Place::File(_) => {}
+        }
+        self.spec.settings = settings;
+        Ok(())
+    }
+
+    /// The file that is the list.
     pub fn path(&self) -> Option<&Path> {
         match &self.place {
             Place::File(file) => Some(&file.path),
-            Place::Feed(_) => None,
+            Place::Feed(_) | Place::Geo(_) => None,
+        }
+    }
+
+    /// The files that the list comes from. A feed has none.
+    pub fn files(&self) -> &[PathBuf] {
+        match &self.place {
+            Place::File(file) => std::slice::from_ref(&file.path),
+            Place::Feed(_) => &[],
+            Place::Geo(geo) => &geo.files,
+        }
+    }
+
+    /// Whether those files, which have these stamps, differ from what was last read, and nobody seems
+    /// to be in the middle of a line.
+    pub fn is_new_and_whole(&self, stamps: &[Option<Stamp>]) -> bool {
+        match (&self.place, stamps) {
+            (Place::File(file), &[stamp]) => {
+                file.stamp != stamp
+                    && !stamp.is_some_and(|stamp| stamp.is_being_written(&file.path))
+            }
+            (Place::Geo(geo), _) => geo.stamps != stamps,
+            _ => false,
         }
     }
 
     pub fn feed(&self) -> Option<&Feed> {
         match &self.place {
-            Place::File(_) => None,
+            Place::File(_) | Place::Geo(_) => None,
             Place::Feed(feed) => Some(feed),
         }
     }
@@ -108,6 +169,7 @@ impl ListSource {
         match &self.place {
             Place::File(file) => file.origin(),
             Place::Feed(feed) => feed.shown.clone(),
+            Place::Geo(geo) => geo.shown.clone(),
         }
     }
 
@@ -187,7 +249,7 @@ impl ListSource {
                 })?,
                 None,
             )),
-            Place::Feed(_) => self.read(checks)?,
+            Place::Feed(_) | Place::Geo(_) => self.read(checks)?,
         };
         let Some((list, download)) = fetched else {
             bail!(
@@ -211,7 +273,7 @@ impl ListSource {
             self.confirmed = SystemTime::now();
             return Ok(None);
         };
-        if !checks.force {
+        if !checks.force && !list.is_live {
             self.refuse_shrinkage(&list)?;
         }
         Ok(Some(Candidate {
@@ -227,6 +289,7 @@ impl ListSource {
             checks,
         };
         Ok(match &mut self.place {
+            Place::Geo(geo) => Some((geo.read(&read)?, None)),
             Place::File(file) => file.read_again(&read)?.map(|list| (list, None)),
             Place::Feed(feed) => feed
                 .fetch(&read)?
@@ -240,7 +303,7 @@ impl ListSource {
         // A failed download leaves nothing at all, where an editor leaves a comment.
         let has_content = match &self.place {
             Place::File(file) => file.stamp.is_some_and(|stamp| stamp.len > 0),
-            Place::Feed(_) => list.entries() > 0,
+            Place::Feed(_) | Place::Geo(_) => list.entries() > 0,
         };
         if 2 * list.entries() >= before || before <= SMALL_LIST && has_content {
             return Ok(());
@@ -267,7 +330,7 @@ impl ListSource {
         candidate.list
     }
 
-    /// Warns of rejected lines, an empty list, and a blocklist that covers private space.
+    /// Warns of rejected lines, doubts, names, an empty list, and a blocklist that covers private space.
     pub fn warn_of(&self, list: &List, max_lines: usize) {
         let origin = self.origin();
         let shown = &list.rejections()[..list.rejections().len().min(max_lines)];
@@ -280,7 +343,21 @@ impl ListSource {
                 counted(hidden, "more rejected line", "more rejected lines")
             ));
         }
-        if list.entries() == 0 {
+        for doubt in list.doubts() {
+            warn(format_args!("{origin}: {doubt}"));
+        }
+        if list.names_ignored > 0
+            && !list
+                .doubts()
+                .iter()
+                .any(|doubt| doubt.contains("host name"))
+        {
+            warn(format_args!(
+                "{origin}: left out {}, since only addresses are matched",
+                counted(list.names_ignored, "host name", "host names")
+            ));
+        }
+        if list.entries() == 0 && !list.is_live {
             warn(format_args!("{origin}: the list is empty"));
         }
         let private = if self.spec.action == Action::Block {

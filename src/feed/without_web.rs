@@ -14,6 +14,7 @@ pub(crate) enum Download {}
 pub(crate) struct Feed {
     pub shown: String,
     pub cache_use: CacheUse,
+
     never: Infallible,
 }
 
@@ -21,6 +22,8 @@ impl Feed {
     pub fn new(_: &str, _: Option<&str>, _: Option<&Path>, _: CacheUse) -> Result<(Self, String)> {
         bail!("a list is a URL, and this bloomgate was built without the `feeds` feature")
     }
+
+    pub fn take_settings(&mut self, _: &super::settings::ListSettings) {}
 
     pub fn server(&self) -> Option<String> {
         match self.never {}
