@@ -2,11 +2,12 @@
 
 mod body;
 mod cache;
+mod crowdsec;
 mod proxy;
 mod request;
 mod schedule;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +19,7 @@ use schedule::{Answer, Schedule};
 use ureq::http::{Response, header};
 use url::Url;
 
+use super::settings::{Header, ListSettings};
 use super::{CacheUse, ReadList};
 use crate::base::atomic_file::AtomicWriteFile;
 use crate::base::error::{Context, bail};
@@ -45,6 +47,12 @@ pub(crate) struct Feed {
     /// Of the version in force.
     validators: Validators,
     schedule: Schedule,
+    headers: Vec<Header>,
+    /// Its own interval, if it has one.
+    refresh: Option<Duration>,
+    is_crowdsec: bool,
+    /// Only a daemon reads that, since reading it moves the key's position.
+    stream: Option<crowdsec::Stream>,
 }
 
 impl Feed {
@@ -55,13 +63,18 @@ impl Feed {
         cache_dir: Option<&Path>,
         cache_use: CacheUse,
     ) -> Result<(Self, String)> {
-        let mut url =
-            Url::parse(text).at("a list's URL (percent-encode any of / ? # @ in its password)")?;
+        let crowdsec_url = text.strip_prefix(crowdsec::SCHEME_PREFIX);
+        let is_crowdsec = crowdsec_url.is_some();
+        let mut url = Url::parse(crowdsec_url.unwrap_or(text))
+            .at("a list's URL (percent-encode any of / ? # @ in its password)")?;
         if !matches!(url.scheme(), "http" | "https") {
             bail!(
                 "a list's URL starts with {}://, where only http:// and https:// are fetched",
                 url.scheme()
             );
+        }
+        if is_crowdsec {
+            url = crowdsec::decisions_url(url);
         }
         let authorization = request::authorization_of(&url);
         let _ = url.set_password(None);
@@ -80,9 +93,15 @@ impl Feed {
         let site = url.origin().ascii_serialization();
         let shown = match (name, &last) {
             (Some(name), _) => format!("{name} at {site}"),
+            (None, _) if is_crowdsec => site,
             (None, Some(last)) if segments.len() > 1 => format!("{site}/.../{last}"),
             (None, Some(last)) => format!("{site}/{last}"),
             (None, None) => site,
+        };
+        let last = if is_crowdsec {
+            Some("crowdsec".into())
+        } else {
+            last
         };
         let file_name = last.map_or_else(
             || format!("{}.txt", url.host_str().unwrap_or_default()),
@@ -97,8 +116,17 @@ impl Feed {
             has_borrowed_copy: false,
             validators: Validators::default(),
             schedule: Schedule::default(),
+            headers: Vec::new(),
+            refresh: is_crowdsec.then_some(crowdsec::REFRESH),
+            is_crowdsec,
+            stream: (is_crowdsec && cache_use == CacheUse::Daemon).then(Default::default),
         };
         Ok((feed, file_name))
+    }
+
+    pub fn take_settings(&mut self, settings: &ListSettings) {
+        self.headers = settings.headers.clone();
+        self.refresh = settings.refresh.or(self.refresh);
     }
 
     /// As `HOST:PORT`.
@@ -149,12 +177,13 @@ impl Feed {
         Some((copy.list, download, copy.confirmed))
     }
 
-    /// How long to wait before the next request.
+    /// How long to wait before the next request. `refresh` is for a feed without its own.
     pub fn next_wait(&self, refresh: Duration) -> Duration {
         if self.has_borrowed_copy {
             return Duration::MAX;
         }
-        self.schedule.next_wait(SystemTime::now(), refresh)
+        self.schedule
+            .next_wait(SystemTime::now(), self.refresh.unwrap_or(refresh))
     }
 
     /// Why the last answer brought no list, if it is too early to ask again.
@@ -178,13 +207,8 @@ impl Feed {
                 age(wait.as_secs() + 1)
             );
         }
-        let request = Request {
-            url: &self.url,
-            authorization: self.authorization.as_deref(),
-            validators: &self.validators,
-        };
-        let response = match request.send() {
-            Ok(response) => response,
+        let (response, secrets) = match self.send() {
+            Ok(sent) => sent,
             Err(error) => {
                 self.schedule.failures += 1;
                 bail!("{}: {error}", self.shown);
@@ -193,9 +217,13 @@ impl Feed {
         let retry_after_seconds = header_text(&response, header::RETRY_AFTER)
             .filter(|_| response.status().as_u16() >= 400)
             .and_then(|value| schedule::retry_after_seconds(&value, SystemTime::now()));
-        // The cache doesn't know the password, so it couldn't tell when that has been corrected.
-        let is_worth_keeping = response.status() != 401;
-        let fetched = self.read_response(response, read);
+        // The cache knows no password or key, so it couldn't tell when that has been corrected.
+        let is_unauthorized =
+            response.status() == 401 || response.status() == 403 && !secrets.is_empty();
+        let is_worth_keeping = !is_unauthorized && !self.is_crowdsec;
+        let fetched = self
+            .read_response(response, read)
+            .map_err(|error| without_secrets(error, &secrets));
         let answer = Answer {
             retry_after_seconds,
             error: fetched.as_ref().err().map(Error::to_string),
@@ -216,8 +244,31 @@ impl Feed {
         fetched
     }
 
+    /// Also returns the values of the user's headers.
+    fn send(&mut self) -> Result<(Response<ureq::Body>, Vec<String>)> {
+        let mut headers = Vec::new();
+        for header in &self.headers {
+            headers.push((header.name.as_str(), header.value()?));
+        }
+        let stream_url = self
+            .stream
+            .as_mut()
+            .map(|stream| stream.next_url(&self.url));
+        let request = Request {
+            url: stream_url.as_ref().unwrap_or(&self.url),
+            authorization: self.authorization.as_deref(),
+            headers: &headers,
+            validators: &self.validators,
+        };
+        let response = request.send()?;
+        Ok((
+            response,
+            headers.into_iter().map(|(_, value)| value).collect(),
+        ))
+    }
+
     fn read_response(
-        &self,
+        &mut self,
         response: Response<ureq::Body>,
         read: &ReadList<'_>,
     ) -> Result<Option<(List, Download)>> {
@@ -229,7 +280,26 @@ impl Feed {
                 }
                 return Ok(None);
             }
+            403 if self.is_crowdsec => bail!(
+                "{}: the server refused the key; give one from `cscli bouncers add` with --set 'LIST.header=X-Api-Key: KEY'",
+                self.shown
+            ),
             _ => bail!("{}: the server answered {}", self.shown, response.status()),
+        }
+        let mut links = response.headers().get_all(header::LINK).iter();
+        if links.any(|links| points_to_next_page(links.as_bytes())) {
+            bail!(
+                Limit,
+                "{}: this is one page of a longer list, as its Link header says; ask for all of it at once, or join the pages in a file",
+                self.shown
+            );
+        }
+        if let Some(stream) = &mut self.stream {
+            let body = Body::new(response, None).at(&self.shown)?;
+            let text = stream.take_reply(body).at(&self.shown)?;
+            return text
+                .map(|text| self.read_decisions(&text, read))
+                .transpose();
         }
         let validators = Validators {
             etag: header_text(&response, header::ETAG),
@@ -238,7 +308,7 @@ impl Feed {
         let copy = self
             .writable_cache()
             .map(|cache| cache.start_copy(&validators));
-        let mut body = Body::new(response, copy);
+        let mut body = Body::new(response, copy).at(&self.shown)?;
         let list = read.read(&self.shown, &mut body)?;
         if body.may_be_cut_within_an_entry() {
             bail!(
@@ -253,8 +323,29 @@ impl Feed {
         Ok(Some((list, Download { validators, copy })))
     }
 
+    fn read_decisions(&self, text: &[u8], read: &ReadList<'_>) -> Result<(List, Download)> {
+        let list = read.read(&self.shown, &mut &text[..])?;
+        let validators = Validators::default();
+        let write = |cache: &Cache| {
+            let mut copy = cache.start_copy(&validators)?;
+            copy.write_all(text).map(|()| copy)
+        };
+        let copy = self
+            .writable_cache()
+            .map(write)
+            .transpose()
+            .unwrap_or_else(|error| {
+                self.warn_uncached(&error);
+                None
+            });
+        Ok((list, Download { validators, copy }))
+    }
+
     /// Keeps a download that has gone into force.
     pub fn accept(&mut self, download: Download) {
+        if let Some(stream) = &mut self.stream {
+            stream.note_accepted();
+        }
         self.validators = download.validators;
         if let Some(Err(error)) = download.copy.map(AtomicWriteFile::commit) {
             self.warn_uncached(&error);
@@ -273,4 +364,26 @@ impl Feed {
             self.shown
         ));
     }
+}
+
+/// Whether a `Link` header has `rel="next"` (RFC 8288).
+fn points_to_next_page(links: &[u8]) -> bool {
+    let links = String::from_utf8_lossy(links).to_lowercase();
+    let mut relations = links
+        .split([';', ','])
+        .filter_map(|parameter| parameter.trim().strip_prefix("rel"));
+    relations.any(|relation| relation.split(['=', '"', ' ']).any(|word| word == "next"))
+}
+
+/// A server may quote a key in the answer that an error quotes in turn, and perhaps cuts.
+fn without_secrets(error: Error, secrets: &[String]) -> Error {
+    let message = error.to_string();
+    let mut words = secrets
+        .iter()
+        .flat_map(|secret| secret.split(' ').next_back());
+    if !words.any(|word| message.contains(&word[..word.len().min(6)])) {
+        return error;
+    }
+    let unquoted: Vec<_> = message.split('`').step_by(2).collect();
+    Error::of_kind(error.kind(), unquoted.join("(hidden)"))
 }

@@ -21,8 +21,9 @@ const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(600);
 
 pub(super) struct Request<'a> {
     pub url: &'a Url,
-    /// It goes only to the scheme, host and port of `url`.
+    /// This and the user's `headers` go only to the scheme, host and port of `url`.
     pub authorization: Option<&'a str>,
+    pub headers: &'a [(&'a str, String)],
     pub validators: &'a Validators,
 }
 
@@ -78,12 +79,12 @@ impl Request<'_> {
                 proxy.password().unwrap_or_default()
             )))
         });
+        let is_own_origin = url.origin() == self.url.origin();
         let headers = [
             (header::ACCEPT_ENCODING, Some("gzip")),
             (
                 header::AUTHORIZATION,
-                self.authorization
-                    .filter(|_| url.origin() == self.url.origin()),
+                self.authorization.filter(|_| is_own_origin),
             ),
             (header::PROXY_AUTHORIZATION, proxy_login.as_deref()),
             (header::IF_NONE_MATCH, self.validators.etag.as_deref()),
@@ -93,10 +94,17 @@ impl Request<'_> {
             ),
         ];
         let mut request = agent.get(url.as_str());
+        let own_headers = if is_own_origin { self.headers } else { &[] };
         for (name, value) in headers {
-            if let Some(value) = value {
+            let is_replaced = own_headers
+                .iter()
+                .any(|(own, _)| own.eq_ignore_ascii_case(name.as_str()));
+            if let Some(value) = value.filter(|_| !is_replaced) {
                 request = request.header(name, value);
             }
+        }
+        for (name, value) in own_headers {
+            request = request.header(*name, value);
         }
         match (request.call(), &chosen) {
             (Ok(response), Some(chosen)) if response.status() == 407 => {
