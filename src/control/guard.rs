@@ -13,7 +13,7 @@ use super::{Commit, Controller, GuardedLists, MAX_BANS, Protected, Role};
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
-use crate::list::{Action, List};
+use crate::list::{Action, Holding, List};
 use crate::policy::overrides::{Holder, NEVER};
 use crate::policy::rules::{Connection, Opener};
 
@@ -25,7 +25,7 @@ const MAX_NAMED: usize = 10;
 pub(super) fn line_for(lists: &[Arc<List>], action: Action, address: IpAddr) -> Option<String> {
     let mut with_action = lists.iter().filter(|list| list.action() == action);
     with_action.find_map(|list| {
-        let (line, entry) = list.holding(address, 1).pop()?;
+        let Holding { line, entry, .. } = list.holding(address, 1).pop()?;
         Some(format!("{}:{line} ({entry})", list.name()))
     })
 }
@@ -79,9 +79,16 @@ impl Controller {
         if line_for(&lists.lists, Action::Allow, address).is_some() {
             return None;
         }
+        // A live list can't wait for the operator, so its later bans go in, and the address is spared.
+        let lasting: Vec<_> = lists
+            .lists
+            .iter()
+            .filter(|list| !list.is_live)
+            .cloned()
+            .collect();
         let line = lists
             .is_guarded
-            .then(|| line_for(&lists.lists, Action::Block, address));
+            .then(|| line_for(&lasting, Action::Block, address));
         line.flatten().or_else(|| {
             let ban = self.bans_covering(address).find(|held| !held.forced)?;
             Some(format!("a ban ({})", ban.record.entry))
@@ -175,7 +182,9 @@ impl Controller {
             }
             if self.lists.is_guarded
                 && !is_forced
-                && let Some(line) = line_for(&self.lists.lists, Action::Block, address)
+                && let Some(line) = [&self.lists.lists, &self.followed]
+                    .into_iter()
+                    .find_map(|lists| line_for(lists, Action::Block, address))
             {
                 if !self.spared.contains_key(&address) {
                     commit.effects.warnings.push(format!(

@@ -27,7 +27,7 @@ use crate::Result;
 use crate::base::address::IpRange;
 use crate::list::List;
 use crate::pipeline::EventKind;
-use crate::policy::overrides::{Ends, Holder, OverrideIndex, Prefix};
+use crate::policy::overrides::{Ends, Holder, NEVER, OverrideIndex, Prefix};
 use crate::policy::rules::Rules;
 
 /// Bans in force, and as many allows.
@@ -59,6 +59,8 @@ pub(crate) enum Command {
         spared: Vec<IpAddr>,
     },
     SetLists(GuardedLists),
+    /// Bans the entries of these lists, in place of those of the last. They are neither stored nor shared.
+    Follow(Vec<Arc<List>>),
     /// Only time has passed, or the protected addresses have changed.
     Tick,
 }
@@ -81,6 +83,7 @@ pub(crate) struct Change {
     /// Lines for the operator who gave the command.
     pub answer: Vec<String>,
     lists: Option<GuardedLists>,
+    followed: Option<Vec<Arc<List>>>,
     spared_before: Vec<IpAddr>,
     /// Why automatic or shared bans were turned down.
     refusals: Vec<String>,
@@ -100,6 +103,7 @@ pub(crate) struct Controller {
     bans: Book,
     allows: Book,
     lists: GuardedLists,
+    followed: Vec<Arc<List>>,
     /// All that is in force beside the lists.
     index: OverrideIndex,
     /// Current bans that cover a protected address, and so aren't in force.
@@ -127,6 +131,7 @@ impl Controller {
             bans: Book::new(is_in_fleet),
             allows: Book::new(false),
             lists: GuardedLists::default(),
+            followed: Vec::new(),
             index: OverrideIndex::default(),
             held_back: BTreeSet::new(),
             spared: BTreeMap::new(),
@@ -169,6 +174,10 @@ impl Controller {
                     ..Change::default()
                 }
             }
+            Command::Follow(lists) => Change {
+                followed: Some(lists),
+                ..Change::default()
+            },
             Command::Tick => Change::default(),
         })
     }
@@ -187,6 +196,9 @@ impl Controller {
         if let Some(lists) = change.lists {
             self.lists = lists;
         }
+        if let Some(lists) = change.followed {
+            self.set_followed(lists);
+        }
         for held in change.allows {
             self.put_allow(&mut commit, held, "unallowed");
         }
@@ -197,6 +209,26 @@ impl Controller {
         self.review(&mut commit);
         commit.effects.overrides = self.index.take_changes();
         commit.effects
+    }
+
+    fn set_followed(&mut self, lists: Vec<Arc<List>>) {
+        let entries = |lists: &[Arc<List>]| {
+            BTreeSet::from_iter(lists.iter().flat_map(|list| list.all_entries()))
+        };
+        let before = entries(&self.followed);
+        let now = entries(&lists);
+        for &entry in before.symmetric_difference(&now) {
+            self.index.put(
+                Holder::Followed,
+                entry,
+                now.contains(&entry).then_some(NEVER),
+            );
+        }
+        self.followed = lists;
+    }
+
+    pub fn followed(&self) -> &[Arc<List>] {
+        &self.followed
     }
 
     fn follow_the_clock(&mut self, commit: &mut Commit<'_>) {

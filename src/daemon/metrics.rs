@@ -195,6 +195,11 @@ fn exposition(status: &Status) -> String {
         list.rejected
     });
     by_list(
+        "list_doubts",
+        "Ways in which the list may have been misread.",
+        |list| list.doubts.len() as u64,
+    );
+    by_list(
         "list_age_seconds",
         "Time since the list was last read or confirmed.",
         |list| list.age_seconds.unwrap_or(0),

@@ -2,6 +2,7 @@
 //! pipeline, the kernel, the fleet and the events.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::control::{Change, Command, Controller, GuardedLists, Held, Now};
+use crate::list::List;
 use crate::pipeline::{Handle, catching_panics};
 use crate::policy::overrides::{Ends, Prefix};
 use crate::policy::{Policy, PolicyHandle};
@@ -31,6 +33,8 @@ pub(super) type Job = Box<dyn FnOnce(&mut Owner) + Send>;
 /// Lists that have been compiled, and for `enforce` loaded into the kernel.
 pub(super) struct Built {
     pub lists: GuardedLists,
+    /// Those that go into the table of bans instead.
+    pub followed: Vec<Arc<List>>,
     pub policy: Policy,
     pub program: Option<Program>,
     pub spare_keys: usize,
@@ -213,7 +217,7 @@ impl Owner {
         let essentials = &self.host.protected.essentials;
         let shared = &self.policy.get().rule_state.essentials;
         if shared.load().as_deref() != Some(essentials) {
-            shared.store(Some(std::sync::Arc::new(essentials.clone())));
+            shared.store(Some(Arc::new(essentials.clone())));
         }
         self.kernel
             .as_mut()
@@ -250,6 +254,8 @@ impl Owner {
     /// Puts lists in force, with the bans from the start, so that none lapses meanwhile.
     pub fn install(&mut self, built: Built) -> Result<()> {
         let change = self.check_lists(built.lists)?;
+        // A list that moves between the bans and the compiled lists is in both for a moment.
+        self.follow([self.controller.followed(), &built.followed].concat())?;
         let now = self.clock.now();
         let mut policy = built.policy.with_overrides(&self.controller.overrides())?;
         let earlier = self.policy.get();
@@ -269,7 +275,17 @@ impl Owner {
         self.filter_room = built.spare_keys as isize - self.controller.prefix_count() as isize;
         // The lists are in force by now. Whatever fails here is tried again at the next tick.
         self.commit(now, change).unwrap_or_else(warn);
+        self.follow(built.followed).unwrap_or_else(warn);
         Ok(())
+    }
+
+    /// Has the table of bans hold the entries of these lists, and of no others.
+    pub fn follow(&mut self, lists: Vec<Arc<List>>) -> Result<()> {
+        if lists.is_empty() && self.controller.followed().is_empty() {
+            return Ok(());
+        }
+        self.policy.set(self.policy.get().with_followed(&lists));
+        self.execute(Command::Follow(lists)).map(drop)
     }
 
     fn ban_flooding(&mut self, sources: Vec<IpRange>) {

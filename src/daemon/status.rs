@@ -221,6 +221,13 @@ impl Status {
                 .chain(list_errors)
                 .map(|error| ("Reload", printable(error).into())),
         );
+        for list in &self.summary.lists {
+            let doubts = list
+                .doubts
+                .iter()
+                .map(|doubt| format!("{}: {}", list.name, printable(doubt)));
+            facts.extend(doubts.map(|doubt| ("Doubt", doubt)));
+        }
         facts
     }
 

@@ -249,13 +249,18 @@ fn rule_summaries(policy: &Policy, tallies: &[Tally], dropped: Option<&Tally>) -
 }
 
 fn list_summaries(policy: &Policy, tallies: &[Tally], dropped: Option<&Tally>) -> Vec<ListSummary> {
-    let lists = policy.lists().iter().enumerate();
+    let lists = policy
+        .lists()
+        .iter()
+        .map(|list| policy.followed_or(list))
+        .enumerate();
     lists
         .map(|(position, list)| ListSummary {
             name: list.name().into(),
             action: list.action(),
             entries: list.entries(),
             rejected: list.rejected(),
+            doubts: list.doubts().into(),
             blocked_packets: tallies
                 .iter()
                 .map(|tally| tally.blocked.by_list.get(position, list.name()))

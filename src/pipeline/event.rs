@@ -57,6 +57,8 @@ pub(crate) enum EventKind {
         list: String,
         entries: u64,
         rejected: u64,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        doubts: Vec<String>,
     },
     ReloadFailed {
         list: String,

@@ -86,6 +86,9 @@ pub struct ListSummary {
     pub entries: u64,
     /// Its rejected lines.
     pub rejected: u64,
+    /// What may have been misread.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) doubts: Vec<String>,
     /// A packet counts for every list that blocks it.
     pub blocked_packets: u64,
     /// Of those, the ones that the kernel dropped.

@@ -131,6 +131,9 @@ pub struct Reason<'a> {
     pub line: u32,
     /// The entry in its usual spelling: a host, a prefix or `A-B`.
     pub entry: String,
+    /// The rest of its line or row, which often says why it is listed. It is cut at 240 bytes.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub text: String,
 }
 
 /// Blocklists and allowlists, ready to judge. Verdicts are exact. A clone shares its tables.
@@ -139,6 +142,8 @@ pub struct Policy {
     pub(crate) compiled: Arc<Compiled>,
     pub(crate) overrides: Arc<OverrideTable>,
     pub(crate) rule_state: RuleState,
+    /// Lists whose entries are among the bans. Each was compiled as an empty list of its name.
+    followed: Vec<Arc<List>>,
 }
 
 impl Policy {
@@ -170,6 +175,7 @@ impl Policy {
             compiled: Arc::new(Compiled::new(lists, rules, spare_keys, seed)?),
             rule_state: RuleState::new(rules, seed)?,
             overrides: override_table(&[], seed)?,
+            followed: Vec::new(),
         })
     }
 
@@ -180,10 +186,25 @@ impl Policy {
             self.mark(prefix, ends);
         }
         Ok(Self {
-            compiled: Arc::clone(&self.compiled),
-            rule_state: self.rule_state.clone(),
             overrides: override_table(prefixes, self.compiled.seed)?,
+            ..self.clone()
         })
+    }
+
+    /// The same verdicts, with these lists to explain some of the bans.
+    pub(crate) fn with_followed(&self, lists: &[Arc<List>]) -> Self {
+        Self {
+            followed: lists.into(),
+            ..self.clone()
+        }
+    }
+
+    /// The followed list that `list` stands in for, or else itself.
+    pub(crate) fn followed_or<'a>(&'a self, list: &'a List) -> &'a List {
+        self.followed
+            .iter()
+            .find(|followed| followed.name() == list.name())
+            .map_or(list, |followed| followed)
     }
 
     /// Changes a prefix in place, for every clone. See [`OverrideTable::set`].
@@ -265,16 +286,17 @@ impl Policy {
             set => self.compiled.sets.members(&[set]),
         };
         let mut reasons = Vec::new();
-        for list in positions
+        let compiled = positions
             .into_iter()
-            .filter_map(|position| self.lists().get(position))
-        {
-            for (line, entry) in list.holding(address, limit - reasons.len()) {
+            .filter_map(|position| self.lists().get(position));
+        for list in compiled.chain(&self.followed) {
+            for holding in list.holding(address, limit - reasons.len()) {
                 reasons.push(Reason {
                     list: list.name(),
                     action: list.action(),
-                    line,
-                    entry: entry.to_string(),
+                    line: holding.line,
+                    entry: holding.entry.to_string(),
+                    text: list.note_of(holding),
                 });
             }
         }

@@ -122,10 +122,15 @@ impl Daemon {
             }
         }
         if changed == 0 {
-            Ok(())
-        } else {
-            self.put_plan_in_force(plan)
+            return Ok(());
         }
+        if !plan.compiles_as(&self.lists.plan()) {
+            return self.put_plan_in_force(plan);
+        }
+        let followed = plan.followed_lists();
+        self.call(|owner| owner.follow(followed))?;
+        *lock(&self.lists.plan) = plan;
+        Ok(())
     }
 
     pub(super) fn check_plan(&self, plan: &Plan) -> Result<()> {
@@ -199,12 +204,19 @@ impl Daemon {
             list: list.name().into(),
             entries: list.entries(),
             rejected: list.rejected(),
+            doubts: list.doubts().into(),
         });
-        let line = format!(
+        let mut line = format!(
             "{verb} {}: {}",
             list.name(),
             counted(list.entries(), "entry", "entries")
         );
+        if !list.doubts().is_empty() {
+            line += &format!(
+                ", with {}",
+                counted(list.doubts().len() as u64, "doubt", "doubts")
+            );
+        }
         note(&line);
         line
     }

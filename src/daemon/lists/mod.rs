@@ -19,7 +19,7 @@ use super::Daemon;
 use crate::base::log::warn;
 use crate::base::sync::lock;
 use crate::control::LOCKOUT;
-use crate::feed::{Place, Stamp};
+use crate::feed::Stamp;
 use crate::{Error, Result};
 
 /// Files are polled, which also works for symbolic links and network file systems.
@@ -116,7 +116,7 @@ impl Daemon {
 
     fn watch_files(&self) -> Result<()> {
         // For each list, how its file last looked, and since when.
-        let mut seen = HashMap::<String, (Option<Stamp>, Instant)>::new();
+        let mut seen = HashMap::<String, (Vec<Option<Stamp>>, Instant)>::new();
         let mut rebuild_failed: Option<Instant> = None;
         let mut guard_state = self.call(|owner| Ok(owner.guard_state()))?;
         while self.pause(POLL) {
@@ -128,25 +128,28 @@ impl Daemon {
                 .lists
                 .all()
                 .into_iter()
-                .filter(|watched| watched.path.is_some())
+                .filter(|watched| !watched.files.is_empty())
                 .collect();
             let mut earlier = std::mem::take(&mut seen);
             let mut due = Vec::new();
             for watched in &files {
-                let stamp = watched.path.as_deref().and_then(Stamp::of);
+                let stamps: Vec<_> = watched.files.iter().map(|file| Stamp::of(file)).collect();
                 let unchanged = earlier
                     .remove(&watched.spec.name)
-                    .filter(|&(last, _)| last == stamp);
+                    .filter(|(last, _)| *last == stamps);
                 let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
-                seen.insert(watched.spec.name.clone(), (stamp, since));
+
                 let is_locked_out = lock(&watched.health)
                     .error
                     .as_ref()
                     .is_some_and(|error| error.contains(LOCKOUT));
                 let may_pass_now = is_locked_out && guard_state != guard_state_before;
-                if may_pass_now || since.elapsed() >= SETTLED && is_new_and_whole(watched, stamp) {
+                if may_pass_now
+                    || since.elapsed() >= SETTLED && lock(&watched.source).is_new_and_whole(&stamps)
+                {
                     due.push(watched.spec.name.as_str());
                 }
+                seen.insert(watched.spec.name.clone(), (stamps, since));
             }
             if !due.is_empty() {
                 // A change to an allowlist may be all that a refused list was waiting for.
@@ -171,7 +174,7 @@ impl Daemon {
 
     /// Gives a feed a thread, which ends when the settings no longer name it.
     fn watch_if_feed(self: &Arc<Self>, watched: &Arc<Watched>) -> Result<()> {
-        if watched.path.is_some() {
+        if !watched.files.is_empty() {
             return Ok(());
         }
         let watched = Arc::clone(watched);
@@ -222,7 +225,7 @@ impl Daemon {
             .filter(is_kept)
             .filter(is_named)
             .cloned()
-            .partition(|watched| watched.path.is_some());
+            .partition(|watched| !watched.files.is_empty());
         reloaded.add(self.reload_files(&files, request.force));
         if let Some(pending) = pending {
             let outcome = self.apply_settings(&pending);
@@ -278,15 +281,5 @@ impl Daemon {
                 })
                 .collect()
         })
-    }
-}
-
-/// Whether a file differs from what was last read, and nobody seems to be in the middle of a line.
-fn is_new_and_whole(watched: &Watched, stamp: Option<Stamp>) -> bool {
-    match &lock(&watched.source).place {
-        Place::File(file) => {
-            file.stamp != stamp && !stamp.is_some_and(|stamp| stamp.is_being_written(&file.path))
-        }
-        Place::Feed(_) => false,
     }
 }

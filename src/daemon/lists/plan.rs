@@ -12,21 +12,21 @@ use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::base::sync::lock;
 use crate::base::text::scaled;
-use crate::control::GuardedLists;
+use crate::control::{GuardedLists, MAX_BANS};
 use crate::daemon::host::free_memory_bytes;
 use crate::daemon::owner::{Built, Owner};
 use crate::daemon::{Reloadable, Settings, Tuning, kernel};
 use crate::feed::{self, Candidate, Checks, ListSource, ListSpec, MAX_WARNINGS};
 use crate::list::{Action, List};
 use crate::policy::Policy;
-use crate::policy::rules::Rules;
+use crate::policy::rules::{Rule, RuleAction, Rules};
 use crate::{Error, Result};
 
 /// One list, for as long as the settings name it.
 pub(in crate::daemon) struct Watched {
     pub spec: ListSpec,
-    /// `None` for a feed.
-    pub path: Option<PathBuf>,
+    /// A feed has none.
+    pub files: Vec<PathBuf>,
     /// A feed's host and port.
     pub server: Option<String>,
     pub source: Mutex<ListSource>,
@@ -50,7 +50,7 @@ impl Watched {
         let (waker, wakings) = bounded(1);
         Arc::new(Self {
             spec: source.spec.clone(),
-            path: source.path().map(Into::into),
+            files: source.files().into(),
             server: source.feed().and_then(|feed| feed.server()),
             health: Mutex::new(Health {
                 confirmed: source.confirmed,
@@ -246,15 +246,53 @@ impl Plan {
             .map(|spec| spec.name.as_str())
     }
 
-    /// The lists as they go into force, with an empty one for each that can't.
+    /// The live blocklists that go into the table of bans, so that their changes rebuild nothing.
+    /// Bans come before rules, so a list that a rule could overrule or name is compiled instead.
+    pub fn followed_lists(&self) -> Vec<Arc<List>> {
+        let rules = &self.rules.all;
+        let is_named = |list: &List| {
+            rules
+                .iter()
+                .flat_map(Rule::list_names)
+                .any(|name| name == list.name())
+        };
+        let lists = self.slots.iter().flat_map(|slot| &slot.list);
+        let live: Vec<_> = lists
+            .filter(|list| list.is_live && list.action() == Action::Block && !is_named(list))
+            .cloned()
+            .collect();
+        let has_pass_rule = rules.iter().any(|rule| rule.action == RuleAction::Pass);
+        let fits = live.iter().map(|list| list.entries()).sum::<u64>() <= MAX_BANS as u64;
+        if fits && !has_pass_rule && self.missing_allowlist().is_none() {
+            live
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Whether the compiled lists of `earlier`, which has the same settings, would do for this too.
+    pub fn compiles_as(&self, earlier: &Self) -> bool {
+        let is_same = |(new, old): (Arc<List>, Arc<List>)| {
+            Arc::ptr_eq(&new, &old) || new.is_missing() && old.is_missing()
+        };
+        let mut pairs = std::iter::zip(
+            self.lists_for_guard().lists,
+            earlier.lists_for_guard().lists,
+        );
+        self.missing_allowlist() == earlier.missing_allowlist() && pairs.all(is_same)
+    }
+
+    /// The lists as they are compiled, with an empty one for each that can't be or is followed.
     pub fn lists_for_guard(&self) -> GuardedLists {
+        let followed = self.followed_lists();
         let is_withheld = self.missing_allowlist().is_some();
         let usable = |slot: &Slot| {
             let spec = &slot.watched.spec;
             let list = slot
                 .list
                 .clone()
-                .filter(|_| !is_withheld || spec.action == Action::Allow);
+                .filter(|list| !followed.iter().any(|it| Arc::ptr_eq(it, list)));
+            let list = list.filter(|_| !is_withheld || spec.action == Action::Allow);
             list.unwrap_or_else(|| Arc::new(List::missing(&spec.name, spec.action)))
         };
         let lists: Vec<_> = self.slots.iter().map(usable).collect();
@@ -294,6 +332,7 @@ impl Plan {
             .transpose()?;
         Ok(Built {
             lists,
+            followed: self.followed_lists(),
             policy,
             program,
             spare_keys,

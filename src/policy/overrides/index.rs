@@ -15,6 +15,8 @@ pub(crate) enum Holder {
     Allow,
     /// The lockout guard keeps a list from blocking the address. It works as an allow.
     Guard,
+    /// It is on a live list. It works as a ban.
+    Followed,
 }
 
 type Key = (Prefix, Holder, IpRange);
@@ -79,7 +81,7 @@ fn latest_ends<'a>(holders: impl Iterator<Item = (&'a Key, &'a u32)>) -> Ends {
     let mut ends = Ends::default();
     for (&(_, holder, _), &end) in holders {
         match holder {
-            Holder::Ban => ends.ban = ends.ban.max(end),
+            Holder::Ban | Holder::Followed => ends.ban = ends.ban.max(end),
             Holder::Allow | Holder::Guard => ends.allow = ends.allow.max(end),
         }
     }
