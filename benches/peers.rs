@@ -33,6 +33,30 @@ fn measure(dir: &Dir, line: &str) -> [f64; 3] {
     [wall, used[0] + used[1], used[2] / 1024.0]
 }
 
+/// The entries of list.txt, each with a score and a description.
+fn write_list_as_csv_and_json(dir: &Dir) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let list = dir.text("list.txt");
+    let entries = list.lines().filter(|line| !line.starts_with('#'));
+    let rows: Vec<_> = entries
+        .map(|entry| {
+            (
+                entry,
+                rng.u8(..100),
+                ["scanner", "Cobalt Strike"][rng.usize(..2)],
+            )
+        })
+        .collect();
+    let mut csv = rows
+        .iter()
+        .map(|(ip, score, why)| format!("{why},{ip},{score}\n"));
+    dir.write("list.csv", format!("why,ip,score\n{}", csv.join("")));
+    let mut json = rows
+        .iter()
+        .map(|(ip, score, why)| format!(r#"{{"why":"{why}","ip":"{ip}","score":{score}}}"#));
+    dir.write("list.json", format!("[{}]", json.join(",\n")));
+}
+
 fn main() {
     let dir = Dir::new();
     let captures = [
@@ -64,6 +88,7 @@ fn main() {
         "bloomgate generate -o short.pcap --packets 1M --flows 10k --list long.txt --entries 10M",
     )
     .ok();
+    write_list_as_csv_and_json(&dir);
     dir.run("sync").ok();
 
     let commands = [
@@ -109,6 +134,14 @@ fn main() {
         (
             "loading 1M entries",
             "bloomgate check -b list.txt 192.0.2.1".into(),
+        ),
+        (
+            "loading them as CSV",
+            "bloomgate check -b list.csv 192.0.2.1".into(),
+        ),
+        (
+            "loading them as JSON",
+            "bloomgate check -b list.json 192.0.2.1".into(),
         ),
         (
             "loading 10M entries",

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each target uses its own part")]
 
 pub mod http;
+pub mod mmdb;
 #[cfg(target_os = "linux")]
 pub mod net;
 pub mod released;

@@ -1,0 +1,168 @@
+//! Doubts, countries and CrowdSec in a running process.
+
+use serde_json::json;
+
+use crate::support::mmdb::mmdb;
+use crate::support::net::Net;
+use crate::support::sensor::Sensor;
+use crate::support::{Background, eventually};
+use crate::{from, net};
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_reload_tells_of_a_new_doubt_until_a_setting_settles_it() {
+    let net = net();
+    net.dir
+        .write("c.toml", "interface = 'vrx'\nblock = ['list.txt']");
+    net.dir.write("list.txt", "weiger 198.18.5.1\n");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        "enforce --config c.toml --events e --metrics 127.0.0.1:9100",
+    );
+    let metrics = || {
+        net.inside(|| {
+            use std::io::{Read, Write};
+            let mut server = std::net::TcpStream::connect("127.0.0.1:9100").unwrap();
+            server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+            let mut page = String::new();
+            server.read_to_string(&mut page).unwrap();
+            page
+        })
+    };
+    assert!(metrics().contains("bloomgate_list_doubts{list=\"list\"} 0"));
+    net.dir
+        .write("list.txt", "weiger 198.18.5.1\nlaat toe 198.18.5.2\n");
+    assert!(sensor.ctl("reload").ok().out.contains("with 1 doubt"));
+    assert!(
+        sensor.ctl("status").ok().out.contains("2 places")
+            && sensor.status()["lists"][0]["doubts"][0].is_string()
+    );
+    assert!(metrics().contains("bloomgate_list_doubts{list=\"list\"} 1"));
+
+    net.dir.write(
+        "c.toml",
+        "interface = 'vrx'\nblock = ['list.txt']\nset = ['list.field=weiger']",
+    );
+    sensor.ctl("reload").ok();
+    assert!(sensor.blocks("198.18.5.1") && !sensor.blocks("198.18.5.2"));
+    assert!(sensor.stop()["lists"][0]["doubts"].is_null());
+    assert!(
+        net.dir
+            .rows("e")
+            .iter()
+            .any(|event| event["event"] == "reload" && event["doubts"][0].is_string())
+    );
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_country_follows_its_file() {
+    let net = net();
+    net.dir.write("g.mmdb", mmdb(&[("198.18.5.0/24", "NL", 1)]));
+    let sensor = Sensor::start(&net, "s", "enforce -i vrx --geo g.mmdb -b country:NL");
+    assert!(sensor.blocks("198.18.5.1"));
+    net.dir.write(
+        "g.mmdb",
+        mmdb(&[("198.18.5.0/24", "BE", 1), ("198.18.6.0/24", "NL", 1)]),
+    );
+    eventually("the new file is in force", || sensor.blocks("198.18.6.1"));
+    assert!(!sensor.blocks("198.18.5.1"));
+}
+
+/// A Local API with no link to CrowdSec's own servers, for which `key` is a bouncer's key.
+fn crowdsec(net: &Net) -> Background {
+    let dir = net.dir.path("").display().to_string();
+    net.dir.write(
+        "profiles.yaml",
+        "name: p\nfilters: ['Alert.Remediation == true']\ndecisions: [{type: ban, duration: 4h}]\n",
+    );
+    net.dir.write("index.json", "{}");
+    net.dir.write(
+        "cs.yaml",
+        format!(
+            "common: {{log_media: file, log_dir: {dir}}}
+config_paths: {{config_dir: {dir}, data_dir: {dir}, hub_dir: {dir}, index_path: {dir}/index.json, simulation_path: {dir}/simulation.yaml}}
+cscli: {{output: raw}}
+db_config: {{type: sqlite, db_path: {dir}/cs.db}}
+api:
+  client: {{credentials_path: {dir}/credentials.yaml}}
+  server: {{listen_uri: '127.0.0.1:8080', profiles_path: {dir}/profiles.yaml, console_path: {dir}/console.yaml}}
+"
+        ),
+    );
+    net.dir.write("simulation.yaml", "simulation: false\n");
+    net.dir
+        .write("credentials.yaml", "url: http://127.0.0.1:8080\n");
+    net.run("cscli -c cs.yaml machines add test --auto --force -f credentials.yaml")
+        .ok();
+    net.run("cscli -c cs.yaml bouncers add test -k key").ok();
+    let server = net.spawn("crowdsec -c cs.yaml -no-cs");
+    eventually("it listens", || {
+        net.inside(|| std::net::TcpStream::connect("127.0.0.1:8080").is_ok())
+    });
+    server
+}
+
+#[test]
+#[ignore = "needs root, iproute2, and crowdsec and cscli on the PATH"]
+fn crowdsecs_bans_come_and_go_without_a_rebuild() {
+    let net = net();
+    let server = crowdsec(&net);
+    let decisions = |arguments: &str| {
+        net.run(&format!("cscli -c cs.yaml decisions {arguments}"))
+            .ok()
+    };
+    decisions("add --range 198.18.5.0/24 -d 1h -R scanning");
+    decisions("add --ip 198.18.6.1 -d 1h -t captcha");
+    let lists =
+        "-b list.txt -b cs=crowdsec+http://127.0.0.1:8080 --set cs.refresh=1s --cache-dir cache";
+    net.run(&format!(
+        "bloomgate lists {lists} --set cs.header=X-Api-Key:wrong"
+    ))
+    .fails(&["refused the key"]);
+    let lists = format!("{lists} --set cs.header=X-Api-Key:key");
+    let ran = net
+        .run(&format!("bloomgate check {lists} 198.18.5.1 198.18.6.1"))
+        .ok();
+    assert!(
+        ran.out.contains("\"scanning, cscli\"\n198.18.6.1 passed") && ran.err.is_empty(),
+        "{ran:?}"
+    );
+
+    let sensor = Sensor::start(&net, "s", &format!("enforce -i vrx {lists}"));
+    let program = || net.run("ip link show vrx").ok().out;
+    let program_before = program();
+    assert!(program_before.contains("prog/xdp id"), "{program_before}");
+    let receiver = net.receiver();
+    let arrives = |source: &str| {
+        net.sender().send(&from(source, 1));
+        !receiver.take().is_empty()
+    };
+    decisions("add --ip 198.18.7.1 -d 1h");
+    eventually("the new ban is in force", || sensor.blocks("198.18.7.1"));
+    assert!(!arrives("198.18.7.1") && !arrives("198.18.5.1") && arrives("198.18.6.1"));
+    assert_eq!(
+        sensor.ctl("check --json 198.18.7.1").json()["matches"][0]["list"],
+        "cs"
+    );
+    assert_eq!(sensor.status()["lists"][1]["entries"], json!(2));
+    decisions("delete --range 198.18.5.0/24");
+    eventually("the deleted ban is lifted", || !sensor.blocks("198.18.5.1"));
+    assert!(arrives("198.18.5.1") && program() == program_before);
+    sensor.stop();
+
+    // A rule that passes comes before the list, which a start has from its cache.
+    drop(server);
+    net.dir
+        .write("c.toml", "rule = ['pass from 198.18.7.1 udp']");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        &format!("enforce -i vrx {lists} --config c.toml"),
+    );
+    assert!(arrives("198.18.7.1") && sensor.blocks("198.18.7.1"));
+    net.dir.write("c.toml", "");
+    sensor.ctl("reload list").ok();
+    assert!(!arrives("198.18.7.1"));
+}
