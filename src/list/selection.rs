@@ -62,6 +62,12 @@ impl Selection {
         }
         // A value may have a comma of its own, as in `Korea, Republic of`.
         let values = values.split(',').chain([values]);
+        // Programs write truth in either way, and some in both.
+        let values = values.flat_map(|value| match value {
+            "true" => [value, "1"],
+            "false" => [value, "0"],
+            _ => [value, value],
+        });
         self.conditions.push(Condition {
             field: field.trim().into(),
             values: values.map(|value| value.trim().to_lowercase()).collect(),

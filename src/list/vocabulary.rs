@@ -3,6 +3,7 @@
 //! They are a second line of defence. A word that isn't here still makes a place of its own.
 
 use super::Action;
+use super::doubts::Doubt;
 use super::token::Reason;
 
 /// What a line, a row or a section wants done with its addresses.
@@ -47,7 +48,12 @@ impl Stance {
 
     /// A word in the place of a rule's verdict.
     pub fn of_verdict(word: &[u8]) -> Option<Self> {
-        if is_any(word, &["pass", "return", "bypass", "allowed", "granted"]) {
+        if is_any(
+            word,
+            &[
+                "pass", "return", "bypass", "allowed", "granted", "unblock", "unban", "benign",
+            ],
+        ) {
             Some(Self::Allows)
         } else if is_any(
             word,
@@ -139,11 +145,75 @@ impl Role {
             "count" | "size" | "num" | "hosts" => Self::Count,
             "action" | "verdict" | "policy" | "decision" | "effect" | "access" | "mode"
             | "rule" | "list" | "type" | "listtype" => Self::Verdict,
+            _ if parts
+                .last()
+                .is_some_and(|last| last == "action" || last == "verdict") =>
+            {
+                Self::Verdict
+            }
             "indicator" | "ioc" | "iocvalue" | "host" | "url" => Self::Address,
             _ if names_address => Self::Address,
             _ => Self::Other,
         }
     }
+}
+
+/// A column or a key whose value can say that its row doesn't count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Switch {
+    OffIfTrue,
+    OffIfFalse,
+    /// MISP's mark of what is fit for detection.
+    ToIds,
+    /// As `whitelisted`.
+    StanceIfTrue(Stance),
+    /// CrowdSec prints a negative one for a decision that has ended.
+    TimeLeft,
+    /// CrowdSec's, which may be less than a ban.
+    Remedy,
+}
+
+impl Switch {
+    pub fn of(name: &str) -> Option<Self> {
+        Some(match name_parts(name).concat().as_str() {
+            "deleted" | "revoked" | "disabled" | "nomatch" | "expired" | "simulated" => {
+                Self::OffIfTrue
+            }
+            "enabled" => Self::OffIfFalse,
+            "toids" => Self::ToIds,
+            "expiration" | "duration" => Self::TimeLeft,
+            "action" => Self::Remedy,
+            _ => Self::StanceIfTrue(Stance::of_name(name)?),
+        })
+    }
+
+    /// Why a row with this value gives no entry to a list with this action.
+    pub fn leaves_out(self, value: &[u8], action: Action) -> Option<Doubt> {
+        let is_off = match self {
+            Self::ToIds => return is_false(value).then_some(Doubt::NotForDetection),
+            // A bare `-1` often means for ever.
+            Self::TimeLeft => {
+                let has_ended = matches!(value, [b'-', b'0'..=b'9', .., b'h' | b'm' | b's']);
+                return has_ended.then_some(Doubt::Withdrawn);
+            }
+            Self::OffIfTrue => is_true(value),
+            Self::OffIfFalse => is_false(value),
+            // A 1 under such a title may be a count.
+            Self::StanceIfTrue(stance) => {
+                is_any(value, &["true", "yes"]) && stance.against(action).is_some()
+            }
+            Self::Remedy => is_any(value, &["captcha", "throttle"]),
+        };
+        is_off.then_some(Doubt::Opposite)
+    }
+}
+
+pub(super) fn is_true(text: &[u8]) -> bool {
+    is_any(text, &["true", "yes", "1"])
+}
+
+pub(super) fn is_false(text: &[u8]) -> bool {
+    is_any(text, &["false", "no", "0"])
 }
 
 /// The words of `dst_ip`, `ipAddress` or `Start IP`, in lower case and without digits.

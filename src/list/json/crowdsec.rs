@@ -1,13 +1,13 @@
 //! CrowdSec's decisions: by themselves, within alerts, or in the Local API's stream.
 
 use super::finds::Fate;
-use super::object::{Object, is_true};
+use super::object::Object;
 use super::paths::Key;
 use crate::list::Format;
 use crate::list::doubts::Doubt;
 use crate::list::token::NO_ADDRESS;
 use crate::list::value::Value;
-use crate::list::vocabulary::is_any;
+use crate::list::vocabulary::{is_any, is_true};
 
 /// Says whether the object is a decision.
 pub(super) fn read(object: &mut Object<'_, '_>) -> bool {
@@ -45,10 +45,10 @@ pub(super) fn read(object: &mut Object<'_, '_>) -> bool {
     let has_ended = object.get("duration").starts_with(b"-");
     let fate = if is_deleted || has_ended {
         Fate::Dropped
-    } else if !is_any(kind, &["ban"]) && !object.is_chosen_by("type")
-        || is_true(object.get("simulated"))
-    {
+    } else if !is_any(kind, &["ban"]) && !object.is_chosen_by("type") {
         Fate::LeftOut(Doubt::NoBan)
+    } else if is_true(object.get("simulated")) && !object.is_chosen_by("simulated") {
+        Fate::LeftOut(Doubt::Opposite)
     } else {
         Fate::Open
     };

@@ -1,11 +1,12 @@
 //! MISP's attributes, within events or exported by themselves (draft-dulaunoy-misp-core-format).
 
 use super::finds::Fate;
-use super::object::{Object, is_false, is_true};
+use super::object::Object;
 use super::paths::Key;
 use crate::list::Format;
 use crate::list::doubts::Doubt;
 use crate::list::value::{self, Value};
+use crate::list::vocabulary::{is_false, is_true};
 
 /// Says whether the object is an attribute.
 pub(super) fn read(object: &mut Object<'_, '_>) -> bool {

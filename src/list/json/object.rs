@@ -10,7 +10,7 @@ use crate::list::found::Found;
 use crate::list::notes::PART_END;
 use crate::list::token::Reason;
 use crate::list::value::{self, Value};
-use crate::list::vocabulary::{Role, Stance, is_any};
+use crate::list::vocabulary::{Role, Stance, is_false, is_true};
 
 /// A string, a number or a truth value. Those of an array count as members of its object.
 #[derive(Clone)]
@@ -262,12 +262,4 @@ impl<'a> Object<'a, '_> {
             }
         }
     }
-}
-
-pub(super) fn is_true(text: &[u8]) -> bool {
-    is_any(text, &["true", "1"])
-}
-
-pub(super) fn is_false(text: &[u8]) -> bool {
-    is_any(text, &["false", "0"])
 }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use crate::list::selection::{Pairing, Selection, pairs};
 use crate::list::token;
-use crate::list::vocabulary::{Role, Stance};
+use crate::list::vocabulary::{Role, Stance, Switch};
 
 /// Members beyond these limits share the path `*`, as those named by a number or an address do.
 const MAX_CHILDREN: usize = 500;
@@ -42,10 +42,8 @@ impl Key {
             "pattern" => Self::Pattern,
             "toids" => Self::ToIds,
             "name" => Self::Name,
-            "deleted" | "revoked" | "disabled" | "nomatch" | "expired" | "simulated" => {
-                Self::OffIfTrue
-            }
-            "enabled" => Self::OffIfFalse,
+            _ if Switch::of(name) == Some(Switch::OffIfTrue) => Self::OffIfTrue,
+            _ if Switch::of(name) == Some(Switch::OffIfFalse) => Self::OffIfFalse,
             "next" | "nextpage" | "nextlink" | "nexturl" | "nextpageurl" | "nextpagetoken"
             | "nexttoken" | "nextcursor" | "@odata.nextlink" | "more" | "hasmore" | "hasnext"
             | "hasnextpage" => Self::NextPage,

@@ -5,12 +5,13 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::finds::{Fate, Finds, Kind};
-use super::object::{Object, is_true};
+use super::object::Object;
 use super::paths::Key;
 use crate::list::Format;
 use crate::list::doubts::Doubt;
 use crate::list::value::{self, Value};
 use crate::list::vocabulary::is_any;
+use crate::list::vocabulary::is_true;
 
 /// A bundle may hold several versions of an indicator. To revoke one revokes them all.
 #[derive(Default)]

@@ -10,7 +10,7 @@ use crate::list::Request;
 use crate::list::doubts::option;
 use crate::list::selection::{Condition, Pairing, pairs};
 use crate::list::value::{self, Value};
-use crate::list::vocabulary::Role;
+use crate::list::vocabulary::{Role, Switch};
 
 /// A space stands for any white space, and is the last resort.
 const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
@@ -98,6 +98,17 @@ impl<'a> Layout<'a> {
         self.titles
             .get(column)
             .map_or(Role::Other, |title| Role::of(title))
+    }
+
+    pub(super) fn switches(&self) -> Vec<(usize, Switch)> {
+        let is_chosen = |column: usize| self.conditions.iter().any(|&(chosen, _)| chosen == column);
+        let open = self
+            .titles
+            .iter()
+            .enumerate()
+            .filter(|&(column, _)| !is_chosen(column));
+        open.filter_map(|(column, title)| Some((column, Switch::of(title)?)))
+            .collect()
     }
 
     pub(super) fn width(&self) -> usize {

@@ -14,7 +14,7 @@ use super::input::Input;
 use super::selection::Pairing;
 use super::token::{self, Reason};
 use super::value::{self, Value};
-use super::vocabulary::{Role, Stance};
+use super::vocabulary::{Role, Stance, Switch};
 use super::{Format, plain, text};
 use crate::Result;
 use crate::base::address::IpRange;
@@ -25,6 +25,8 @@ struct Reader<'a, 'r> {
     has_field: bool,
     /// The columns whose titles say that they hold verdicts.
     verdict_columns: Vec<usize>,
+    /// The columns that can switch a row off, less those that `where` decides on.
+    switches: Vec<(usize, Switch)>,
     /// For each source.
     tallies: Vec<Tallies>,
     /// The current row's entries, each with the position of its source.
@@ -64,12 +66,14 @@ pub(super) fn read(
             column: 0,
             partner: None,
         }]
-        && layout.conditions.is_empty();
+        && layout.conditions.is_empty()
+        && layout.switches().is_empty();
     let mut reader = Reader {
         has_field: !selection.fields.is_empty(),
         verdict_columns: (0..layout.width())
             .filter(|&column| layout.role(column) == Role::Verdict)
             .collect(),
+        switches: layout.switches(),
         tallies: vec![Tallies::default(); layout.sources.len()],
         entries: Vec::new(),
         found,
@@ -139,6 +143,16 @@ impl Reader<'_, '_> {
             return self.read_row_without_entry(cells);
         };
         self.check_stance(cells)?;
+        let action = self.found.request.action;
+        for &(column, switch) in &self.switches {
+            if let Some(doubt) = switch.leaves_out(cells.get(column), action) {
+                let place = self.layout.source_name(self.layout.sources[first_source]);
+                self.found
+                    .doubts
+                    .add(doubt, &place, self.entries.len() as u64, cells.line);
+                return Ok(());
+            }
+        }
         for &(position, entry) in &self.entries {
             self.found
                 .push_counted(entry, cells.line, &mut self.tallies[position]);

@@ -1,4 +1,12 @@
 pub(super) const CASES: &str = r#"
+[{"ip": "A.1", "RuleAction": "deny"}, {"ip": "B.1", "rule_action": "allow"}]
+=> A.1 ! opposite
+----
+set where=simulated=false
+[{"scope": "Ip", "type": "ban", "value": "A.1", "simulated": false},
+ {"scope": "Ip", "type": "ban", "value": "B.1", "simulated": true}]
+=> A.1
+----
 {"prefixes": [{"ip_prefix": "A.0/24"}], "ipv6_prefixes": [{"ipv6_prefix": "2001:db8::/32"}], "version": "1.0.0.0"}
 => A.0/24 2001:db8::/32
 ----

@@ -1,4 +1,35 @@
 pub(super) const CASES: &str = r#"
+category,type,value,to_ids
+Network activity,ip-dst,A.1,1
+Network activity,ip-dst,B.1,0
+=> A.1 ! to_ids is false
+----
+set where=to_ids=true,false
+value,to_ids
+A.1,1
+B.1,0
+=> A.1 B.1
+----
+id,ip,action,expiration,simulated
+1,Ip:A.1,ban,3h59m,false
+2,Ip:B.1,captcha,3h,false
+3,Ip:B.2,ban,-3h2s,false
+4,Ip:B.3,ban,3h,true
+5,Ip:A.2,ban,-1,false
+=> A.1 A.2 ! let expire
+----
+ip,enabled,whitelisted,disabled
+A.1,1,false,no
+B.1,0,false,no
+B.2,1,TRUE,no
+B.3,1,false,yes
+=> A.1 ! switched off
+----
+ip,Rule Action
+A.1,block
+B.1,unblock
+=> A.1 ! allows
+----
 Export of May;;
 
 Ticket;Address;Note
