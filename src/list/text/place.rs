@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::verdict::VERDICT_KEYS;
+use super::verdict::{POSTFIX_REMARKS, VERDICT_KEYS};
 use super::words::{Kind, Word};
 use crate::list::vocabulary::Stance;
 
@@ -43,6 +43,10 @@ pub(super) fn wording(before: &[Word<'_>], after: &[Word<'_>]) -> String {
         });
         words.extend(pairs.take(2).flat_map(|pair| [pair[0].text, pair[1].text]));
     }
+    let remark = after
+        .first()
+        .filter(|word| before.is_empty() && POSTFIX_REMARKS.contains(&word.text));
+    words.extend(remark.map(|word| word.text));
     let mut text = String::new();
     for word in words {
         if !text.is_empty() {
@@ -75,7 +79,16 @@ impl Section {
         // A longer heading is a sentence, whose words may mean anything.
         let is_name = words.len() <= 2
             || words.len() <= 5
-                && ["set", "define", "table", "object-group", "add", "acl"].contains(&words[0]);
+                && [
+                    "set",
+                    "define",
+                    "table",
+                    "object-group",
+                    "add",
+                    "acl",
+                    "zone",
+                ]
+                .contains(&words[0]);
         let name = words.join(" ");
         Self {
             stance: Stance::of_name(&name).filter(|_| is_name),
@@ -121,6 +134,7 @@ impl Sections {
             || trimmed.ends_with(b":")
             || trimmed.starts_with(b"/")
             || trimmed.starts_with(b"Name:")
+            || trimmed.starts_with(b"<zone ")
             || words[0].is(&["object-group"])
             || words.get(1).is_some_and(|word| word.is(&["access-list"]));
         let mut section = Section::new(trimmed);

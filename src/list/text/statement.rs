@@ -57,10 +57,17 @@ pub(super) fn read(
     statement.rejection = verdict::objection(words, &span, action, is_named_range);
     if statement.rejection.is_none() {
         statement.entries = without_exceptions(&mentions)?;
-        if mentions.iter().any(|mention| mention.is_exception) {
-            statement.rejection =
-                Some("the line makes an exception of an address, which is left out");
-        }
+        let exceptions = mentions
+            .iter()
+            .filter(|mention| mention.is_exception)
+            .count();
+        statement.rejection = match exceptions {
+            0 => broken_member(&mentions, words, is_in_group),
+            _ if exceptions < mentions.len() => {
+                Some("the line makes an exception of an address, which is left out")
+            }
+            _ => Some(verdict::LONE_EXCEPTION),
+        };
     }
     if verdict::names_ports(words) && !statement.entries.is_empty() {
         if statement
@@ -92,6 +99,27 @@ pub(super) fn only_entry(words: &[Word<'_>]) -> Result<Option<IpRange>, Reason> 
     }
 }
 
+/// Why a member of the line's group of addresses is none. After a lone address it may be a version.
+fn broken_member(mentions: &[Mention], words: &[Word<'_>], is_in_group: bool) -> Option<Reason> {
+    let first = mentions[0].words.start;
+    let is_group = is_in_group
+        || words[first].depth > 0
+        || first > 0 && verdict::introduces_a_list(&words[..first]);
+    let neighbours = mentions
+        .iter()
+        .flat_map(|mention| [mention.words.start.wrapping_sub(1), mention.words.end]);
+    let is_mentioned = |position: usize| {
+        mentions
+            .binary_search_by_key(&position, |mention| mention.words.start)
+            .is_ok()
+    };
+    neighbours
+        .filter(|&position| !is_mentioned(position))
+        .filter_map(|position| words.get(position))
+        .filter(|word| is_group || first > 0 && word.gap == b"," && words[first].gap != b",")
+        .find_map(Word::fault_as_address)
+}
+
 fn is_everything(entry: IpRange) -> bool {
     entry.prefix_len() == Some(0)
 }
@@ -116,15 +144,13 @@ fn mentions(words: &[Word<'_>]) -> Result<Vec<Mention>, Reason> {
     let mut negation = Negation::default();
     let takes_partial = verdict::takes_partial_addresses(words);
     for (position, word) in words.iter().enumerate().filter(|(_, word)| !word.is_label) {
-        let partial = takes_partial.and_then(|style| style.entry(words, position));
+        let partial = takes_partial
+            .as_ref()
+            .and_then(|style| style.entry(words, position));
         let entry = match (word.kind, partial) {
             (Kind::Entry(entry) | Kind::Url(entry), _) | (_, Some(entry)) => entry,
             // Going on would block some other address of the line, such as a gateway.
-            (Kind::Broken(reason), _)
-                if mentions
-                    .last()
-                    .is_none_or(|last| last.words.end == position && word.depth > 0) =>
-            {
+            (Kind::Broken(reason), _) if mentions.is_empty() && word.depth == 0 => {
                 return Err(reason);
             }
             (Kind::Broken(reason) | Kind::Suspect(reason), _) => {
@@ -136,6 +162,10 @@ fn mentions(words: &[Word<'_>]) -> Result<Vec<Mention>, Reason> {
                 && (words.len() == 1 || verdict::expects_address(&words[..position])) =>
             {
                 return Err(token::NO_ADDRESS);
+            }
+            _ if mentions.is_empty() && verdict::is_short_address(words, position) => {
+                suspect = Some(token::NO_ADDRESS);
+                continue;
             }
             _ => {
                 negation.see(words, position);
@@ -211,6 +241,9 @@ fn joined(
         [word] if word.is(&["mask", "netmask", "netmask:", "mask:", "wildcard", "/"]) => {
             value::masked(earlier.entry, entry)
         }
+        [wildcard, bits] if wildcard.is(&["wildcard"]) && bits.is(&["bits"]) => {
+            value::masked(earlier.entry, entry)
+        }
         _ => None,
     }
 }
@@ -236,6 +269,16 @@ impl Negation {
     fn see(&mut self, words: &[Word<'_>], position: usize) {
         let word = &words[position];
         let is_after_address = position > 0 && words[position - 1].entry().is_some();
+        // iptables negates one option at a time, as in `! -i lo -s 192.0.2.1`.
+        let is_of_other_option = words.get(position + 1).is_some_and(|next| {
+            next.text.starts_with(b"-")
+                && words
+                    .get(position + 2)
+                    .is_some_and(|value| value.entry().is_none())
+        });
+        if word.text == b"!" && is_of_other_option {
+            return;
+        }
         if word.text == b"!" && (word.depth > 0 || is_after_address) {
             self.depth = Some(word.depth);
             self.has_entered_group = false;
@@ -312,6 +355,7 @@ fn is_one_list(mentions: &[Mention], words: &[Word<'_>], is_in_group: bool) -> b
             || word.text.starts_with(b"$")
             || is_host_name(word.text)
             || word.text.starts_with(b".")
+            || word.fault_as_address().is_some()
     };
     let mut has_only_commas = true;
     for pair in mentions.windows(2) {

@@ -12,6 +12,10 @@ use crate::list::vocabulary::Stance;
 /// What Postfix's access tables do with a client. They are written in capitals.
 const POSTFIX_DENIES: [&[u8]; 5] = [b"REJECT", b"DISCARD", b"DEFER", b"DEFER_IF_PERMIT", b"HOLD"];
 const POSTFIX_ALLOWS: [&[u8]; 3] = [b"OK", b"DUNNO", b"RELAY"];
+/// These let the mail through, but lists also use them for how bad an address is.
+pub(super) const POSTFIX_REMARKS: [&[u8]; 2] = [b"WARN", b"PREPEND"];
+pub(super) const LONE_EXCEPTION: Reason =
+    "the line makes an exception, which takes nothing out of other lines; put it on an allowlist";
 /// Keys whose value is a rule's verdict.
 pub(super) const VERDICT_KEYS: [&str; 7] = [
     "-j", "--jump", "action", "action:", "-action", "policy", "target",
@@ -24,12 +28,7 @@ pub(super) fn objection(
     action: Action,
     is_named_range: bool,
 ) -> Option<Reason> {
-    // What stands before `name:A-B` is the rest of the name.
-    let before = if is_named_range {
-        &[]
-    } else {
-        &words[..span.start]
-    };
+    let before = words_before(words, span, is_named_range);
     let after = &words[span.end..];
     if before.iter().enumerate().any(is_removal) {
         return Some("the line removes its addresses");
@@ -39,15 +38,33 @@ pub(super) fn objection(
             .windows(2)
             .any(|pair| pair[0].is(&[key]) && pair[1].is(values))
     };
-    if has_pair("disabled", &["yes"])
+    // MikroTik prints a disabled row's number and then an X. Cisco's ASA says so last.
+    let is_crossed_out = matches!(before, [number, flag, ..] if number.text[0].is_ascii_digit() && flag.text == b"X");
+    let is_inactive =
+        words[0].is(&["access-list"]) && after.iter().any(|word| word.is(&["inactive"]));
+    if is_crossed_out
+        || is_inactive
+        || has_pair("disabled", &["yes"])
         || has_pair("enable", &["no"])
         || has_pair("-enabled", &["false"])
     {
         return Some("the line is switched off");
     }
     if after.iter().any(|word| word.is(&["nomatch"])) || has_pair("invert", &["true", "yes"]) {
-        return Some("the line makes an exception of its addresses");
+        return Some(LONE_EXCEPTION);
     }
+    opposes(words, span, action, is_named_range)
+}
+
+/// Why the line's verdict on what stands at `span` isn't that of a list with this action.
+pub(super) fn opposes(
+    words: &[Word<'_>],
+    span: &Range<usize>,
+    action: Action,
+    is_named_range: bool,
+) -> Option<Reason> {
+    let before = words_before(words, span, is_named_range);
+    let after = &words[span.end..];
     let is_range = words[span.start].text.contains(&b'-');
     let is_emule_friend = is_range
         && after.first().is_some_and(|level| {
@@ -80,6 +97,33 @@ pub(super) fn objection(
         .chain(keyed)
         .chain(named)
         .find_map(|stance| stance.against(action))
+}
+
+/// What stands before `name:A-B` is the rest of the name.
+fn words_before<'w, 'a>(
+    words: &'w [Word<'a>],
+    span: &Range<usize>,
+    is_named_range: bool,
+) -> &'w [Word<'a>] {
+    &words[..if is_named_range { 0 } else { span.start }]
+}
+
+/// Where a line with several verdicts is to be cut, as `deny A; allow B;` and nft's maps are.
+pub(super) fn cuts(words: &[Word<'_>]) -> Vec<usize> {
+    let is_verdict = |word: &Word<'_>| !word.is_label && Stance::of_verdict(word.text).is_some();
+    let starts_statement = |run: &[Word<'_>]| {
+        run[0].is_before_semicolon && is_verdict(&run[1]) && run[2].entry().is_some()
+    };
+    let starts_element = |run: &[Word<'_>]| {
+        is_verdict(&run[0])
+            && run[1].gap.contains(&b',')
+            && run[1].entry().is_some()
+            && run[2].text == b":"
+    };
+    let starts = words
+        .windows(3)
+        .filter(|run| starts_statement(run) || starts_element(run));
+    starts.map(|run| run[1].at).collect()
 }
 
 fn is_removal((position, word): (usize, &Word<'_>)) -> bool {
@@ -153,7 +197,9 @@ fn stance_of_ending(before: &[Word<'_>], after: &[Word<'_>]) -> Option<Stance> {
 
 /// Whether a rule holds only for some ports.
 pub(super) fn names_ports(words: &[Word<'_>]) -> bool {
-    const PORT_KEYS: [&str; 14] = [
+    const PORT_KEYS: [&str; 16] = [
+        "dpt:",
+        "spt:",
         "dport",
         "sport",
         "--dport",
@@ -170,9 +216,16 @@ pub(super) fn names_ports(words: &[Word<'_>]) -> bool {
         "eq",
     ];
     let is_rule = words[0].is(&["block", "pass", "rule", "ufw", "firewall-cmd"]);
-    words
-        .iter()
-        .any(|word| !word.is_label && (word.is(&PORT_KEYS) || is_rule && word.is(&["port"])))
+    // As in ipset's `192.0.2.1,tcp:22`, and nft's `192.0.2.1 . 22`.
+    let is_tuple = words.windows(2).any(|pair| {
+        let is_protocol = pair[1].gap == b"," && pair[1].is(&["tcp:", "udp:"]);
+        pair[0].entry().is_some()
+            && (is_protocol || pair[1].text == b"." && pair[1].end() < words[words.len() - 1].at)
+    });
+    is_tuple
+        || words
+            .iter()
+            .any(|word| !word.is_label && (word.is(&PORT_KEYS) || is_rule && word.is(&["port"])))
 }
 
 /// Whether these words are followed by any number of addresses with spaces between them.
@@ -207,15 +260,31 @@ pub(super) fn expects_address(before: &[Word<'_>]) -> bool {
     }
 }
 
+/// Whether the word at `position` is pf's `198.18/16`, or the `2001:db8:1` of Postfix's tables.
+pub(super) fn is_short_address(words: &[Word<'_>], position: usize) -> bool {
+    let word = &words[position];
+    let follows_from = position > 0 && words[position - 1].is(&["from"]);
+    let is_hex = word.text.contains(&b':')
+        && word
+            .text
+            .split(|&byte| byte == b':')
+            .all(token::is_hex_group);
+    (follows_from || word.depth > 0) && word.text.contains(&b'/') && token::is_stump(word.text)
+        || is_hex && words.get(position + 1).is_some_and(is_postfix_verdict)
+}
+
+fn is_postfix_verdict(word: &Word<'_>) -> bool {
+    POSTFIX_DENIES.contains(&word.text) || POSTFIX_ALLOWS.contains(&word.text)
+}
+
 /// The programs that take the first octets of an address for its network.
-#[derive(Clone, Copy)]
 pub(super) enum PartialStyle {
     /// `sshd: 192.0.2.`
-    HostsDeny,
+    HostsDeny { clients: Range<usize> },
     /// `Deny from 192.0.2`
     Apache { first_address: usize },
-    /// `192.0.2 REJECT`
-    Postfix,
+    /// `192.0.2 REJECT`, or Sendmail's `Connect:192.0.2 REJECT`
+    Postfix { key: usize },
 }
 
 pub(super) fn takes_partial_addresses(words: &[Word<'_>]) -> Option<PartialStyle> {
@@ -229,36 +298,42 @@ pub(super) fn takes_partial_addresses(words: &[Word<'_>]) -> Option<PartialStyle
                 first_address: ip + 1,
             })
         }
-        [_, verdict, ..]
-            if POSTFIX_DENIES.contains(&verdict.text) || POSTFIX_ALLOWS.contains(&verdict.text) =>
-        {
-            Some(PartialStyle::Postfix)
+        [_, verdict, ..] if is_postfix_verdict(verdict) => Some(PartialStyle::Postfix { key: 0 }),
+        [tag, _, verdict, ..] if tag.is(&["connect:"]) && is_postfix_verdict(verdict) => {
+            Some(PartialStyle::Postfix { key: 1 })
         }
-        _ => is_daemon_list(words).then_some(PartialStyle::HostsDeny),
+        _ => clients_of_daemons(words).map(|clients| PartialStyle::HostsDeny { clients }),
     }
+}
+
+/// Where the clients are in a line of hosts.deny. A sentence such as `Version: 2.` has none.
+fn clients_of_daemons(words: &[Word<'_>]) -> Option<Range<usize>> {
+    let first = words.first()?.text;
+    if !is_daemon_list(words) || !(first.starts_with(b"ALL") || first[0].is_ascii_lowercase()) {
+        return None;
+    }
+    let start = words.iter().position(|word| word.text.ends_with(b":"))?;
+    let is_client = |word: &&Word<'_>| {
+        word.entry().is_some()
+            || word.text.contains(&b'.')
+            || word.text.ends_with(b":")
+            || matches!(word.text, b"ALL" | b"EXCEPT" | b"LOCAL")
+    };
+    Some(start..start + words[start..].iter().take_while(is_client).count())
 }
 
 impl PartialStyle {
     /// The network that the word at `position` stands for.
-    pub fn entry(self, words: &[Word<'_>], position: usize) -> Option<IpRange> {
+    pub fn entry(&self, words: &[Word<'_>], position: usize) -> Option<IpRange> {
         let text = words[position].text;
-        let octets = match self {
-            Self::HostsDeny => {
-                // A sentence may end in a number too, so only clients may come before it.
-                let earlier = words[..position].iter().rev().find(|word| {
-                    word.entry().is_none() && !word.text.contains(&b'.') && word.text != b"EXCEPT"
-                })?;
-                let is_client = earlier.text.ends_with(b":") || earlier.text == b"ALL";
-                let octets = text.strip_suffix(b".").filter(|_| is_client)?;
-                // `Version: 2.` is no network.
-                let is_daemon =
-                    words[0].text.starts_with(b"ALL") || words[0].text[0].is_ascii_lowercase();
-                is_daemon.then_some(octets)?
+        let octets = match *self {
+            Self::HostsDeny { ref clients } if clients.contains(&position) => {
+                text.strip_suffix(b".")?
             }
             Self::Apache { first_address } if position >= first_address => {
                 text.strip_suffix(b".").unwrap_or(text)
             }
-            Self::Postfix if position == 0 && text.contains(&b'.') => text,
+            Self::Postfix { key } if position == key && text.contains(&b'.') => text,
             _ => return None,
         };
         let mut address = [0; 4];

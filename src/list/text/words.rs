@@ -62,6 +62,16 @@ impl Word<'_> {
         is_any(self.text, known)
     }
 
+    /// What is wrong with it, if it stands where an address is expected.
+    pub fn fault_as_address(&self) -> Option<Reason> {
+        match self.kind {
+            _ if self.is_label => None,
+            Kind::Broken(reason) => Some(reason),
+            Kind::Suspect(_) | Kind::Other if token::is_stump(self.text) => Some(token::NO_ADDRESS),
+            _ => None,
+        }
+    }
+
     pub fn end(&self) -> usize {
         self.at + self.text.len()
     }
@@ -178,11 +188,14 @@ fn word_len(text: &[u8]) -> usize {
         return 1;
     }
     let len = simple_word_len(text);
+    if len == 0 {
+        return 0;
+    }
     let word = &text[..len];
     let after = text[len..].trim_ascii_start();
     let (first, far_side) = match (word.strip_suffix(b"-"), after.strip_prefix(b"-")) {
         (Some(first), _) => (first, after),
-        (None, Some(far_side)) if len > 0 => (word, far_side.trim_ascii_start()),
+        (None, Some(far_side)) => (word, far_side.trim_ascii_start()),
         _ => return len,
     };
     let looks_right = |side: &[u8]| token::is_like_address(side) || token::is_stump(side);
