@@ -55,6 +55,8 @@ pub(super) struct Doubts {
     /// By the name that `field` takes for each.
     places: BTreeMap<String, Tallies>,
     remarks: BTreeMap<Doubt, BTreeMap<String, Tally>>,
+    /// The sets that a rule of the file treats in the opposite way, each with the rule's line.
+    opposed_sets: BTreeMap<String, u32>,
     /// The start of the setting that chooses among the places, if that isn't `field=`.
     pub chooser: Option<&'static str>,
 }
@@ -81,6 +83,12 @@ impl Doubts {
     pub fn add(&mut self, doubt: Doubt, place: &str, count: u64, line: u32) {
         if count > 0 {
             slot(self.remarks.entry(doubt).or_default(), place).add(count, line);
+        }
+    }
+
+    pub fn add_opposed_set(&mut self, name: &str, line: u32) {
+        if self.opposed_sets.len() < MAX_PLACES {
+            self.opposed_sets.entry(name.to_lowercase()).or_insert(line);
         }
     }
 
@@ -112,6 +120,20 @@ impl Doubts {
                 grouped(used.len()),
                 described(&used),
                 set(&format!("{chooser}{}", used[0].0))
+            ));
+        }
+        let opposed = used.iter().filter_map(|place| {
+            let line = place
+                .0
+                .split(' ')
+                .find_map(|word| self.opposed_sets.get(word))?;
+            Some((*place, line))
+        });
+        for (place, line) in opposed.take(MAX_NAMED).filter(|_| !has_field) {
+            sentences.push(format!(
+                "took {}, though the rule on line {line} does the opposite with that set; say which you mean, like {}",
+                described(&[place]),
+                set(&format!("field={}", place.0))
             ));
         }
         for (&doubt, places) in &self.remarks {

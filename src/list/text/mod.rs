@@ -3,9 +3,12 @@
 //! No program has a reader of its own. A line is cut into [`words`], its [`statement`] says which
 //! are entries, and its [`place`] shows whether all lines are of one kind.
 
+mod choice;
 mod comments;
 mod pattern;
 mod place;
+mod record;
+mod sets;
 mod statement;
 mod subject;
 mod verdict;
@@ -13,9 +16,14 @@ mod words;
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
+
+use choice::Choice;
 use comments::{OpenComment, Uncommented, uncomment};
 use pattern::Pattern;
 use place::Sections;
+use record::Record;
+use sets::Sets;
 use statement::Statement;
 pub(crate) use subject::{Subject, subject_of_line};
 use words::{Kind, Word};
@@ -42,9 +50,12 @@ struct Reader<'f, 'r> {
     joined_line: u32,
     /// Whether each `where` has found its key on any line.
     has_seen_key: Vec<bool>,
-    /// Whether `field` has named any place, and the first place that it hasn't.
-    has_chosen: bool,
-    first_unchosen: Option<String>,
+    choice: Choice,
+    sets: Sets,
+    /// The one that the current line is part of.
+    record: Option<Record>,
+    /// Within Apache's `<RequireNone>`, those that a line requires are kept out.
+    is_inverted: bool,
     /// Lines with words and no address.
     other_lines: u64,
     /// That of the last line, if the next can be read by it.
@@ -54,14 +65,16 @@ struct Reader<'f, 'r> {
 pub(super) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
     let mut reader = Reader {
         has_seen_key: vec![false; found.request.selection.conditions.len()],
+        choice: Choice::new(&found.request.selection.fields),
         found,
         open_comment: None,
         comment_line: 0,
         sections: Sections::default(),
         joined: Vec::new(),
         joined_line: 0,
-        has_chosen: false,
-        first_unchosen: None,
+        sets: Sets::default(),
+        record: None,
+        is_inverted: false,
         other_lines: 0,
         pattern: None,
     };
@@ -70,8 +83,12 @@ pub(super) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
             pattern.read_run(reader.found, input);
         }
         reader.read_plain_lines(input);
+        if input.rest().len() < record::LOOKAHEAD_LEN && reader.found.read_more(input)? {
+            continue;
+        }
         match memchr::memchr(b'\n', input.rest()) {
             Some(len) => {
+                reader.follow_records(input.line, input.rest(), len);
                 reader.read_line(input.line, &input.rest()[..len])?;
                 input.advance(len + 1, 1);
             }
@@ -82,8 +99,20 @@ pub(super) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
 }
 
 impl Reader<'_, '_> {
+    /// `text` starts with the line of this number and length.
+    fn follow_records(&mut self, number: u32, text: &[u8], len: usize) {
+        let record = self
+            .record
+            .take()
+            .filter(|record| record.holds(&text[..len], number));
+        let may_start = self.joined.is_empty() && self.open_comment.is_none();
+        self.record = record.or_else(|| may_start.then(|| Record::starting(text, number))?);
+    }
+
     fn read_plain_lines(&mut self, input: &mut Input<'_>) {
         let is_ordinary = self.open_comment.is_none()
+            && self.record.is_none()
+            && !self.sets.has_netmasks()
             && self.joined.is_empty()
             && !self.found.request.selection.is_given();
         if !is_ordinary || !plain::starts_run(input.rest()) {
@@ -152,18 +181,49 @@ impl Reader<'_, '_> {
         if is_remark(&words) {
             return;
         }
-        self.recognise(&words);
-        if is_blocked_name(&words) {
+        let cuts = verdict::cuts(&words);
+        if cuts.is_empty() {
+            return self.read_words(number, raw, text, &words, comment);
+        }
+        let bounds = itertools::chain!([0], cuts, [text.len()]);
+        for (start, end) in bounds.tuple_windows() {
+            let part = &text[start..end];
+            self.read_words(number, part, part, &words::split(part), b"");
+        }
+        self.pattern = None;
+    }
+
+    fn read_words(
+        &mut self,
+        number: u32,
+        raw: &[u8],
+        text: &[u8],
+        words: &[Word<'_>],
+        comment: &[u8],
+    ) {
+        if is_blocked_name(words) {
             return self.count_name(number, raw);
         }
-        let action = self.found.request.action;
+        if let [tag] = words
+            && tag.is(&["RequireNone", "/RequireNone"])
+        {
+            self.is_inverted = !tag.text.starts_with(b"/");
+        }
+        let action = match self.found.request.action {
+            Action::Block if self.is_inverted => Action::Allow,
+            Action::Allow if self.is_inverted => Action::Block,
+            action => action,
+        };
         let read = match words.first() {
             // The range that a set may hold is not in it.
             Some(first) if first.is(&["create", "Header:"]) => Ok(None),
-            _ => statement::read(&words, action, self.sections.is_in_group()),
+            _ => statement::read(words, action, self.sections.is_in_group()),
         };
+        if matches!(read, Ok(None)) {
+            self.sets.see(words, number, self.found);
+        }
         match read {
-            Ok(Some(statement)) => return self.take(number, raw, text, &words, statement),
+            Ok(Some(statement)) => return self.take(number, raw, text, words, statement),
             Ok(None) if words.is_empty() => {}
             Ok(None) if comments::hides_a_cell(comment) => {
                 self.found.reject(
@@ -178,35 +238,18 @@ impl Reader<'_, '_> {
                 self.found.names_ignored += 1;
                 self.found.note_other_line(number, raw);
             }
-            Ok(None) if names_a_host(&words) => self.count_name(number, raw),
+            Ok(None) if names_a_host(words) => self.count_name(number, raw),
             Ok(None) => {
                 self.other_lines += 1;
                 self.found.note_other_line(number, raw);
-                self.sections.see_words(text, &words);
+                // A record's other lines are no headings, unless they lead up to its addresses.
+                if self.record.is_none() || text.trim_ascii_end().ends_with(b":") {
+                    self.sections.see_words(text, words);
+                }
             }
             Err(reason) => self.found.reject(number, raw, reason),
         }
         self.sections.follow_braces(text, true);
-    }
-
-    /// Notes the marks of nft's and ipset's output, in which a set may be empty.
-    fn recognise(&mut self, words: &[Word<'_>]) {
-        let is_ipset_type = |word: &Word<'_>| word.is(&["hash:", "bitmap:"]);
-        let format = match words {
-            [create, _, kind, ..] if create.is(&["create"]) && is_ipset_type(kind) => Format::Ipset,
-            [key, kind, ..] if key.is(&["Type:"]) && is_ipset_type(kind) => Format::Ipset,
-            [tag, key, kind, ..]
-                if tag.is(&["ipset"]) && key.is(&["type"]) && is_ipset_type(kind) =>
-            {
-                Format::Ipset
-            }
-            [key, kind, ..] if key.is(&["type"]) && kind.is(&["ipv4_addr", "ipv6_addr"]) => {
-                Format::Nft
-            }
-            _ => return,
-        };
-        self.found.format = format;
-        self.found.may_be_empty = true;
     }
 
     fn count_name(&mut self, number: u32, raw: &[u8]) {
@@ -241,7 +284,10 @@ impl Reader<'_, '_> {
         } else {
             place::wording(own_words, &words[end..])
         };
-        let (place, stance) = self.sections.place(&wording);
+        let (mut place, stance) = self.sections.place(&wording);
+        if let Some(verdict) = self.record.as_ref().and_then(Record::wording) {
+            place = format!("{place} > {verdict}");
+        }
         self.sections.follow_braces(tail, false);
         if self.found.format == Format::Plain
             && (first > 0 && !wording.is_empty() || words[first].depth > 0)
@@ -249,26 +295,24 @@ impl Reader<'_, '_> {
             self.found.format = Format::Text;
         }
 
-        let fields = &self.found.request.selection.fields;
-        let is_chosen = fields.iter().any(|field| place::is_named(&place, field));
-        self.has_chosen |= is_chosen;
-        if !fields.is_empty() && !is_chosen {
-            self.first_unchosen.get_or_insert(place);
-            return;
-        }
-        if !self.meets_conditions(words) {
+        let is_chosen = self.choice.is_given();
+        if is_chosen && !self.choice.takes(&place, number) || !self.meets_conditions(words) {
             return;
         }
         if let Some(reason) = statement.rejection {
             self.found.reject(number, raw, reason);
         }
-        if !is_chosen && self.is_against(stance) {
-            return self.found.doubts.add(
-                Doubt::Opposite,
-                &place,
-                statement.entries.len() as u64,
-                number,
-            );
+        let request = self.found.request;
+        let left_out = match &self.record {
+            _ if !is_chosen && self.is_against(stance) => Some(Doubt::Opposite),
+            Some(record) => record.leaves_out(request.action, &request.selection.conditions),
+            None => None,
+        };
+        if let Some(doubt) = left_out {
+            return self
+                .found
+                .doubts
+                .add(doubt, &place, statement.entries.len() as u64, number);
         }
         if let Some((doubt, count)) = statement.doubt {
             self.found.doubts.add(doubt, &place, count, number);
@@ -276,10 +320,12 @@ impl Reader<'_, '_> {
         let mut tallies = Tallies::default();
         let mut line = number;
         let mut counted_to = 0;
+        let netmask = self.sets.netmask_of(words);
         for &(word, entry) in &statement.entries {
             line += memchr::memchr_iter(b'\n', &text[counted_to..words[word].at]).count() as u32;
             counted_to = words[word].at;
-            self.found.push_counted(entry, line, &mut tallies);
+            self.found
+                .push_counted(sets::widened(entry, netmask), line, &mut tallies);
         }
         // A URL says more than its host, so it stays in the note.
         let is_url = matches!(words[first].kind, Kind::Url(_));
@@ -294,6 +340,8 @@ impl Reader<'_, '_> {
         self.found.doubts.add_entries(&place, tallies);
         let is_simple = statement.doubt.is_none()
             && statement.rejection.is_none()
+            && self.record.is_none()
+            && netmask.is_none()
             && self.open_comment.is_none()
             && self.found.request.selection.conditions.is_empty();
         if is_simple && self.joined_line != number {
@@ -309,8 +357,11 @@ impl Reader<'_, '_> {
             let pair = words
                 .windows(2)
                 .find(|pair| pair[0].is(&[&condition.field]));
-            *has_seen_key |= pair.is_some();
-            meets_all &= pair.is_some_and(|pair| condition.accepts(pair[1].text));
+            let value = pair
+                .map(|pair| pair[1].text)
+                .or_else(|| self.record.as_ref()?.value_of(&condition.field));
+            *has_seen_key |= value.is_some();
+            meets_all &= value.is_some_and(|value| condition.accepts(value));
         }
         meets_all
     }
@@ -324,13 +375,7 @@ impl Reader<'_, '_> {
                 .doubts
                 .add(Doubt::OpenComment, "comment", 1, self.comment_line);
         }
-        if let Some(place) = self.first_unchosen.filter(|_| !self.has_chosen) {
-            bail!(
-                InvalidInput,
-                "{}: `field` names no column, section or wording of this file; its first addresses are in `{place}`",
-                request.origin
-            );
-        }
+        self.choice.settle(found)?;
         if let Some(position) = self.has_seen_key.iter().position(|&has_seen| !has_seen) {
             bail!(
                 InvalidInput,

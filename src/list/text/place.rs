@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::record::indent_of;
 use super::verdict::{POSTFIX_REMARKS, VERDICT_KEYS};
 use super::words::{Kind, Word};
 use crate::list::vocabulary::Stance;
@@ -202,14 +203,4 @@ impl Sections {
             stance,
         )
     }
-}
-
-fn indent_of(text: &[u8]) -> usize {
-    text.len() - text.trim_ascii_start().len()
-}
-
-/// Whether a `field` setting means this place: all of it, or any run of its words.
-pub(super) fn is_named(place: &str, field: &str) -> bool {
-    let field = field.trim_matches(['[', ']', ':']).to_lowercase();
-    format!(" {place} ").contains(&format!(" {field} "))
 }
