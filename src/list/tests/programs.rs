@@ -1,6 +1,138 @@
 //! The lists of firewalls and servers, and lines in words that we don't know.
 
 pub(super) const CASES: &str = r#"
+Rule Name:    Bad
+Enabled:      Yes
+RemoteIP:     A.1/32,A.2/32
+Action:       Block
+
+Rule Name:    Admin
+Enabled:      Yes
+RemoteIP:     B.1/32
+Action:       Allow
+
+Rule Name:    Old
+Enabled:      No
+RemoteIP:     B.2/32
+Action:       Block
+=> A.1 A.2 ! switched off
+----
+- ip: B.1
+  action: allow
+- action: deny
+  ip: A.1
+- addresses:
+    - B.2
+  action: "allow" # the office
+=> A.1 ! opposite
+----
+- ip: A.1
+  reason: ssh
+- ip: A.2
+  reason: spam
+=> A.1 A.2
+----
+set where=reason=spam
+ip: B.1
+reason: ssh
+ip: A.2
+reason: spam
+=> A.2
+----
+table <bad> { A.1, 198.51.100/24, A.2 }
+table <bad> { A.3, B.256, A.4 }
+=> A.1 A.2 A.3 A.4 ! not a valid
+----
+Deny from A.1 B.300
+=> A.1 ! not a valid
+----
+-A INPUT -s A.1,B.0/33 -j DROP
+=> A.1 ! prefix length
+----
+ALL: A.1 B.*
+=> A.1 ! not a valid
+----
+block in from 198.18/16 to any
+block in from A.1 to any
+=> A.1 ! not a valid
+----
+2001:db8:1 REJECT
+A.1 REJECT
+=> A.1 ! not a valid
+----
+Connect:198.51.100 REJECT
+=> B.0/24
+----
+A.1 REJECT
+B.1 WARN new sender
+=> A.1 B.1 ! 2 places
+----
+set field=geo bad
+geo $bad {
+  proxy B.1;
+  A.1 1;
+}
+=> A.1
+----
+ 0   blacklist   A.1   jan/02/2026
+ 1 X blacklist   B.1   jan/02/2026
+=> A.1 ! switched off
+----
+access-list O extended deny ip host A.1 any
+access-list O extended deny ip host B.1 any inactive
+=> A.1 ! switched off
+----
+10 deny   A.0, wildcard bits 0.0.0.255 (3 matches)
+=> A.0/24
+----
+create nets hash:ip family inet netmask 24
+create hosts hash:ip family inet
+add nets A.0
+add nets B.0
+add hosts 192.0.2.1
+=> A.0/24 B.0/24 192.0.2.1 ! 2 places
+----
+create bad hash:ip,port family inet
+add bad A.1,tcp:22
+=> A.1 ! some ports
+----
+elements = { A.1 . 22, A.2 . 443 }
+=> A.1 A.2 ! some ports
+----
+elements = { A.1 : drop, B.1 : accept, A.2 : drop }
+=> A.1 A.2 ! allows
+----
+deny A.1; allow B.1; deny A.2;
+=> A.1 A.2 ! allows
+----
+table <office> { A.1 }
+pass in quick from <office>
+=> A.1 ! line 2 does the opposite
+----
+table <bad> { A.1 }
+block in quick from <bad>
+pass in from ! <bad>
+=> A.1
+----
+<zone target="ACCEPT">
+<short>Trusted</short>
+<source address="B.1"/>
+</zone>
+=> refused ! opposite
+----
+<RequireNone>
+Require ip A.1
+</RequireNone>
+Require ip B.1
+=> A.1 ! allows
+----
+-A INPUT ! -i lo -s A.1 -j DROP
+=> A.1
+----
+A.0/24
+!A.5
+=> A.0/24 ! takes nothing out
+----
 *filter
 :INPUT ACCEPT [0:0]
 -A INPUT -s A.1/32 -m comment --comment "seen by B.9, allow never" -j DROP
@@ -89,7 +221,7 @@ set empty {
 create bad bitmap:ip range A.0-A.255
 add bad A.1 timeout 5 comment "like B.1"
 add bad A.2,tcp:80
-=> A.1 A.2
+=> A.1 A.2 ! some ports
 ----
 Name: bad
 Type: hash:net
@@ -297,6 +429,19 @@ test|NL|ipv4|198.18.0.0|2
 #[test]
 fn each_is_read_as_its_program_reads_it_or_the_user_is_told() {
     super::check(CASES);
+}
+
+#[test]
+fn a_record_is_whole_wherever_the_reading_pauses() {
+    let record = |number: u32| {
+        let action = ["deny", "allow"][number as usize % 2];
+        format!(
+            "- ip: {}\n  action: {action}\n",
+            std::net::Ipv4Addr::from(0xc612_0000 + number)
+        )
+    };
+    let list = super::read(String::from_iter((0..40_000).map(record))).unwrap();
+    assert_eq!(super::entries(&list).len(), 20_000);
 }
 
 #[test]
