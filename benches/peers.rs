@@ -1,6 +1,6 @@
 //! Whole processes side by side, on captures from `bloomgate generate`: `cargo bench --bench peers`.
 //!
-//! Needs tcpdump, grepcidr, nfpcapd and GNU time, and 5 GB in the temporary directory. Commands
+//! Needs tcpdump, grepcidr, nfpcapd and GNU time, and 6 GB in the temporary directory. Commands
 //! take turns, and each figure is the median of its rounds.
 
 #[path = "../tests/support/mod.rs"]
@@ -65,6 +65,10 @@ fn main() {
         ("listed.pcap", "--listed-share 1"),
         ("spoofed.pcap", "--pps 3k --flood spoofed --flood-pps 1M"),
         ("few-flows.pcap", "--flows 10k"),
+        (
+            "all-spoofed.pcap",
+            "--pps 1 --flood spoofed --flood-pps 10M --ipv6-share 0",
+        ),
     ];
     for (name, options) in captures {
         let said = dir
@@ -124,6 +128,14 @@ fn main() {
         (
             "with flow rows",
             format!("{REPLAY} mixed.pcap --flows /dev/null"),
+        ),
+        (
+            "with flows, all spoofed",
+            format!("{REPLAY} all-spoofed.pcap"),
+        ),
+        (
+            "triage, all spoofed",
+            "bloomgate triage all-spoofed.pcap".into(),
         ),
         ("1M packets, 10k flows", format!("{REPLAY} short.pcap")),
         ("10M packets, 10k flows", format!("{REPLAY} few-flows.pcap")),

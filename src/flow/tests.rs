@@ -367,3 +367,48 @@ fn idle_flows_make_room_and_expire_on_a_quiet_link() {
         [EndReason::Idle; 3]
     );
 }
+
+impl Observer for Talkers {
+    fn keeps_labels(&self) -> bool {
+        false
+    }
+
+    fn label_blocked(&mut self, label: u32) -> u32 {
+        label
+    }
+
+    fn finished(&mut self, finished: &Finished<'_>) {
+        self.add(finished);
+    }
+}
+
+#[test]
+fn the_rankings_have_every_packet_of_short_flows_and_of_long_ones() {
+    use crate::base::ranking::HostRanking;
+
+    let mut rng = fastrand::Rng::with_seed(21);
+    for capacity in [8, 100_000] {
+        let packets = traffic(&mut rng, 5000, 40);
+        let mut cache = new_cache(capacity, NO_TIMEOUTS);
+        let mut talkers = Talkers::new(1);
+        cache.add(&records(&packets, cache.isa), &mut talkers);
+        cache.finish(0, &mut talkers);
+        talkers.settle();
+
+        for (side, ranking) in [&talkers.sources, &talkers.targets].into_iter().enumerate() {
+            let mut expected = BTreeMap::<IpAddr, (u64, u64)>::new();
+            for packet in &packets {
+                let totals = expected.entry(packet.addresses[side]).or_default();
+                totals.0 += 1;
+                totals.1 += u64::from(packet.wire_len);
+            }
+            let ranked = HostRanking::merged([ranking].into_iter(), 1000);
+            let ranked = ranked
+                .iter()
+                .map(|host| (host.key, (host.packets, host.bytes)));
+            assert_eq!(BTreeMap::from_iter(ranked), expected);
+        }
+        let ports = Talkers::top_ports([&talkers].into_iter(), 1000);
+        assert_eq!(ports.iter().map(|port| port.packets).sum::<u64>(), 5000);
+    }
+}
