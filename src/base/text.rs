@@ -76,7 +76,8 @@ pub(crate) fn scaled(mut value: f64, unit: &str) -> String {
     let mut prefix = "";
     for larger in ["k", "M", "G", "T", "P", "E"] {
         if value >= 999.5 {
-            (value, prefix) = (value / 1000.0, larger);
+            value /= 1000.0;
+            prefix = larger;
         }
     }
     let decimals = if prefix.is_empty() || value >= 99.95 {

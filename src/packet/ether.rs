@@ -16,15 +16,11 @@ pub(super) const LLC: u16 = 0;
 /// The hot path: a whole IP header straight after Ethernet's, or after one VLAN tag.
 #[inline(always)]
 pub(super) fn plain_ip(frame: &[u8]) -> Option<Ip<'_>> {
-    let (mut ether_type, mut rest) = (
-        Ethernet2HeaderSlice::from_slice(frame).ok()?.ether_type().0,
-        &frame[14..],
-    );
+    let mut ether_type = Ethernet2HeaderSlice::from_slice(frame).ok()?.ether_type().0;
+    let mut rest = &frame[14..];
     if ether_type == VLAN {
-        (ether_type, rest) = (
-            SingleVlanHeaderSlice::from_slice(rest).ok()?.ether_type().0,
-            &rest[4..],
-        );
+        ether_type = SingleVlanHeaderSlice::from_slice(rest).ok()?.ether_type().0;
+        rest = &rest[4..];
     }
     match ether_type {
         IPV4 => ip::whole_v4(rest),
@@ -70,7 +66,8 @@ pub(super) fn by_type(mut ether_type: u16, mut rest: &[u8]) -> Decoded<'_> {
             ..=1500 | 0x8870 => llc(rest)?,
             _ => return Err(Skip::NotIp),
         };
-        (ether_type, rest) = (next, after(rest, len)?);
+        ether_type = next;
+        rest = after(rest, len)?;
     }
 }
 

@@ -138,7 +138,8 @@ impl<'a> V6<'a> {
                 (FRAGMENT, [_, _, _, _, ..]) => 8,
                 _ => return (protocol, rest),
             };
-            (protocol, rest) = (rest[0], rest.get(len..).unwrap_or_default());
+            protocol = rest[0];
+            rest = rest.get(len..).unwrap_or_default();
         }
     }
 

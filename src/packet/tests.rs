@@ -212,7 +212,8 @@ fn ports_come_only_from_the_transport_header() {
     let behind = |first: u8, extensions: &str| {
         let mut packet = tcp6();
         packet.splice(40..40, hex(extensions));
-        (packet[5], packet[6]) = (packet.len() as u8 - 40, first);
+        packet[5] = packet.len() as u8 - 40;
+        packet[6] = first;
         transport(101, &packet)
     };
     assert_eq!(

@@ -210,7 +210,8 @@ impl Port {
                 let sent = unsafe {
                     let message = |part: &mut libc::iovec| {
                         let mut message: libc::mmsghdr = std::mem::zeroed();
-                        (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (part, 1);
+                        message.msg_hdr.msg_iov = part;
+                        message.msg_hdr.msg_iovlen = 1;
                         message
                     };
                     let mut messages: Vec<_> = parts.iter_mut().map(message).collect();
