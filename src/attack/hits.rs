@@ -25,6 +25,8 @@ pub(crate) struct Hits {
     known: HashSet<(IpAddr, Option<u16>)>,
     second: u64,
     in_second: u32,
+    /// A replay can wait for its outputs, so it leaves none out.
+    pub is_unlimited: bool,
 }
 
 impl Hits {
@@ -43,10 +45,33 @@ impl Hits {
             self.in_second = 0;
         }
         self.in_second = self.in_second.saturating_add(1);
-        if self.in_second <= MAX_PER_SECOND {
+        if self.is_unlimited || self.in_second <= MAX_PER_SECOND {
             Sighting::First
         } else {
             Sighting::LeftOut
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn only_a_live_run_leaves_sightings_out() {
+        for (is_unlimited, expected) in [(false, 1000), (true, 3000)] {
+            let mut hits = Hits {
+                is_unlimited,
+                ..Hits::default()
+            };
+            let twice_each = (0..6000).map(|number| Ipv4Addr::from_bits(number / 2).into());
+            let sightings = twice_each.map(|address| hits.see(address, None, 0));
+            assert_eq!(
+                sightings.filter(|&it| it == Sighting::First).count(),
+                expected
+            );
         }
     }
 }

@@ -91,6 +91,8 @@ pub(crate) struct Line {
     pub list: String,
     pub line: u32,
     pub entry: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub text: String,
 }
 
 /// An episode in which an address is at or over a threshold.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::Clock;
 use super::event::{EventKind, Line};
 use super::outlets::Outlets;
 use crate::Timestamp;
@@ -22,6 +23,12 @@ pub(crate) struct HitReporter {
 }
 
 impl HitReporter {
+    pub fn new(clock: Clock) -> Self {
+        let mut reporter = Self::default();
+        reporter.hits.is_unlimited = clock == Clock::Packets;
+        reporter
+    }
+
     /// Takes a blocked packet, with its source and destination.
     pub fn see(
         &mut self,
@@ -88,6 +95,7 @@ fn hit(
         list: reason.list.into(),
         line: reason.line,
         entry: reason.entry,
+        text: reason.text,
     });
     EventKind::Hit {
         address,

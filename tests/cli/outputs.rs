@@ -118,7 +118,7 @@ fn a_flood_starts_once_and_ends_once() {
 }
 
 #[test]
-fn hits_name_their_line_and_are_bounded() {
+fn hits_name_their_line_and_a_replay_leaves_none_out() {
     let dir = Dir::new();
     dir.write("x.txt", "# title\n198.18.0.0/15\n");
     dir.write(
@@ -141,14 +141,14 @@ fn hits_name_their_line_and_are_bounded() {
         dir.run("bloomgate replay x.pcap -b x.txt --no-flows --events e --json")
             .ok()
             .json()["hits_left_out"],
-        2000
+        0
     );
     let events = dir.rows("e");
     assert_eq!(
         events[0]["matches"],
         json!([{"list": "x", "line": 2, "entry": "198.18.0.0/15"}])
     );
-    assert_eq!((events.len(), &events[1000]["count"]), (1001, &json!(2000)));
+    assert_eq!(events.len(), 3000);
 }
 
 #[test]

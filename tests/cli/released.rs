@@ -54,7 +54,7 @@ fn every_released_field_and_column_is_there() {
     let mut names = Names::default();
     dir.write("wide.txt", "198.18.0.0/15\n");
     dir.write("ok.txt", "198.18.0.1\n");
-    // Every other packet is from one source, which floods. The others each bring a new hit.
+    // Every other packet is from one source, which floods.
     let source = |number: u32| Ipv4Addr::from_bits(0xc612_0100 + number * (number % 2));
     let packets = (0..3000).map(|number| (number.into(), udp_frame(source(number).into(), 1, 18)));
     dir.write("hits.pcap", pcap(1, packets));

@@ -16,7 +16,10 @@ fn every_released_field_and_metric_is_there() {
     let options = "--events events --metrics 127.0.0.1:9464 --fleet redis://127.0.0.1";
     let sensor = Sensor::start(&net, "s", &format!("enforce -i vrx -b list.txt {options}"));
     net.sender().send(&from("198.18.1.1", 3));
-    sensor.wait_for(3);
+    // More new hits than two seconds allow.
+    let listed = (0..2500).map(|host| from(&format!("2001:db8:1::{host:x}"), 1));
+    net.sender().send(&Vec::from_iter(listed.flatten()));
+    sensor.wait_for(2503);
     for command in [
         "block 198.18.9.8 --for 1h",
         "block 198.18.9.9",
