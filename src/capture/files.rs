@@ -11,7 +11,7 @@ use std::time::Instant;
 use super::chunk::Chunk;
 use super::supply::{Input, Next, Supply};
 use super::walker::Walker;
-use super::{BATCH, Batch, FRAMES_PER_CHUNK, Progress, SharedFiles, Source};
+use super::{BATCH, Batch, FRAMES_PER_CHUNK, Inputs, Progress, SharedFiles, Source};
 use crate::Result;
 use crate::base::error::{Context, bail};
 
@@ -21,6 +21,7 @@ pub struct CaptureFiles {
     supply: Supply,
     walker: Walker,
     chunk: Chunk,
+    inputs: Inputs,
 }
 
 impl CaptureFiles {
@@ -44,20 +45,26 @@ impl CaptureFiles {
         }
         self.supply
             .waiting
-            .push_back((name.into(), Input::Path(path.into())));
+            .push_back((self.inputs.add(name), Input::Path(path.into())));
         Ok(())
     }
 
     /// Adds a stream, which errors call `name`.
     pub fn add_reader(&mut self, name: &str, reader: impl Read + Send + 'static) {
-        self.supply
-            .waiting
-            .push_back((name.into(), Input::Reader(Box::new(reader))));
+        self.supply.waiting.push_back((
+            self.inputs.add(name.to_string()),
+            Input::Reader(Box::new(reader)),
+        ));
     }
 
     /// A count of the bytes read from all inputs, before decompression.
     pub(crate) fn bytes_read(&self) -> Arc<AtomicU64> {
         Arc::clone(&self.supply.bytes_read)
+    }
+
+    /// The inputs so far, to ask later which were read.
+    pub(crate) fn inputs(&self) -> Inputs {
+        self.inputs.clone()
     }
 
     /// Waits for the start of the first input, and fails if that is no capture. Nothing is used up.

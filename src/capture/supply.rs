@@ -14,6 +14,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use super::chunk::{CHUNK_LEN, Chunk};
+use super::inputs::InputState;
 use crate::base::decompress::{decompressed, is_compressed};
 
 const CHUNKS_AHEAD: usize = 16;
@@ -26,8 +27,7 @@ pub(super) enum Input {
 }
 
 pub(super) struct Piece {
-    /// The name of its input.
-    pub name: Arc<str>,
+    pub input: Arc<InputState>,
     /// How many inputs come after that one.
     pub later_inputs: usize,
     pub content: Content,
@@ -76,8 +76,8 @@ pub(super) enum Next {
 
 #[derive(Default)]
 pub(super) struct Supply {
-    pub waiting: VecDeque<(Arc<str>, Input)>,
-    current: Option<(Arc<str>, Open)>,
+    pub waiting: VecDeque<(Arc<InputState>, Input)>,
+    current: Option<(Arc<InputState>, Open)>,
     /// Pieces that were taken and put back. They come first.
     pub put_back: VecDeque<(Piece, Chunk)>,
     /// From all inputs, before decompression. Relaxed, since only a progress bar looks at it.
@@ -104,20 +104,20 @@ impl Supply {
             *chunk = bytes;
             return Next::Piece(piece);
         }
-        let (name, open) = match (self.current.take(), self.waiting.is_empty()) {
-            (Some((name, open)), _) => (name, Ok(open)),
+        let (state, open) = match (self.current.take(), self.waiting.is_empty()) {
+            (Some((state, open)), _) => (state, Ok(open)),
             (None, true) => return Next::Finished,
             (None, false) => {
-                let Some((name, input)) = self.waiting.pop_front() else {
+                let Some((state, input)) = self.waiting.pop_front() else {
                     return Next::Finished;
                 };
-                (name, self.open(input))
+                (state, self.open(input))
             }
         };
         let outcome = open.and_then(|mut open| {
             let content = open.next(chunk, &self.bytes_read)?;
             if !matches!(content, Some(Content::End)) {
-                self.current = Some((Arc::clone(&name), open));
+                self.current = Some((Arc::clone(&state), open));
             }
             Ok(content)
         });
@@ -127,7 +127,7 @@ impl Supply {
             Err(error) => Content::Failed(Arc::new(error)),
         };
         Next::Piece(Piece {
-            name,
+            input: state,
             later_inputs: self.waiting.len(),
             content,
         })
