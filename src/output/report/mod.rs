@@ -21,7 +21,7 @@ pub(crate) struct ReportSink {
     options: Options,
     /// The captures or interfaces.
     subject: String,
-    timeline: Timeline,
+    timeline: Timeline<2>,
 }
 
 impl ReportSink {
@@ -64,7 +64,7 @@ impl ReportSink {
                 body {
                     h1 { (self.subject) }
                     p { (view.headline()) }
-                    @if let Some(bars) = self.timeline.bars() {
+                    @if let Some(bars) = self.timeline.bars(std::time::Duration::from_secs(3600)) {
                         h2 { "Packets a second" }
                         p { "Times are UTC." span.key.passed {} "passed" span.key.blocked {} (view.blocked()) span.key.flood {} "flood" }
                         (plot::traffic(&bars, summary.floods.latest.iter(), view.blocked()))
@@ -123,15 +123,18 @@ impl Sink for ReportSink {
     fn packets(&mut self, packets: &Packets) -> Result<()> {
         for packet in packets.as_slice() {
             if let Some(time) = packet.time.nanos() {
-                self.timeline
-                    .add(time, packet.decision.verdict == Verdict::Blocked, 1);
+                self.timeline.add(
+                    time,
+                    usize::from(packet.decision.verdict == Verdict::Blocked),
+                    1,
+                );
             }
         }
         Ok(())
     }
 
     fn kernel_drops(&mut self, time: Timestamp, packets: u64) {
-        self.timeline.add(time.nanos().unwrap_or(0), true, packets);
+        self.timeline.add(time.nanos().unwrap_or(0), 1, packets);
     }
 
     fn finish(&mut self, summary: &Summary, policy: &Policy) -> Result<()> {

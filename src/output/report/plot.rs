@@ -16,7 +16,7 @@ const HEIGHT: f64 = 220.0;
 
 /// Stacked bars in packets a second, with a band behind them for each flood.
 pub(super) fn traffic<'a>(
-    bars: &Bars,
+    bars: &Bars<2>,
     floods: impl Iterator<Item = &'a Flood>,
     blocked: &str,
 ) -> Markup {

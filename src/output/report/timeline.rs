@@ -1,23 +1,24 @@
 //! Packets over time, in bounded memory.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 const MAX_BUCKETS: usize = 8192;
-const MAX_BARS: u64 = 180;
+const MAX_BARS: u64 = 120;
 
-/// Passed and blocked packets by time. Only buckets with packets exist, so one stray timestamp
+/// Counts of `N` kinds by time. Only buckets with packets exist, so one stray timestamp
 /// costs no resolution.
-pub(super) struct Timeline {
+pub(crate) struct Timeline<const N: usize> {
     /// In nanoseconds, and always one of [`steps`].
     width: u64,
-    buckets: BTreeMap<u64, [u64; 2]>,
+    buckets: BTreeMap<u64, [u64; N]>,
 }
 
 /// Bars of equal width, without gaps.
-pub(super) struct Bars {
+pub(crate) struct Bars<const N: usize> {
     pub start: u64,
     pub width: u64,
-    pub counts: Vec<[u64; 2]>,
+    pub counts: Vec<[u64; N]>,
     /// Packets so far from the rest in time that they were left out.
     pub strays: u64,
 }
@@ -32,7 +33,7 @@ pub(super) fn steps() -> impl Iterator<Item = u64> {
     })
 }
 
-impl Timeline {
+impl<const N: usize> Timeline<N> {
     pub fn new() -> Self {
         Self {
             width: 1_000_000,
@@ -40,31 +41,32 @@ impl Timeline {
         }
     }
 
-    pub fn add(&mut self, time: u64, blocked: bool, packets: u64) {
+    pub fn add(&mut self, time: u64, kind: usize, count: u64) {
         match self.buckets.last_entry() {
             Some(mut last) if time.wrapping_sub(*last.key()) < self.width => {
-                last.get_mut()[usize::from(blocked)] += packets
+                last.get_mut()[kind] += count
             }
-            _ => {
-                self.buckets.entry(time - time % self.width).or_default()[usize::from(blocked)] +=
-                    packets
-            }
+            _ => self.bucket(time)[kind] += count,
         }
         while self.buckets.len() > MAX_BUCKETS {
             self.width = steps().find(|&step| step > self.width).unwrap_or(u64::MAX);
             for (time, counts) in std::mem::take(&mut self.buckets) {
-                add(
-                    self.buckets.entry(time - time % self.width).or_default(),
-                    counts,
-                );
+                add(self.bucket(time), counts);
             }
         }
     }
 
-    pub fn bars(&self) -> Option<Bars> {
+    fn bucket(&mut self, time: u64) -> &mut [u64; N] {
+        self.buckets
+            .entry(time - time % self.width)
+            .or_insert([0; N])
+    }
+
+    /// What lies within `near` of the bulk, or within ten times its length, is no stray.
+    pub fn bars(&self, near: Duration) -> Option<Bars<N>> {
         let total: u64 = self.buckets.values().flatten().sum();
-        let past_a_hundredth = |seen: &mut u64, counts: &[u64; 2]| {
-            *seen += counts[0] + counts[1];
+        let past_a_hundredth = |seen: &mut u64, counts: &[u64; N]| {
+            *seen += counts.iter().sum::<u64>();
             *seen > total / 100
         };
         let (mut before, mut after) = (0, 0);
@@ -78,17 +80,16 @@ impl Timeline {
             .iter()
             .rfind(|(_, counts)| past_a_hundredth(&mut after, counts))?
             .0;
-        // Anything within an hour, or ten times the length of the bulk, belongs to it.
         let reach = (core_end - core_start)
             .saturating_mul(10)
-            .max(3_600_000_000_000);
+            .max(near.as_nanos() as u64);
         let kept = self
             .buckets
             .range(core_start.saturating_sub(reach)..=core_end.saturating_add(reach));
         let (first, last) = (*kept.clone().next()?.0, *kept.clone().next_back()?.0);
         let width =
             steps().find(|&step| step >= self.width && last / step - first / step < MAX_BARS)?;
-        let mut counts = vec![[0; 2]; (last / width - first / width + 1) as usize];
+        let mut counts = vec![[0; N]; (last / width - first / width + 1) as usize];
         kept.for_each(|(time, &bucket)| {
             add(&mut counts[(time / width - first / width) as usize], bucket)
         });
@@ -101,8 +102,10 @@ impl Timeline {
     }
 }
 
-fn add(sum: &mut [u64; 2], counts: [u64; 2]) {
-    *sum = [sum[0] + counts[0], sum[1] + counts[1]];
+fn add<const N: usize>(sum: &mut [u64; N], counts: [u64; N]) {
+    for (sum, count) in sum.iter_mut().zip(counts) {
+        *sum += count;
+    }
 }
 
 #[cfg(test)]
@@ -112,11 +115,12 @@ mod tests {
     #[test]
     fn every_packet_is_in_its_bar_and_a_stray_time_is_set_aside() {
         const START: u64 = 1_700_000_000_000_000_000;
-        let mut timeline = Timeline::new();
-        timeline.add(0, false, 1);
-        (0..100_000)
-            .for_each(|millis| timeline.add(START + millis * 1_000_000, millis % 10 == 0, 1));
-        let bars = timeline.bars().unwrap();
+        let mut timeline = Timeline::<2>::new();
+        timeline.add(0, 0, 1);
+        (0..100_000).for_each(|millis| {
+            timeline.add(START + millis * 1_000_000, usize::from(millis % 10 == 0), 1)
+        });
+        let bars = timeline.bars(Duration::from_secs(3600)).unwrap();
         assert_eq!(
             (bars.start, bars.width, bars.strays, bars.counts),
             (START, 1_000_000_000, 1, vec![[900, 100]; 100])
@@ -125,10 +129,10 @@ mod tests {
 
     #[test]
     fn times_from_all_centuries_stay_within_bounds() {
-        let (mut rng, mut timeline) = (fastrand::Rng::with_seed(1), Timeline::new());
-        (0..30_000).for_each(|_| timeline.add(rng.u64(..), true, 1));
-        let bars = timeline.bars().unwrap();
-        assert!(timeline.buckets.len() <= MAX_BUCKETS && bars.counts.len() <= 180);
+        let (mut rng, mut timeline) = (fastrand::Rng::with_seed(1), Timeline::<2>::new());
+        (0..30_000).for_each(|_| timeline.add(rng.u64(..), 1, 1));
+        let bars = timeline.bars(Duration::from_secs(3600)).unwrap();
+        assert!(timeline.buckets.len() <= MAX_BUCKETS && bars.counts.len() <= 120);
         assert_eq!(bars.counts.as_flattened().iter().sum::<u64>(), 30_000);
     }
 }
