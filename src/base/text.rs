@@ -118,6 +118,36 @@ pub(crate) fn clock(time: Timestamp) -> String {
     })
 }
 
+/// Two times, without repeating the day, and with as many decimals as it takes to tell them apart.
+pub(crate) fn period(first: Timestamp, last: Timestamp) -> String {
+    let (Some(from), Some(to)) = (first.civil(), last.civil()) else {
+        return "at an unknown time".into();
+    };
+    if first == last {
+        return clock(first);
+    }
+    let day = if from.date() == to.date() {
+        String::new()
+    } else {
+        format!("{} ", to.date())
+    };
+    let written = |time: Timestamp, decimals: usize| {
+        let text = time.to_string();
+        text["0000-00-00T".len()..][.."00:00:00.".len() + decimals]
+            .trim_end_matches('.')
+            .to_string()
+    };
+    let is_apart =
+        |&decimals: &usize| !day.is_empty() || written(first, decimals) != written(last, decimals);
+    let decimals = [0, 3, 6].into_iter().find(is_apart).unwrap_or(9);
+    format!(
+        "{} {} to {day}{}",
+        from.date(),
+        written(first, decimals),
+        written(last, decimals)
+    )
+}
+
 /// A length of time in its two largest units.
 #[cfg(feature = "program")]
 pub(crate) fn age(seconds: u64) -> String {
@@ -150,6 +180,17 @@ mod tests {
             [percent(0.5), percent(0.000_067), percent(f64::NAN)],
             ["50.0%", "0.0067%", "0%"]
         );
+    }
+
+    #[test]
+    fn the_ends_of_a_period_differ() {
+        let to = |seconds, nanos| period(Timestamp::new(10, 0), Timestamp::new(seconds, nanos));
+        assert_eq!(to(10, 0), "1970-01-01 00:00:10");
+        assert_eq!(
+            to(10, 150_000_000),
+            "1970-01-01 00:00:10.000 to 00:00:10.150"
+        );
+        assert_eq!(to(86_410, 7), "1970-01-01 00:00:10 to 1970-01-02 00:00:10");
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! `--report`: one HTML page that needs no network and runs no script. maud escapes all text.
 
+pub(crate) mod page;
+mod pairs;
 mod plot;
 mod timeline;
 
