@@ -6,7 +6,10 @@ use itertools::Itertools;
 
 use super::table::Table;
 use crate::base::ranking::Ranked;
-use crate::base::text::{age, clock, counted, grouped, nanoseconds, percent, printable, scaled};
+use crate::base::text::{
+    age, clock, counted, grouped, nanoseconds, percent, period, printable, scaled,
+};
+use crate::base::time::NANOS_PER_SECOND;
 use crate::list::Action;
 use crate::pipeline::{Clock, Flood, Options, Summary};
 use crate::policy::{BAN, Match, Policy};
@@ -51,8 +54,10 @@ impl View<'_> {
             self.top_targets(SHOWN),
         ];
         let facts = self
-            .facts()
+            .judged()
+            .map(|judged| ("Judged", judged))
             .into_iter()
+            .chain(self.facts())
             .chain(self.overflow_facts())
             .chain(more_facts)
             .map(|(name, fact)| {
@@ -83,14 +88,46 @@ impl View<'_> {
         );
         match (summary.first_packet.civil(), summary.last_packet.civil()) {
             (Some(_), Some(_)) => {
+                let (first, last) = (summary.first_packet, summary.last_packet);
+                let nanos = last
+                    .nanos()
+                    .zip(first.nanos())
+                    .map_or(0, |(last, first)| last.saturating_sub(first));
+                let rate = (nanos >= NANOS_PER_SECOND).then(|| {
+                    format!(
+                        ", at {}",
+                        scaled(8e9 * summary.bytes as f64 / nanos as f64, "bit/s")
+                    )
+                });
                 format!(
-                    "{total}, from {} to {} UTC",
-                    clock(summary.first_packet),
-                    clock(summary.last_packet)
+                    "{total}, {} UTC{}",
+                    period(first, last),
+                    rate.unwrap_or_default()
                 )
             }
             _ => total,
         }
+    }
+
+    /// Which addresses the lists were asked about, where that may leave out what a reader looks for.
+    pub fn judged(&self) -> Option<String> {
+        let (side, others) = match self.options.judged {
+            _ if self.is_live()
+                || self
+                    .summary
+                    .lists
+                    .iter()
+                    .all(|list| list.action != Action::Block) =>
+            {
+                return None;
+            }
+            Match::Source => ("source", "to"),
+            Match::Destination => ("destination", "from"),
+            Match::Either => return None,
+        };
+        Some(format!(
+            "{side} addresses only; `bloomgate hunt` also finds packets {others} listed ones"
+        ))
     }
 
     pub fn verdicts(&self) -> Table {
@@ -273,7 +310,7 @@ impl View<'_> {
             };
             totals_row(name, port.packets, port.bytes, port.exact)
         });
-        Table::new("<>>", ["Top ports", "packets", "bytes"], rows)
+        Table::new("<>>", ["Top destination ports", "packets", "bytes"], rows)
     }
 
     /// The latest episodes.
@@ -331,9 +368,9 @@ impl View<'_> {
             facts.push((
                 "Flows",
                 format!(
-                    "{}{open}; {} cache lookups skipped ({})",
+                    "{}{open}; {} ({}) needed no cache lookup",
                     counted(flows.records, "record", "records"),
-                    grouped(flows.lookups_skipped),
+                    counted(flows.lookups_skipped, "packet", "packets"),
                     percent(skipped)
                 ),
             ));
@@ -368,11 +405,15 @@ impl View<'_> {
                 ),
             ));
         }
-        let cleared = counted(filter.false_positives, "false positive", "false positives");
+        let cleared = counted(
+            filter.false_positives,
+            "unlisted address",
+            "unlisted addresses",
+        );
         facts.push((
             "Filter",
             format!(
-                "{}; {cleared} ({}), cleared by the exact table",
+                "{}; {cleared} ({}) needed the exact check to pass",
                 scaled(filter.bytes as f64, "B"),
                 percent(filter.false_positive_rate)
             ),
@@ -410,7 +451,8 @@ impl View<'_> {
         facts.push((
             if self.is_live() { "Rate" } else { "Speed" },
             format!(
-                "{}, {} over {took}; latency p50 {p50}, p99 {p99}",
+                "{}{}, {} over {took}; latency p50 {p50}, p99 {p99}",
+                if self.is_live() { "" } else { "read at " },
                 rate(*packets, "pps"),
                 rate(bytes.saturating_mul(8), "bit/s")
             ),
