@@ -155,7 +155,10 @@ fn config_reader(at_start: CommandLine) -> ReadConfig {
 fn open_outputs(args: &LiveArgs, options: &Options, drops: Option<&Path>) -> Outputs {
     args.outputs.open(&OutputPlan {
         options,
-        subject: args.interface.join(", "),
+        subject: crate::output::Subject {
+            name: args.interface.join(", "),
+            files: None,
+        },
         destination: &|path| Destination {
             path: path.into(),
             append: args.append,

@@ -12,7 +12,7 @@ use crate::base::sync::Background;
 use crate::capture::CaptureFormat;
 use crate::output::{
     self, CaptureSink, Destination, DropSink, EventSink, IpfixSink, OnLoss, ReportSink, RowSink,
-    Takes,
+    Subject, Takes,
 };
 use crate::pipeline::{Builder, OnError, Options, Sink, WhenFull};
 use crate::{Error, ErrorKind, Result};
@@ -57,8 +57,7 @@ pub(super) struct OutputArgs {
 /// How a command wants its outputs.
 pub(super) struct OutputPlan<'a> {
     pub options: &'a Options,
-    /// The captures or interfaces, for the report's title.
-    pub subject: String,
+    pub subject: Subject,
     pub destination: &'a dyn Fn(&Path) -> Destination,
     /// For a capture whose name doesn't ask for pcapng.
     pub capture_format: CaptureFormat,

@@ -329,7 +329,7 @@ impl View<'_> {
                     if flood.undercounted { "+" } else { "" }
                 );
                 [
-                    flood_name(flood),
+                    flood.name(),
                     rate,
                     clock(flood.start),
                     length,
@@ -473,15 +473,6 @@ fn totals_row(name: String, packets: u64, bytes: u64, exact: bool) -> [String; 3
         grouped(packets) + mark,
         scaled(bytes as f64, "B") + mark,
     ]
-}
-
-pub(crate) fn flood_name(flood: &Flood) -> String {
-    let what = match flood.rule {
-        "source_pps" => "from",
-        "syn_pps" => "SYNs to",
-        _ => "to",
-    };
-    format!("{what} {}", flood.address)
 }
 
 fn flood_sources(flood: &Flood) -> String {

@@ -116,6 +116,18 @@ pub(crate) struct Flood {
     pub undercounted: bool,
 }
 
+impl Flood {
+    /// Like `to 192.0.2.1`.
+    pub fn name(&self) -> String {
+        let what = match self.rule {
+            "source_pps" => "from",
+            "syn_pps" => "of SYNs to",
+            _ => "to",
+        };
+        format!("{what} {}", self.address)
+    }
+}
+
 /// Who floods a target.
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct FloodSources {

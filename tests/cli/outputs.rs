@@ -259,7 +259,7 @@ fn the_report_stands_alone_and_keeps_names_as_text() {
             "<rect class=\"flood\"",
             "<rect class=\"blocked\"",
             "TCP 443",
-            "Hits for each list"
+            "Who, with whom, and why"
         ]
         .iter()
         .all(|part| page.contains(part))

@@ -1,113 +1,180 @@
-//! `--report`: one HTML page that needs no network and runs no script. maud escapes all text.
+//! `--report` of a replay or a live run: what was found, when, and last how the run went.
 
 pub(crate) mod page;
 mod pairs;
-mod plot;
-mod timeline;
+pub(crate) mod plot;
+pub(crate) mod timeline;
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use std::time::Duration;
+
+use maud::{Markup, html};
+use page::tables;
+use pairs::{Pair, Pairs};
+use plot::{Band, Series};
 use timeline::Timeline;
 
 use super::file::{Content, Destination, OutputFile};
 use super::summary::View;
-use super::table::Table;
-
-use crate::base::text::{counted, grouped};
-use crate::list::Action;
+use crate::base::text::{counted, grouped, percent, period, printable, scaled};
+use crate::capture::{Inputs, InputsRead};
 use crate::pipeline::{Options, Packets, Sink, Summary, Wants};
 use crate::policy::{Policy, Verdict};
 use crate::{Result, Timestamp};
 
+const BLOCKED: usize = 0;
+const PASSED: usize = 1;
+/// A packet further from the others than this probably has a wrong time.
+const NEAR: Duration = Duration::from_secs(3600);
+
+/// What a run reads.
+#[derive(Clone)]
+pub(crate) struct Subject {
+    /// The captures or interfaces.
+    pub name: String,
+    pub files: Option<Inputs>,
+}
+
 pub(crate) struct ReportSink {
     file: OutputFile,
     options: Options,
-    /// The captures or interfaces.
-    subject: String,
-    timeline: Timeline<2>,
+    subject: Subject,
+    traffic: Timeline<2>,
+    hits: Timeline<1>,
+    pairs: Pairs,
 }
 
 impl ReportSink {
-    pub fn open(destination: Destination, subject: String, options: Options) -> Result<Self> {
-        let file = Destination {
+    pub fn open(destination: Destination, subject: Subject, options: Options) -> Result<Self> {
+        let destination = Destination {
             append: false,
             ..destination
-        }
-        .open(Content::Lines)?;
+        };
         Ok(Self {
-            file,
+            file: destination.open(Content::Lines)?,
             options,
             subject,
-            timeline: Timeline::new(),
+            traffic: Timeline::new(),
+            hits: Timeline::new(),
+            pairs: Pairs::default(),
         })
     }
 
-    fn page(&self, view: View<'_>) -> Markup {
+    fn body(&self, view: View<'_>) -> Markup {
         let summary = view.summary;
-        let blocklists = || {
-            summary
-                .lists
-                .iter()
-                .filter(|list| list.action == Action::Block || list.blocked_packets > 0)
+        let blocked = summary.verdicts.blocked;
+        let pairs = self.pairs.sorted();
+        let hit = Series {
+            name: if self.options.kernel_drops {
+                "blocked"
+            } else {
+                "would be blocked"
+            },
+            class: "blocked",
         };
-        let most_hits = blocklists()
-            .map(|list| list.blocked_packets)
-            .max()
-            .unwrap_or(0);
         html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { "bloomgate: " (self.subject) }
-                    style { (PreEscaped(include_str!("style.css"))) }
+            h1 {
+                @if blocked == 0 { "No packet" } @else { (counted(blocked, "packet", "packets")) }
+                @if !self.options.kernel_drops { " would be blocked" } @else if blocked > 1 { " were blocked" } @else { " was blocked" }
+                @if summary.floods.episodes > 0 { ", and there " (if summary.floods.episodes == 1 { "was " } else { "were " }) (counted(summary.floods.episodes, "flood", "floods")) }
+            }
+            p { (printable(&self.subject.name)) ": " (view.headline()) }
+            p.aside {
+                @if blocked > 0 { (percent(blocked as f64 / summary.packets as f64)) " of all packets. " }
+                @if let Some(judged) = view.judged() { "We judged " (judged) "." }
+            }
+            @if let Some(files) = &self.subject.files { (unread_files(&files.read())) }
+            (tables([view.floods(usize::MAX)]))
+
+            @if !pairs.is_empty() {
+                h2 { "Who, with whom, and why" }
+                (page::findings(&pairs, "The file of --packets has them all.", |pair| finding(pair, view)))
+            }
+            @if self.pairs.packets_left_out > 0 {
+                p.aside { (counted(self.pairs.packets_left_out, "packet is", "packets are")) " of pairs beyond the first " (grouped(pairs::MAX_PAIRS)) "." }
+            }
+            @if let Some(bars) = self.hits.bars(NEAR) {
+                h2 { "When" }
+                (plot::stacked(&bars, "Packets", &[hit], &[]))
+            }
+            (tables([view.top_blocked(usize::MAX)]))
+            (tables([view.lists(), view.rules()]))
+            h2 { "All traffic" }
+            (self.traffic_plot(view, hit))
+            (tables([view.verdicts()]))
+            (tables([view.top_sources(usize::MAX), view.top_targets(usize::MAX), view.top_ports()]))
+            @if summary.top.sources.iter().chain(&summary.top.targets).any(|host| !host.exact) || summary.top.ports.iter().any(|port| !port.exact) {
+                p.aside { "A + marks a total that may be higher." }
+            }
+            h2 { "How bloomgate ran" }
+            (page::facts(&[view.facts(), view.overflow_facts()].concat()))
+        }
+    }
+
+    fn traffic_plot(&self, view: View<'_>, hit: Series<'_>) -> Markup {
+        let floods = view.summary.floods.latest.iter().map(|flood| Band {
+            from: flood.start.nanos().unwrap_or(0),
+            to: flood.end.and_then(Timestamp::nanos).unwrap_or(u64::MAX),
+            title: format!(
+                "Flood {}: {} packets in its busiest second",
+                flood.name(),
+                grouped(flood.packets_per_second)
+            ),
+        });
+        let floods = Vec::from_iter(floods);
+        let mut series = vec![
+            hit,
+            Series {
+                name: "passed",
+                class: "passed",
+            },
+        ];
+        series.extend(floods.first().map(|_| Series {
+            name: "flood",
+            class: "flood",
+        }));
+        html! {
+            @if let Some(bars) = self.traffic.bars(NEAR) {
+                (plot::stacked(&bars, "Packets", &series, &floods))
+                @if bars.strays > 0 {
+                    p.aside { "The plot leaves out " (counted(bars.strays, "packet", "packets")) " far from the rest in time." }
                 }
-                body {
-                    h1 { (self.subject) }
-                    p { (view.headline()) }
-                    @if let Some(bars) = self.timeline.bars(std::time::Duration::from_secs(3600)) {
-                        h2 { "Packets a second" }
-                        p { "Times are UTC." span.key.passed {} "passed" span.key.blocked {} (view.blocked()) span.key.flood {} "flood" }
-                        (plot::traffic(&bars, summary.floods.latest.iter(), view.blocked()))
-                        @if bars.strays > 0 {
-                            p { "The plot leaves out " (counted(bars.strays, "packet", "packets")) " far from the rest in time." }
-                        }
-                    }
-                    (tables([view.floods(usize::MAX)]))
-                    @if most_hits > 0 {
-                        h2 { "Hits for each list" }
-                        div.bars {
-                            @for list in blocklists() {
-                                span { (list.name) }
-                                div.blocked style=(format!("width: {:.1}%", 100.0 * list.blocked_packets as f64 / most_hits as f64)) {}
-                                span.number { (grouped(list.blocked_packets)) }
-                            }
-                        }
-                    }
-                    (tables([view.verdicts(), view.lists()]))
-                    (tables([view.rules()]))
-                    (tables([view.top_blocked(usize::MAX)]))
-                    (tables([view.top_sources(usize::MAX), view.top_targets(usize::MAX), view.top_ports()]))
-                    dl { @for (name, fact) in [view.facts(), view.overflow_facts()].concat() { dt { (name) } dd { (fact) } } }
-                    p { "A + marks a total that may be higher." }
-                }
+            }
+        }
+    }
+
+    fn add(&mut self, time: u64, kind: usize, packets: u64) {
+        self.traffic.add(time, kind, packets);
+        if kind == BLOCKED {
+            self.hits.add(time, 0, packets);
+        }
+    }
+}
+
+fn finding(pair: &Pair, view: View<'_>) -> Markup {
+    let address = |side: usize| html! { b { @if pair.is_blocked[side] { mark { (pair.addresses[side]) } } @else { (pair.addresses[side]) } } };
+    let rule = pair
+        .rule_number
+        .and_then(|number| Some((number, view.summary.rules.get(usize::from(number) - 1)?)));
+    html! {
+        div { (address(0)) " sent to " (address(1)) }
+        div { (period(pair.first, pair.last)) small { (counted(pair.packets, "packet", "packets")) ", " (scaled(pair.bytes as f64, "B")) } }
+        div {
+            @if let Some((number, rule)) = rule { (rule.rule) small { "rule " (number) } }
+            @for side in (0..2).filter(|&side| pair.is_blocked[side]) {
+                (page::why_listed(view.policy, pair.addresses[side]))
+                @if view.policy.bans(pair.addresses[side]) { small { "banned" } }
             }
         }
     }
 }
 
-/// Tables side by side, less the empty ones.
-fn tables<const N: usize>(tables: [Table; N]) -> Markup {
+fn unread_files(files: &InputsRead) -> Markup {
     html! {
-        div.tables {
-            @for table in tables.iter().filter(|table| !table.rows.is_empty()) {
-                table {
-                    tr { @for (at, cell) in table.heading.iter().enumerate() { th.number[table.is_right_aligned(at)] { (cell) } } }
-                    @for row in &table.rows {
-                        tr { @for (at, cell) in row.iter().enumerate() { td.number[table.is_right_aligned(at)] { (cell) } } }
-                    }
-                }
+        @if !files.is_whole() {
+            div.warning {
+                p { b { "This covers only part of the input: " (files) "." } }
+                @for damaged in &files.damaged { p { (printable(&damaged.error)) } }
+                (page::folded_files(&files.unread, "left unread, in whole or in part"))
             }
         }
     }
@@ -124,30 +191,28 @@ impl Sink for ReportSink {
 
     fn packets(&mut self, packets: &Packets) -> Result<()> {
         for packet in packets.as_slice() {
+            let is_blocked = packet.decision.verdict == Verdict::Blocked;
             if let Some(time) = packet.time.nanos() {
-                self.timeline.add(
-                    time,
-                    usize::from(packet.decision.verdict == Verdict::Blocked),
-                    1,
-                );
+                self.add(time, if is_blocked { BLOCKED } else { PASSED }, 1);
+            }
+            if let Some(addresses) = packet.addresses.filter(|_| is_blocked) {
+                self.pairs.add(packet, addresses);
             }
         }
         Ok(())
     }
 
     fn kernel_drops(&mut self, time: Timestamp, packets: u64) {
-        self.timeline.add(time.nanos().unwrap_or(0), 1, packets);
+        self.add(time.nanos().unwrap_or(0), BLOCKED, packets);
     }
 
     fn finish(&mut self, summary: &Summary, policy: &Policy) -> Result<()> {
-        self.file.buffer = self
-            .page(View {
-                summary,
-                policy,
-                options: &self.options,
-            })
-            .0
-            .into_bytes();
+        let view = View {
+            summary,
+            policy,
+            options: &self.options,
+        };
+        self.file.buffer = page::page(&self.subject.name, self.body(view));
         self.file.commit()
     }
 }

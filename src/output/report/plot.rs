@@ -1,95 +1,215 @@
-//! The report's plot of traffic over time, as SVG.
+//! Stacked bars over time, as SVG. Places across are in percent, so text keeps its size on a phone.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::timeline::{Bars, steps};
-use crate::Timestamp;
-use crate::base::text::{grouped, scaled};
+use crate::base::text::{age, grouped, scaled};
 use crate::base::time::NANOS_PER_SECOND;
-use crate::output::summary::flood_name;
-use crate::pipeline::Flood;
 
-const LEFT: f64 = 64.0;
-const TOP: f64 = 22.0;
-const WIDTH: f64 = 880.0;
-const HEIGHT: f64 = 220.0;
+pub(crate) const HEIGHT: f64 = 200.0;
+const GRID_LINES: u32 = 4;
 
-/// Stacked bars in packets a second, with a band behind them for each flood.
-pub(super) fn traffic<'a>(
-    bars: &Bars<2>,
-    floods: impl Iterator<Item = &'a Flood>,
-    blocked: &str,
-) -> Markup {
-    let span = bars.width.saturating_mul(bars.counts.len() as u64);
-    let rate = |packets: u64| packets as f64 * NANOS_PER_SECOND as f64 / bars.width as f64;
-    let highest = rate(
-        bars.counts
-            .iter()
-            .map(|counts| counts[0] + counts[1])
-            .max()
-            .unwrap_or(1),
-    );
-    let power = 10f64.powf((highest / 4.0).log10().floor());
-    let rate_step = [1.0, 2.0, 5.0]
-        .into_iter()
-        .map(|step| step * power)
-        .find(|step| 4.0 * step >= highest)
-        .unwrap_or(10.0 * power);
-    let x =
-        |time: u64| LEFT + WIDTH * (time.saturating_sub(bars.start) as f64 / span as f64).min(1.0);
-    let height = |rate: f64| HEIGHT * rate / (4.0 * rate_step);
-    let time_step = steps().find(|&step| span / step < 8).unwrap_or(span);
-    let label = |time: u64, step: u64| {
-        let pattern = match step / NANOS_PER_SECOND {
-            0 => "%H:%M:%S%.3f",
-            1..3600 => "%H:%M:%S",
-            3600..86_400 => "%m-%d %H:%M",
-            _ => "%Y-%m-%d",
-        };
-        Timestamp::from_nanos(time)
-            .civil()
-            .map(|time| time.strftime(pattern).to_string())
-            .unwrap_or_default()
-    };
-    let ticks = (0..=8)
-        .filter_map(|tick| {
-            bars.start
-                .div_ceil(time_step)
-                .checked_add(tick)?
-                .checked_mul(time_step)
-        })
-        .filter(|time| time - bars.start <= span);
-    let (bar_width, floor) = (WIDTH / bars.counts.len() as f64, TOP + HEIGHT);
-    let px = |value: f64| format!("{value:.1}");
-    html! {
-        svg viewBox="0 0 990 270" role="img" aria-label="Packets a second over time" {
-            @for flood in floods {
-                @let from = x(flood.start.nanos().unwrap_or(0));
-                @let to = x(flood.end.and_then(Timestamp::nanos).unwrap_or(u64::MAX));
-                rect.flood x=(px(from)) y="4" width=(px((to - from).max(2.0))) height=(px(floor - 4.0)) {
-                    title { "Flood " (flood_name(flood)) ": " (grouped(flood.packets_per_second)) " packets a second" }
-                }
-            }
-            @for line in 0..=4 {
-                @let value = rate_step * f64::from(line);
-                line.grid x1=(LEFT) x2=(LEFT + WIDTH) y1=(px(floor - height(value))) y2=(px(floor - height(value))) {}
-                text x=(LEFT - 8.0) y=(px(floor - height(value) + 4.0)) text-anchor="end" {
+/// One kind of a timeline's counts.
+#[derive(Clone, Copy)]
+pub(crate) struct Series<'a> {
+    pub name: &'a str,
+    /// Its colour's class in the style sheet.
+    pub class: &'static str,
+}
+
+/// A stretch of time that is marked behind the bars.
+pub(crate) struct Band {
+    pub from: u64,
+    pub to: u64,
+    pub title: String,
+}
+
+/// An upright axis from zero to a round number.
+pub(crate) struct Scale {
+    step: f64,
+}
+
+impl Scale {
+    pub fn up_to(highest: f64) -> Self {
+        let least_step = highest / f64::from(GRID_LINES);
+        let power = 10f64.powf(least_step.log10().floor());
+        let mut steps = [1.0, 2.0, 5.0].into_iter().map(|step| step * power);
+        Self {
+            step: steps
+                .find(|&step| step >= least_step)
+                .unwrap_or(10.0 * power),
+        }
+    }
+
+    pub fn height_of(&self, value: f64) -> f64 {
+        HEIGHT * value / (f64::from(GRID_LINES) * self.step)
+    }
+
+    pub fn grid(&self) -> Markup {
+        html! {
+            @for value in (0..=GRID_LINES).map(|line| self.step * f64::from(line)) {
+                @let y = HEIGHT - self.height_of(value);
+                line.grid x1="0" x2="100%" y1=(pixels(y)) y2=(pixels(y)) {}
+                text x="-6" y=(pixels(y + 4.0)) text-anchor="end" {
                     @if value < 10.0 { (value as f32) } @else { (scaled(value, "")) }
                 }
             }
-            @for (at, &[passed, stopped]) in bars.counts.iter().enumerate().filter(|(_, counts)| **counts != [0, 0]) {
-                @let time = bars.start + at as u64 * bars.width;
-                @let (low, high) = (height(rate(stopped)), height(rate(passed)));
-                g {
-                    title { (label(time, bars.width)) ": " (grouped(passed)) " passed, " (grouped(stopped)) " " (blocked) }
-                    rect.blocked x=(px(x(time))) y=(px(floor - low)) width=(px(bar_width * 0.9)) height=(px(low)) {}
-                    rect.passed x=(px(x(time))) y=(px(floor - low - high)) width=(px(bar_width * 0.9)) height=(px(high)) {}
+        }
+    }
+}
+
+pub(crate) fn legend(series: &[Series<'_>]) -> Markup {
+    html! {
+        p.legend { @for one in series { span { span class={ "key " (one.class) } {} (one.name) } } }
+    }
+}
+
+/// `what` is the thing counted, such as `Packets`. The first series is at the bottom.
+pub(crate) fn stacked<const N: usize>(
+    bars: &Bars<N>,
+    what: &str,
+    series: &[Series<'_>],
+    bands: &[Band],
+) -> Markup {
+    let seconds = bars.width / NANOS_PER_SECOND;
+    // A rate from less than a second would be one that no second had, and a low one is a fraction.
+    let is_rate = seconds >= 1 && highest(bars) >= 10.0 * seconds as f64;
+    stacked_as(is_rate, bars, what, series, bands)
+}
+
+/// As [`stacked`], in rates however short the bars are.
+pub(crate) fn stacked_rates<const N: usize>(
+    bars: &Bars<N>,
+    what: &str,
+    series: &[Series<'_>],
+) -> Markup {
+    stacked_as(true, bars, what, series, &[])
+}
+
+fn highest<const N: usize>(bars: &Bars<N>) -> f64 {
+    let totals = bars.counts.iter().map(|counts| counts.iter().sum::<u64>());
+    totals.max().unwrap_or(1) as f64
+}
+
+fn stacked_as<const N: usize>(
+    is_rate: bool,
+    bars: &Bars<N>,
+    what: &str,
+    series: &[Series<'_>],
+    bands: &[Band],
+) -> Markup {
+    let divisor = if is_rate {
+        bars.width as f64 / 1e9
+    } else {
+        1.0
+    };
+    let length = match bars.width / NANOS_PER_SECOND {
+        0 => format!("{} ms", bars.width / 1_000_000),
+        seconds => age(seconds),
+    };
+    let caption = match is_rate {
+        true => format!("{what} a second, averaged over each {length}"),
+        false => format!("{what} in each {length}"),
+    };
+    let scale = Scale::up_to((highest(bars) / divisor).max(GRID_LINES.into()));
+    // A few bars would fill the plot as blocks.
+    let span = bars.width.saturating_mul(bars.counts.len().max(20) as u64);
+    let share = |time: u64| (time.saturating_sub(bars.start) as f64 / span as f64).min(1.0);
+    let bar_width = across(0.88 * bars.width as f64 / span as f64);
+    let tick_step = steps().find(|&step| span / step < 6).unwrap_or(span);
+    let first_tick = bars.start.div_ceil(tick_step);
+    let ticks = (0..=6).filter_map(|tick| first_tick.checked_add(tick)?.checked_mul(tick_step));
+    html! {
+        figure {
+            figcaption { (caption) ", from " (label(bars.start, "%Y-%m-%d %H:%M:%S%.f")) " UTC" }
+            (legend(series))
+            svg role="img" aria-label=(caption) {
+                @for band in bands {
+                    @let width = (share(band.to) - share(band.from)).max(0.003);
+                    rect.flood x=(across(share(band.from))) width=(across(width)) height=(HEIGHT) { title { (band.title) } }
+                }
+                (scale.grid())
+                @for (position, counts) in bars.counts.iter().enumerate().filter(|(_, counts)| **counts != [0; N]) {
+                    @let time = bars.start + position as u64 * bars.width;
+                    @let parts = series.iter().zip(counts).filter(|(_, count)| **count > 0).collect_vec();
+                    // One packet among millions still shows.
+                    @let heights = parts.iter().map(|(_, count)| scale.height_of(**count as f64 / divisor).max(1.5)).collect_vec();
+                    g {
+                        title { (label(time, pattern_for(bars.width))) @for (one, count) in &parts { "\n" (grouped(count)) " " (one.name) } }
+                        @for (level, (one, _)) in parts.iter().enumerate() {
+                            @let top = HEIGHT - heights[..=level].iter().sum::<f64>();
+                            rect class=(one.class) x=(across(share(time))) y=(pixels(top)) width=(bar_width) height=(pixels(heights[level])) {}
+                        }
+                    }
+                }
+                @for time in ticks.filter(|time| time - bars.start <= span) {
+                    (tick(share(time), &label(time, pattern_for(tick_step))))
                 }
             }
-            @for time in ticks {
-                line.grid x1=(px(x(time))) x2=(px(x(time))) y1=(floor) y2=(floor + 5.0) {}
-                text x=(px(x(time))) y=(floor + 20.0) text-anchor="middle" { (label(time, time_step)) }
-            }
         }
+    }
+}
+
+/// A mark under the plot, at a share of its width.
+pub(crate) fn tick(share: f64, label: &str) -> Markup {
+    html! {
+        g.tick {
+            line.grid x1=(across(share)) x2=(across(share)) y1=(HEIGHT) y2=(HEIGHT + 5.0) {}
+            text x=(across(share)) y=(HEIGHT + 20.0) text-anchor="middle" { (label) }
+        }
+    }
+}
+
+/// How to write times that are `step` apart.
+fn pattern_for(step: u64) -> &'static str {
+    match step / NANOS_PER_SECOND {
+        0 => "%H:%M:%S%.3f",
+        1..3600 => "%H:%M:%S",
+        3600..86_400 => "%m-%d %H:%M",
+        _ => "%Y-%m-%d",
+    }
+}
+
+fn label(time: u64, pattern: &str) -> String {
+    let time = jiff::Timestamp::from_nanosecond(time.into());
+    time.map(|time| time.strftime(pattern).to_string())
+        .unwrap_or_default()
+}
+
+pub(crate) fn across(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+pub(crate) fn pixels(value: f64) -> String {
+    format!("{value:.1}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::timeline::Timeline;
+    use super::*;
+
+    #[test]
+    fn a_short_capture_has_labels_that_differ_and_counts_for_rates() {
+        let mut timeline = Timeline::<1>::new();
+        (400..550).for_each(|millis| timeline.add(millis * 1_000_000, 0, 50));
+        let series = [Series {
+            name: "all",
+            class: "passed",
+        }];
+        let plot = stacked(
+            &timeline.bars(std::time::Duration::ZERO).unwrap(),
+            "Packets",
+            &series,
+            &[],
+        )
+        .0;
+        assert!(
+            [">00:00:00.400<", ">00:00:00.500<", "Packets in each 5 ms"]
+                .iter()
+                .all(|part| plot.contains(part)),
+            "{plot}"
+        );
     }
 }
