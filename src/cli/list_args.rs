@@ -12,8 +12,9 @@ use crate::list::Action;
 use crate::policy::rules::Rules;
 use crate::policy::{Match, Policy};
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum Side {
+#[derive(Debug, Clone, Copy, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Side {
     Source,
     Destination,
     Either,
@@ -44,7 +45,7 @@ pub(super) struct ListArgs {
         value_name = "SIDE",
         default_value = "source"
     )]
-    side: Side,
+    pub side: Side,
     /// Judge the packet inside a tunnel or mirror session (GRE, ERSPAN, VXLAN, Geneve, GTP-U, IP in IP)
     #[arg(long)]
     pub decap: bool,

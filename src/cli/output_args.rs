@@ -206,41 +206,56 @@ impl OutputArgs {
         outputs
     }
 
-    /// Prints the summary, on standard error when an output has standard output. It waits for a
-    /// slow reader for as long as `may_wait` says.
+    /// See [`print_summary`].
     pub fn print_summary(
         &self,
         summary: &impl Serialize,
         text: impl FnOnce(bool) -> String,
         may_wait: impl Fn() -> bool,
     ) -> Result<()> {
-        let (mut out, name, colour): (Box<dyn Write + Send>, _, _) = if self.uses_stdout() {
-            (
-                Box::new(io::stderr()),
-                "standard error",
-                console::colors_enabled_stderr(),
-            )
-        } else {
-            (Box::new(io::stdout()), super::STDOUT, super::colour())
-        };
-        let mut bytes = Vec::new();
-        if self.json {
-            output::json_line(&mut bytes, summary).at(name)?;
-        } else {
-            bytes = text(colour).into_bytes();
-        }
-        output::console::flush();
-        let writing = Background::start("summary", move || {
-            out.write_all(&bytes).and_then(|()| out.flush())
-        })
-        .at(name)?;
-        loop {
-            match writing.wait(Some(SUMMARY_TIMEOUT)) {
-                Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
-                Some(outcome) => return outcome.at(name),
-                None if may_wait() => {}
-                None => bail!("{name} took no summary within {SUMMARY_TIMEOUT:?}"),
-            }
+        print_summary(
+            self.uses_stdout(),
+            self.json.then_some(summary),
+            text,
+            may_wait,
+        )
+    }
+}
+
+/// Prints `json` or else the text, on standard error when an output has standard output. It waits
+/// for a slow reader for as long as `may_wait` says.
+pub(super) fn print_summary(
+    uses_stdout: bool,
+    json: Option<&impl Serialize>,
+    text: impl FnOnce(bool) -> String,
+    may_wait: impl Fn() -> bool,
+) -> Result<()> {
+    let (mut out, name, colour): (Box<dyn Write + Send>, _, _) = if uses_stdout {
+        (
+            Box::new(io::stderr()),
+            "standard error",
+            console::colors_enabled_stderr(),
+        )
+    } else {
+        (Box::new(io::stdout()), super::STDOUT, super::colour())
+    };
+    let mut bytes = Vec::new();
+    if let Some(summary) = json {
+        output::json_line(&mut bytes, summary).at(name)?;
+    } else {
+        bytes = text(colour).into_bytes();
+    }
+    output::console::flush();
+    let writing = Background::start("summary", move || {
+        out.write_all(&bytes).and_then(|()| out.flush())
+    })
+    .at(name)?;
+    loop {
+        match writing.wait(Some(SUMMARY_TIMEOUT)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+            Some(outcome) => return outcome.at(name),
+            None if may_wait() => {}
+            None => bail!("{name} took no summary within {SUMMARY_TIMEOUT:?}"),
         }
     }
 }

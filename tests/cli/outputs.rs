@@ -270,3 +270,24 @@ fn the_report_stands_alone_and_keeps_names_as_text() {
             .all(|part| !page.contains(part))
     );
 }
+
+#[test]
+fn a_replay_that_stops_early_says_what_it_read_and_what_it_judged() {
+    let dir = Dir::new();
+    dir.write("cut.pcap", &dir.bytes("ordinary.pcap")[..1000]);
+    let line = "bloomgate replay scanners.pcap cut.pcap ipv6.pcap -b blocklist.txt --report r.html";
+    let files = &dir
+        .run(&format!("{line} --json"))
+        .fails(&["cut.pcap"])
+        .json()["files"];
+    assert_eq!(files["damaged"][0]["path"], "cut.pcap");
+    assert_eq!(files["unread"], json!(["ipv6.pcap"]));
+    assert!(dir.text("r.html").contains("only part of the input"));
+
+    dir.write("ours.txt", "192.0.2.200\n");
+    let text = dir
+        .run("bloomgate replay scanners.pcap -b ours.txt")
+        .ok()
+        .out;
+    assert!(text.contains("source") && text.contains("hunt"), "{text}");
+}
