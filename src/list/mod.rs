@@ -33,6 +33,7 @@ use std::io::Read;
 use std::net::IpAddr;
 
 pub(crate) use entries::Entries;
+pub(crate) use plain::leading_ipv4;
 pub(crate) use selection::Selection;
 pub(crate) use text::{Subject, subject_of_line};
 
