@@ -50,8 +50,8 @@ pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn 
     }
 }
 
-/// As [`decompressed`], for text. It refuses other packed formats, which would be read as garbage.
-pub(crate) fn decompressed_text<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+/// Refuses the packed formats that would be read as garbage. Says whether the input is in one of ours.
+pub(crate) fn refuse_other_packing(mut input: impl Read) -> io::Result<(bool, impl Read)> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
     let other = match start[..] {
@@ -67,8 +67,12 @@ pub(crate) fn decompressed_text<'a>(mut input: impl Read + 'a) -> io::Result<Box
             format!("this is packed as {format}, which is not read here; unpack it first");
         return Err(io::Error::new(io::ErrorKind::InvalidData, message));
     }
-    let is_packed = is_compressed(&start);
-    let whole = Cursor::new(start).chain(input);
+    Ok((is_compressed(&start), Cursor::new(start).chain(input)))
+}
+
+/// As [`decompressed`], for a text that is kept in memory.
+pub(crate) fn decompressed_text<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (is_packed, whole) = refuse_other_packing(input)?;
     if !is_packed {
         return Ok(Box::new(whole));
     }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use clap::ValueEnum;
 
 use crate::Result;
+use crate::base::error::bail;
+use crate::base::keys;
 use crate::feed::{CacheUse, ListSources, Options};
 use crate::list::Action;
 use crate::policy::rules::Rules;
@@ -70,6 +72,14 @@ impl ListArgs {
             Side::Destination => Match::Destination,
             Side::Either => Match::Either,
         }
+    }
+
+    /// Loads the lists of a command that only looks for their addresses.
+    pub fn searched_for(&self, sources: &mut ListSources) -> Result<Policy> {
+        if self.block.is_empty() {
+            bail!("name the addresses to look for with -b LIST");
+        }
+        policy(sources, &Arc::default(), keys::random_seed())
     }
 
     /// The lists of a command that runs once.

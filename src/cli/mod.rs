@@ -10,6 +10,7 @@ mod display;
 mod enforce;
 mod filter;
 mod generate;
+mod grep;
 mod list_args;
 mod lists;
 mod live_args;
@@ -22,11 +23,12 @@ mod traffic_args;
 mod values;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::base::error::Context;
+use crate::base::error::{Context, bail};
 use crate::output::console::{self as stderr, print_line};
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +50,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Replay(replay::Args),
+    Grep(grep::Args),
     Monitor(monitor::Args),
     Enforce(enforce::Args),
     Detach(enforce::Detach),
@@ -79,6 +82,14 @@ impl Status {
         }
     }
 
+    /// As [`Self::of`] if there are errors, and else as [`Self::matched`].
+    fn matched_unless(errors: Vec<Error>, any: bool) -> Self {
+        match Self::of(errors.into_iter().filter_map(unless_closed)) {
+            Self::Failed => Self::Failed,
+            _ => Self::matched(any),
+        }
+    }
+
     /// Prints errors.
     fn of(errors: impl IntoIterator<Item = Error>) -> Self {
         let mut status = Self::Done;
@@ -107,6 +118,7 @@ fn run() -> Result<Status> {
     let given = config::CommandLine::read()?;
     match given.command()? {
         Command::Replay(args) => replay::run(&args),
+        Command::Grep(args) => grep::run(&args),
         Command::Monitor(args) => monitor::run(&args, given),
         Command::Enforce(args) => enforce::run(&args, given),
         Command::Detach(args) => enforce::detach(&args),
@@ -120,6 +132,18 @@ fn run() -> Result<Status> {
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
     }
+}
+
+fn refuse_stdin_twice(inputs: &[&Path]) -> Result<()> {
+    if inputs
+        .iter()
+        .filter(|&&path| path == Path::new("-"))
+        .count()
+        > 1
+    {
+        bail!("standard input (`-`) can be read only once");
+    }
+    Ok(())
 }
 
 type Stdout = BufWriter<StdoutLock<'static>>;

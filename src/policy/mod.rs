@@ -278,18 +278,33 @@ impl Policy {
         self.explain_first(address, usize::MAX)
     }
 
-    /// The first `limit` lines of [`Self::explain`], at the cost of just those.
-    pub(crate) fn explain_first(&self, address: IpAddr, limit: usize) -> Vec<Reason<'_>> {
+    /// The names of the lists with this action that have an address.
+    pub(crate) fn lists_with(&self, address: IpAddr, action: Action) -> Vec<&str> {
+        let candidates = self
+            .lists_that_may_have(address)
+            .filter(|list| list.action() == action);
+        candidates
+            .filter(|list| !list.holding(address, 1).is_empty())
+            .map(|list| list.name())
+            .collect()
+    }
+
+    fn lists_that_may_have(&self, address: IpAddr) -> impl Iterator<Item = &Arc<List>> {
         let positions = match self.set_of(address) {
             // This set doesn't say which lists have the address.
             set if set.is_allowed() => (0..self.lists().len()).collect(),
             set => self.compiled.sets.members(&[set]),
         };
-        let mut reasons = Vec::new();
         let compiled = positions
             .into_iter()
             .filter_map(|position| self.lists().get(position));
-        for list in compiled.chain(&self.followed) {
+        compiled.chain(&self.followed)
+    }
+
+    /// The first `limit` lines of [`Self::explain`], at the cost of just those.
+    pub(crate) fn explain_first(&self, address: IpAddr, limit: usize) -> Vec<Reason<'_>> {
+        let mut reasons = Vec::new();
+        for list in self.lists_that_may_have(address) {
             for holding in list.holding(address, limit - reasons.len()) {
                 reasons.push(Reason {
                     list: list.name(),

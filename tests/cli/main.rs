@@ -5,6 +5,7 @@ mod examples;
 mod failures;
 mod feeds;
 mod filter;
+mod grep;
 mod list_sources;
 mod lists;
 mod outputs;
