@@ -1,0 +1,198 @@
+//! The files under some paths, and which of them are captures.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use tempfile::NamedTempFile;
+
+use crate::Result;
+use crate::base::decompress::{decompressed, refuse_other_packing};
+use crate::base::error::{Context, bail};
+use crate::capture::{self, Damaged};
+
+/// Of files and directories together.
+const MAX_PATHS: usize = 5_000_000;
+const CAPTURE_EXTENSIONS: [&str; 3] = ["pcap", "pcapng", "cap"];
+const PACKED_EXTENSIONS: [&str; 8] = ["gz", "zst", "zstd", "xz", "bz2", "lz4", "zip", "7z"];
+
+pub(crate) struct Member {
+    /// As the user would write it.
+    pub name: String,
+    /// Without links, so that it is the same however the file was reached.
+    pub path: PathBuf,
+    pub len: u64,
+    /// The user gave it, and not only a directory above it.
+    is_named: bool,
+    /// A pipe can be read only once, so this holds what it gave.
+    pub copy_of_pipe: Option<NamedTempFile>,
+}
+
+#[derive(Default)]
+pub(crate) struct Archive {
+    /// In the order of their names.
+    pub members: Vec<Member>,
+    /// The directories that the user gave, without links.
+    pub roots: Vec<PathBuf>,
+    /// Pipes, devices and the like, which are never opened.
+    pub ignored: Vec<String>,
+    pub unreadable: Vec<Damaged>,
+    seen: HashSet<PathBuf>,
+}
+
+impl Archive {
+    /// `index` is left out, should it lie within one of the directories.
+    pub fn find(paths: &[PathBuf], index: Option<&Path>) -> Result<Self> {
+        let mut archive = Self::default();
+        let index = index.and_then(|index| index.canonicalize().ok());
+        for path in paths {
+            if path == Path::new("-") {
+                archive.add_pipe("standard input".into(), io::stdin())?;
+            } else if path.is_dir() {
+                archive.roots.extend(path.canonicalize());
+                archive.add_tree(path, index.as_deref())?;
+            } else if path.is_file() || !path.exists() {
+                archive.add_tree(path, None)?;
+            } else {
+                let name = path.display().to_string();
+                archive.add_pipe(name.clone(), File::open(path).at(name)?)?;
+            }
+        }
+        archive.members.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(archive)
+    }
+
+    fn add_pipe(&mut self, name: String, mut pipe: impl Read) -> Result<()> {
+        let doing = format!("copying {name} to a temporary file");
+        let mut copy = NamedTempFile::new().at(&doing)?;
+        self.members.push(Member {
+            len: io::copy(&mut pipe, &mut copy).at(&doing)?,
+            name,
+            path: copy.path().into(),
+            is_named: true,
+            copy_of_pipe: Some(copy),
+        });
+        Ok(())
+    }
+
+    fn add_tree(&mut self, top: &Path, index: Option<&Path>) -> Result<()> {
+        // Links come last, so that a file which has a name of its own goes by that.
+        let mut waiting = std::collections::VecDeque::from([top.to_path_buf()]);
+        while let Some(path) = waiting.pop_front() {
+            match self.add(&path, path == top, index) {
+                Ok(mut within) => {
+                    within.sort();
+                    for child in within.into_iter().rev() {
+                        match child.is_symlink() {
+                            true => waiting.push_back(child),
+                            false => waiting.push_front(child),
+                        }
+                    }
+                }
+                // A link that leads nowhere has lost us nothing, unless it was to be a capture.
+                Err(error)
+                    if path != top
+                        && path.is_symlink()
+                        && !has_name_of_capture(&path)
+                        && error.kind() != io::ErrorKind::PermissionDenied =>
+                {
+                    self.ignored.push(path.display().to_string());
+                }
+                Err(error) => self.unreadable.push(Damaged {
+                    path: path.display().to_string(),
+                    error: error.to_string(),
+                }),
+            }
+            if self.seen.len() + waiting.len() > MAX_PATHS {
+                bail!(
+                    Limit,
+                    "{}: there are over {MAX_PATHS} files, which is the limit; hunt in parts",
+                    top.display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what a directory holds. Nothing is taken twice, so a loop of links ends.
+    fn add(
+        &mut self,
+        given: &Path,
+        is_named: bool,
+        index: Option<&Path>,
+    ) -> io::Result<Vec<PathBuf>> {
+        let path = given.canonicalize()?;
+        if index == Some(&path) && !is_named || !self.seen.insert(path.clone()) {
+            return Ok(Vec::new());
+        }
+        let metadata = path.metadata()?;
+        let name = given.display().to_string();
+        if metadata.is_dir() {
+            return given.read_dir()?.map(|entry| Ok(entry?.path())).collect();
+        } else if metadata.is_file() {
+            self.members.push(Member {
+                name,
+                path,
+                len: metadata.len(),
+                is_named,
+                copy_of_pipe: None,
+            });
+        } else {
+            self.ignored.push(name);
+        }
+        Ok(Vec::new())
+    }
+
+    /// Whether a new file at this path would lie in one of the directories.
+    pub fn would_hold(&self, file: &Path) -> bool {
+        let directory = Path::new(".").join(file).with_file_name("").canonicalize();
+        file != Path::new("-")
+            && directory
+                .is_ok_and(|directory| self.roots.iter().any(|root| directory.starts_with(root)))
+    }
+
+    /// Takes out what an earlier hunt wrote to these paths, unless it is a capture.
+    pub fn leave_out_outputs(&mut self, outputs: &[&Path]) {
+        let outputs: Vec<_> = outputs
+            .iter()
+            .filter_map(|path| path.canonicalize().ok())
+            .collect();
+        self.members
+            .retain(|member| !outputs.contains(&member.path) || !member.is_something_else());
+    }
+}
+
+impl Member {
+    /// Whether it only lies beside the captures. A file that is named like one must be readable as one.
+    pub fn is_something_else(&self) -> bool {
+        if self.is_named || self.len > 0 && has_name_of_capture(Path::new(&self.name)) {
+            return false;
+        }
+        let mut start = Vec::new();
+        let reading = File::open(&self.path)
+            .and_then(|file| decompressed(refuse_other_packing(file)?.1))
+            .and_then(|file| file.take(4).read_to_end(&mut start));
+        // What can't be opened or unpacked may be a capture.
+        reading.is_ok() && !capture::is_capture(&start)
+    }
+}
+
+/// As `a.pcap`, `a.pcap07` or `a.pcapng.xz`.
+fn has_name_of_capture(path: &Path) -> bool {
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let extensions = name
+        .split('.')
+        .skip(1)
+        .filter(|extension| !PACKED_EXTENSIONS.contains(extension));
+    let without_numbers =
+        extensions.map(|extension| extension.trim_end_matches(|c: char| c.is_ascii_digit()));
+    let last = without_numbers
+        .filter(|extension| !extension.is_empty())
+        .last();
+    last.is_some_and(|extension| CAPTURE_EXTENSIONS.contains(&extension))
+}
