@@ -2,4 +2,8 @@
 
 mod archive;
 pub(crate) mod grep;
+mod hit;
+mod sighting;
+mod table;
 pub(crate) use archive::Archive;
+pub(crate) use table::MAX_HITS;
