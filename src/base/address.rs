@@ -10,11 +10,23 @@ use super::keys::{mix, scramble_wide};
 
 /// An address of one family: `u32` for IPv4, `u128` for IPv6.
 pub(crate) trait Address:
-    Copy + Ord + Hash + Default + fmt::Debug + Into<u128> + bytemuck::Pod + Send + Sync + 'static
+    Copy
+    + Ord
+    + Hash
+    + Default
+    + fmt::Debug
+    + Into<u128>
+    + std::ops::BitAnd<Output = Self>
+    + bytemuck::Pod
+    + Send
+    + Sync
+    + 'static
 {
     const BITS: u32;
     const MAX: Self;
 
+    /// The address whose top `len` bits are set, for a length above zero.
+    fn mask(len: u8) -> Self;
     /// The top 32 bits.
     fn head(self) -> u32;
     /// The address after this one, wrapping round.
@@ -40,6 +52,10 @@ pub(crate) trait Address:
 impl Address for u32 {
     const BITS: u32 = 32;
     const MAX: Self = u32::MAX;
+
+    fn mask(len: u8) -> Self {
+        Self::MAX << (Self::BITS - u32::from(len))
+    }
 
     #[inline(always)]
     fn head(self) -> u32 {
@@ -74,6 +90,10 @@ impl Address for u32 {
 impl Address for u128 {
     const BITS: u32 = 128;
     const MAX: Self = u128::MAX;
+
+    fn mask(len: u8) -> Self {
+        Self::MAX << (Self::BITS - u32::from(len))
+    }
 
     #[inline(always)]
     fn head(self) -> u32 {
@@ -141,8 +161,22 @@ impl IpRange {
         }
     }
 
+    /// The prefix of `len` bits that holds `address`, or just that if it has no more.
+    pub fn around(address: IpAddr, len: u8) -> Self {
+        IpNet::new(address, len).map_or(address.into(), Self::from)
+    }
+
+    #[inline]
     pub fn contains(self, address: IpAddr) -> bool {
-        (self.first()..=self.last()).contains(&address)
+        match (self, address) {
+            (Self::V4(first, last), IpAddr::V4(address)) => {
+                (first..=last).contains(&address.to_bits())
+            }
+            (Self::V6(first, last), IpAddr::V6(address)) => {
+                (first..=last).contains(&address.to_bits())
+            }
+            _ => false,
+        }
     }
 
     pub fn overlaps(self, other: Self) -> bool {

@@ -3,6 +3,7 @@
 mod archive;
 pub(crate) mod grep;
 mod hit;
+mod index;
 mod sighting;
 mod table;
 pub(crate) use archive::Archive;

@@ -1,0 +1,5 @@
+//! `--index`: a file for each capture, with its exact addresses.
+
+mod addresses;
+mod entry;
+pub(crate) use entry::{Contents, Stamp};
