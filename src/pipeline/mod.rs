@@ -55,6 +55,7 @@ mod watch;
 mod worker;
 
 pub use builder::Builder;
+pub(crate) use columns::Fields;
 pub(crate) use counters::KernelReport;
 pub(crate) use ending::catching_panics;
 pub use event::Event;
