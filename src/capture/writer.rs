@@ -117,7 +117,15 @@ impl<W: Write> CaptureWriter<W> {
                 };
                 writer.write_raw_packet(&packet).map(drop).at(WRITING)
             }
-            Self::Pcapng(section) => section.write(frame),
+            Self::Pcapng(section) => section.write(frame, ""),
+        }
+    }
+
+    /// pcap has no place for the comment.
+    pub fn write_with_comment(&mut self, frame: &Frame<'_>, comment: &str) -> Result<()> {
+        match self {
+            Self::Pcap(..) => self.write(frame),
+            Self::Pcapng(section) => section.write(frame, comment),
         }
     }
 
@@ -168,8 +176,10 @@ impl<W: Write> Section<W> {
         Ok(self.interfaces.len() as u32 - 1)
     }
 
-    fn write(&mut self, frame: &Frame<'_>) -> Result<()> {
+    fn write(&mut self, frame: &Frame<'_>, comment: &str) -> Result<()> {
         const ENHANCED_PACKET: u32 = 6;
+        const COMMENT_OPTION: u16 = 1;
+        const END_OF_OPTIONS: [u8; 4] = [0; 4];
         let interface = self.interface_for(frame.link)?;
         let time = frame.time.nanos().unwrap_or(0);
         let data = &frame.data[..frame.data.len().min(self.snap_len)];
@@ -185,6 +195,13 @@ impl<W: Write> Section<W> {
         }
         self.body.extend(data);
         self.body.resize(self.body.len().next_multiple_of(4), 0);
+        if let Ok(len @ 1..) = u16::try_from(comment.len()) {
+            self.body.extend(COMMENT_OPTION.to_le_bytes());
+            self.body.extend(len.to_le_bytes());
+            self.body.extend(comment.as_bytes());
+            self.body.resize(self.body.len().next_multiple_of(4), 0);
+            self.body.extend(END_OF_OPTIONS);
+        }
         let len = self.body.len() as u32 + 12;
         let block = RawBlock {
             type_: ENHANCED_PACKET,
