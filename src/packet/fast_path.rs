@@ -61,6 +61,11 @@ impl<'a> FastPath<'a> {
     }
 
     #[inline(always)]
+    pub fn hop_limit(&self) -> u8 {
+        self.field::<1>(8)[0]
+    }
+
+    #[inline(always)]
     pub fn plain(&self) -> Plain {
         Plain {
             protocol: self.field::<1>(9)[0],

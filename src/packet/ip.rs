@@ -159,7 +159,7 @@ impl<'a> Ip<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn bytes(self) -> &'a [u8] {
+    pub fn bytes(self) -> &'a [u8] {
         match self {
             Self::V4(V4(packet)) | Self::V6(V6(packet)) => packet,
         }

@@ -168,6 +168,20 @@ fn tunnels_open_only_when_asked_and_only_to_a_packet() {
     }
 }
 
+#[cfg(feature = "program")]
+#[test]
+fn the_quick_look_for_a_tunnel_misses_none() {
+    let is_seen = |packet: Vec<u8>| {
+        // Padded, so that the fast path takes it.
+        let frame = [hex("MACS 0800"), packet, vec![0; 30]].concat();
+        super::is_tunnelled(LinkType::ETHERNET, &frame)
+    };
+    for &(protocol, header) in TUNNELS {
+        assert!(is_seen(tunnelled(protocol, header, &udp4())), "{header}");
+    }
+    assert!(!is_seen(udp4()));
+}
+
 #[test]
 fn frames_without_addresses_say_why() {
     for (link, frame, why) in [

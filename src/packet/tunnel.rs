@@ -20,7 +20,18 @@ pub(super) fn innermost(mut packet: Ip<'_>) -> Ip<'_> {
     packet
 }
 
-fn inner(outer: Ip<'_>) -> Decoded<'_> {
+/// False for every protocol and destination port that [`inner`] doesn't open.
+#[cfg(feature = "program")]
+#[inline(always)]
+pub(super) fn may_have_inner(protocol: u8, port: u16) -> bool {
+    const PORTS: [u16; 6] = [4789, 8472, 4790, 6081, 2152, 4754];
+    let has_port = PORTS
+        .iter()
+        .fold(false, |found, &known| found | (known == port));
+    (protocol == 4) | (protocol == 41) | (protocol == 47) | (protocol == UDP) & has_port
+}
+
+pub(super) fn inner(outer: Ip<'_>) -> Decoded<'_> {
     match outer.payload() {
         (4 | 41, payload) => ip::by_version(payload),
         (47, payload) => gre(payload),
