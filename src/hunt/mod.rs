@@ -8,6 +8,8 @@ mod index;
 mod search;
 mod sighting;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::sync::Mutex;
