@@ -5,11 +5,13 @@ mod evidence;
 pub(crate) mod grep;
 mod hit;
 mod index;
+pub(crate) mod rows;
 mod search;
 mod sighting;
 mod table;
 #[cfg(test)]
 mod tests;
+pub(crate) mod words;
 
 use std::path::Path;
 use std::sync::Mutex;
