@@ -1,10 +1,12 @@
 //! Synthetic traffic, and the measurements of `bloomgate bench`.
 
+mod example;
 mod results;
 mod stages;
 mod traffic;
 mod workload;
 
+pub(crate) use example::write_example;
 pub(crate) use stages::{Settings, measure};
 pub(crate) use traffic::{FloodKind, FrameSize, Generator, RECORDS_PER_FLUSH, Recipe};
 pub(crate) use workload::Workload;

@@ -18,11 +18,14 @@ use crate::packet::LinkType;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The capture to write: pcapng when the name ends in .pcapng, else pcap (- is standard output)
-    #[arg(short, long, value_name = "FILE", required_unless_present = "list")]
+    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["list", "archive"])]
     output: Option<PathBuf>,
     /// The list to write. It depends only on --seed, --entries and --test-addresses
     #[arg(long, value_name = "FILE")]
     list: Option<PathBuf>,
+    /// Write the manual's example for `hunt` and `grep` into a new directory, and nothing else
+    #[arg(long, value_name = "DIR", exclusive = true)]
+    archive: Option<PathBuf>,
     /// Packets in the capture
     #[arg(long, value_name = "N", default_value = "1M", value_parser = count(0..=1_000_000_000_000))]
     packets: u64,
@@ -31,6 +34,14 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
+    if let Some(directory) = &args.archive {
+        let captures = crate::bench::write_example(directory)?;
+        let directory = directory.display();
+        note(format_args!(
+            "{directory}: {captures} captures, a list and a log; try `bloomgate hunt {directory}/captures -b {directory}/indicators.csv`"
+        ));
+        return Ok(Status::Done);
+    }
     let recipe = args.traffic.recipe(args.packets);
     refuse_overwrites(
         &[],

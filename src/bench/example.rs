@@ -1,0 +1,227 @@
+//! The example archive of docs/hunting.md: two days from two sensors, with something to find.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::SocketAddrV4;
+use std::path::Path;
+
+use etherparse::PacketBuilder;
+use flate2::write::GzEncoder;
+
+use super::{FrameSize, Generator, Recipe};
+use crate::base::error::{Context, bail};
+use crate::capture::{CaptureFormat, CaptureWriter, Frame};
+use crate::packet::LinkType;
+use crate::{Result, Timestamp};
+
+/// 2026-05-04.
+const START_SECONDS: u64 = 1_777_852_800;
+const HOUR_MILLIS: u64 = 3_600_000;
+const HOURS_PER_FILE: u64 = 6;
+const FILES_PER_SENSOR: u64 = 8;
+const PACKETS_PER_FILE: u64 = 2160;
+
+const INDICATORS: &str = "\
+address,threat,first_seen
+203.0.113.66,Cobalt Strike,2026-05-01
+203.0.113.140,Stealer drop site,2026-04-19
+203.0.113.201,Phishing page,2026-04-28
+198.51.100.0/27,SSH brute force,2026-03-02
+";
+const AUTH_LOG: &str = "\
+May  4 08:02:11 web sshd[811]: Accepted publickey for deploy from 192.0.2.14 port 50122
+May  5 03:10:01 web sshd[902]: Failed password for root from 198.51.100.23 port 40005
+May  5 03:10:04 web sshd[902]: Connection closed by 198.51.100.23 port 40005 [preauth]
+";
+
+/// How far a TCP connection gets.
+#[derive(Clone, Copy)]
+enum Call {
+    Unanswered,
+    Refused,
+    Answered,
+}
+
+/// Frames with their times in milliseconds from the start.
+type Frames = Vec<(u64, Vec<u8>)>;
+
+/// Returns how many captures it wrote.
+pub(crate) fn write_example(directory: &Path) -> Result<u64> {
+    if directory
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some())
+    {
+        bail!(
+            "{}: this directory is not empty; name a new one",
+            directory.display()
+        );
+    }
+    for (seed, (sensor, story)) in (0..)
+        .step_by(100)
+        .zip([("office", office()), ("servers", servers())])
+    {
+        let folder = directory.join("captures").join(sensor);
+        fs::create_dir_all(&folder).at(folder.display())?;
+        for number in 0..FILES_PER_SENSOR {
+            let hour = number * HOURS_PER_FILE;
+            let millis = hour * HOUR_MILLIS..(hour + HOURS_PER_FILE) * HOUR_MILLIS;
+            let mut frames = background(seed + number, millis.start);
+            frames.extend(
+                story
+                    .iter()
+                    .filter(|(time, _)| millis.contains(time))
+                    .cloned(),
+            );
+            frames.sort_by_key(|&(time, _)| time);
+            // The first day's files have been packed.
+            let is_packed = hour < 24;
+            let ending = if is_packed { ".gz" } else { "" };
+            let path = folder.join(format!(
+                "05-{:02}_{:02}h.pcap{ending}",
+                4 + hour / 24,
+                hour % 24
+            ));
+            write_capture(&path, &frames, is_packed).at(path.display())?;
+        }
+    }
+    for (name, text) in [("indicators.csv", INDICATORS), ("auth.log", AUTH_LOG)] {
+        let path = directory.join(name);
+        fs::write(&path, text).at(path.display())?;
+    }
+    Ok(2 * FILES_PER_SENSOR)
+}
+
+/// One host calls a command server every ten minutes for eight hours. Another tries a dead address.
+fn office() -> Frames {
+    let mut frames = Frames::new();
+    for turn in 0..48 {
+        let client = SocketAddrV4::new([192, 0, 2, 14].into(), 49_200 + turn);
+        let time = 14 * HOUR_MILLIS + u64::from(turn) * 600_000 - 30;
+        call(
+            &mut frames,
+            time,
+            client,
+            SocketAddrV4::new([203, 0, 113, 66].into(), 443),
+            Call::Answered,
+        );
+    }
+    for retry in [0, 1000, 3000] {
+        let client = SocketAddrV4::new([192, 0, 2, 9].into(), 51_000);
+        let server = SocketAddrV4::new([203, 0, 113, 140].into(), 8080);
+        call(
+            &mut frames,
+            33 * HOUR_MILLIS + retry,
+            client,
+            server,
+            Call::Unanswered,
+        );
+    }
+    frames
+}
+
+/// A scanner tries SSH on three hosts, of which one listens.
+fn servers() -> Frames {
+    let mut frames = Frames::new();
+    for (host, outcome) in [
+        (4, Call::Refused),
+        (5, Call::Answered),
+        (6, Call::Unanswered),
+    ] {
+        let scanner = SocketAddrV4::new([198, 51, 100, 23].into(), 40_000 + u16::from(host));
+        let time = 27 * HOUR_MILLIS + 600_000 + u64::from(host) * 100;
+        call(
+            &mut frames,
+            time,
+            scanner,
+            SocketAddrV4::new([192, 0, 2, host].into(), 22),
+            outcome,
+        );
+    }
+    frames
+}
+
+fn call(
+    frames: &mut Frames,
+    start: u64,
+    client: SocketAddrV4,
+    server: SocketAddrV4,
+    outcome: Call,
+) {
+    // Each step's flags, as tcpdump writes them, and its bytes. The two sides take turns.
+    let steps: &[(&str, usize)] = match outcome {
+        Call::Unanswered => &[("S", 0)],
+        Call::Refused => &[("S", 0), ("R.", 0)],
+        Call::Answered => &[
+            ("S", 0),
+            ("S.", 0),
+            (".", 310),
+            (".", 120),
+            ("F.", 0),
+            ("F.", 0),
+            (".", 0),
+        ],
+    };
+    let mut sequence = [0; 2];
+    for (step, &(flags, len)) in steps.iter().enumerate() {
+        let side = step % 2;
+        let (from, to) = [(client, server), (server, client)][side];
+        let ip = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]).ipv4(
+            from.ip().octets(),
+            to.ip().octets(),
+            64,
+        );
+        let tcp = flags.chars().fold(
+            ip.tcp(from.port(), to.port(), sequence[side], 65_535),
+            |tcp, flag| match flag {
+                'S' => tcp.syn(),
+                'R' => tcp.rst(),
+                'F' => tcp.fin(),
+                _ => tcp.ack(sequence[1 - side]),
+            },
+        );
+        let mut frame = Vec::new();
+        tcp.write(&mut frame, &vec![0; len])
+            .expect("the payloads are short");
+        frames.push((start + 20 * step as u64, frame));
+        sequence[side] += len as u32 + u32::from(flags.contains(['S', 'F']));
+    }
+}
+
+fn background(seed: u64, start: u64) -> Frames {
+    let recipe = Recipe {
+        seed,
+        packets: PACKETS_PER_FILE,
+        entries: 2,
+        flows: 200,
+        size: FrameSize::Imix,
+        skew: 0.7,
+        ipv6_share: 0.1,
+        listed_share: 0.0,
+        pps: 1,
+        flood: None,
+        test_addresses: true,
+    };
+    let mut generator = Generator::new(&recipe);
+    let times = (start..).step_by((HOURS_PER_FILE * HOUR_MILLIS / PACKETS_PER_FILE) as usize);
+    times
+        .map_while(|time| Some((time, generator.next()?.0.data.to_vec())))
+        .collect()
+}
+
+fn write_capture(path: &Path, frames: &Frames, is_packed: bool) -> Result<()> {
+    const DOING: &str = "writing";
+    let mut bytes = Vec::new();
+    let mut writer = CaptureWriter::new(&mut bytes, CaptureFormat::Pcap(LinkType::ETHERNET))?;
+    for (millis, data) in frames {
+        let time = Timestamp::new(START_SECONDS as i64, millis * 1_000_000);
+        writer.write(&Frame::new(LinkType::ETHERNET, time, data))?;
+    }
+    if !is_packed {
+        return fs::write(path, bytes).at(DOING);
+    }
+    let mut packer = GzEncoder::new(File::create(path).at(DOING)?, flate2::Compression::fast());
+    packer
+        .write_all(&bytes)
+        .and_then(|()| packer.try_finish())
+        .at(DOING)
+}
