@@ -11,6 +11,7 @@ mod enforce;
 mod filter;
 mod generate;
 mod grep;
+mod hunt;
 mod list_args;
 mod lists;
 mod live_args;
@@ -50,6 +51,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Replay(replay::Args),
+    Hunt(hunt::Args),
     Grep(grep::Args),
     Monitor(monitor::Args),
     Enforce(enforce::Args),
@@ -118,6 +120,7 @@ fn run() -> Result<Status> {
     let given = config::CommandLine::read()?;
     match given.command()? {
         Command::Replay(args) => replay::run(&args),
+        Command::Hunt(args) => hunt::run(&args),
         Command::Grep(args) => grep::run(&args),
         Command::Monitor(args) => monitor::run(&args, given),
         Command::Enforce(args) => enforce::run(&args, given),

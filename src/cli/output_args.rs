@@ -11,8 +11,8 @@ use crate::base::error::{Context, bail};
 use crate::base::sync::Background;
 use crate::capture::CaptureFormat;
 use crate::output::{
-    self, CaptureSink, Destination, DropSink, EventSink, IpfixSink, OnLoss, ReportSink, RowSink,
-    Subject, Takes,
+    self, CaptureSink, Content, Destination, DropSink, EventSink, IpfixSink, OnLoss, OutputFile,
+    ReportSink, RowSink, Subject, Takes,
 };
 use crate::pipeline::{Builder, OnError, Options, Sink, WhenFull};
 use crate::{Error, ErrorKind, Result};
@@ -257,5 +257,29 @@ pub(super) fn print_summary(
             None if may_wait() => {}
             None => bail!("{name} took no summary within {SUMMARY_TIMEOUT:?}"),
         }
+    }
+}
+
+/// A file that is open, and as yet unchanged.
+pub(super) struct Output {
+    pub name: Destination,
+    pub file: OutputFile,
+}
+
+impl Output {
+    pub fn open(path: &Option<PathBuf>, content: Content) -> Result<Option<Self>> {
+        let Some(name) = path.as_deref().map(Destination::new) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            file: name.open(content)?,
+            name,
+        }))
+    }
+
+    pub fn write(mut self, whole: Vec<u8>) -> Result<()> {
+        self.file.start()?;
+        self.file.buffer = whole;
+        self.file.commit()
     }
 }

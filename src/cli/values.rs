@@ -21,6 +21,20 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Nanoseconds since 1970, from a date or a time in UTC, one with an offset, or how long ago it was.
+pub(super) fn time(text: &str) -> Result<u64, String> {
+    let text = text.trim().trim_end_matches(" UTC");
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let ago = || {
+        jiff::Timestamp::now()
+            .checked_sub(duration(text.trim_end_matches(" ago")).ok()?)
+            .ok()
+    };
+    let time = text.parse().ok().or_else(in_utc).or_else(ago);
+    let time = time.ok_or("write it like 2026-05-04, \"2026-05-04 10:30\" (in UTC), 2026-05-04T10:30:00+02:00, or 7d for a week ago")?;
+    Ok(time.as_nanosecond().clamp(0, (u64::MAX - 1).into()) as u64)
+}
+
 /// A whole number, which may be written like `2,000,000`, `1.5M`, `10k` or `1e10`.
 pub(super) fn count(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, String> + Clone {
     move |text| {

@@ -5,6 +5,7 @@ mod evidence;
 pub(crate) mod grep;
 mod hit;
 mod index;
+pub(crate) mod report;
 pub(crate) mod rows;
 mod search;
 mod sighting;

@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use indicatif::{MultiProgress, ProgressBar};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter};
 
 use crate::Result;
@@ -120,6 +120,51 @@ fn write_line(line: String) {
 /// Shows a bar, on a terminal only, so that lines are printed above it.
 pub(crate) fn show(bar: ProgressBar) -> ProgressBar {
     BARS.add(bar)
+}
+
+/// Does `work`, with a bar of `done` among `total` bytes once it has lasted half a second.
+pub(crate) fn with_progress<T>(total: u64, done: &AtomicU64, work: impl FnOnce() -> T) -> T {
+    let (working, end) = bounded::<()>(0);
+    let goes_on_for = |millis| {
+        end.recv_timeout(Duration::from_millis(millis))
+            .is_err_and(|error| error.is_timeout())
+    };
+    let draw = || {
+        if goes_on_for(500) {
+            let bar = bar_of_bytes(Some(total));
+            while goes_on_for(100) {
+                bar.set_position(done.load(Relaxed));
+            }
+            bar.finish_and_clear();
+        }
+    };
+    std::thread::scope(|scope| {
+        // The work needs no bar.
+        let _ = std::thread::Builder::new()
+            .name("progress".into())
+            .spawn_scoped(scope, draw);
+        let _working = working;
+        work()
+    })
+}
+
+/// Shows a bar for reading this many bytes, if that is known.
+pub(crate) fn bar_of_bytes(total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (
+            ProgressBar::new(total),
+            "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left",
+        ),
+        None => (
+            ProgressBar::no_length(),
+            "{decimal_bytes} read, {decimal_bytes_per_sec}",
+        ),
+    };
+    show(
+        bar.with_style(
+            ProgressStyle::with_template(template).expect("the templates are constants"),
+        ),
+    )
 }
 
 /// Keeps lines off the screen until it is dropped.
