@@ -6,6 +6,7 @@ mod failures;
 mod feeds;
 mod filter;
 mod grep;
+mod hunt;
 mod list_sources;
 mod lists;
 mod outputs;

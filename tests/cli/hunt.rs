@@ -1,0 +1,222 @@
+//! `hunt`, mostly on the manual's example archive.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Dir, pcap, udp_frame};
+
+const HUNT: &str = "bloomgate hunt example/captures -b example/indicators.csv";
+const LAST_FILE: &str = "example/captures/office/05-05_18h.pcap";
+
+fn example() -> Dir {
+    let dir = Dir::new();
+    dir.run("bloomgate generate --archive example").ok();
+    dir
+}
+
+fn fields(rows: &[Value], names: &[&str]) -> Value {
+    rows.iter()
+        .map(|row| Value::from_iter(names.iter().map(|name| row[name].clone())))
+        .collect()
+}
+
+/// A capture of one packet from `source`.
+fn capture_from(source: [u8; 4]) -> Vec<u8> {
+    pcap(1, [(1_000_000, udp_frame(source.into(), 40_000, 18))])
+}
+
+#[test]
+fn it_says_who_called_whom_and_puts_the_answered_first() {
+    let dir = example();
+    let text = dir.run(&format!("{HUNT} --hits hits.json")).ok().out;
+    assert!(text.contains("Cobalt Strike"), "{text}");
+    let hits = dir.rows("hits.json");
+    assert_eq!(
+        fields(
+            &hits,
+            &[
+                "listed",
+                "host",
+                "opened_by",
+                "answered",
+                "packets_to_listed"
+            ]
+        ),
+        json!([
+            ["203.0.113.66", "192.0.2.14", "host", true, 192],
+            ["198.51.100.23", "192.0.2.5", "listed", true, 3],
+            ["203.0.113.140", "192.0.2.9", "host", false, 3],
+            ["198.51.100.23", "192.0.2.4", "listed", false, 1],
+            ["198.51.100.23", "192.0.2.6", "listed", false, 0],
+        ])
+    );
+    assert_eq!(hits[0]["files"].as_array().unwrap().len(), 2);
+    assert_eq!(hits[1]["matches"][0]["entry"], "198.51.100.0/27");
+    assert_eq!(hits[1]["matches"][0]["line"], 5);
+}
+
+#[test]
+fn a_window_of_time_narrows_it_and_no_hit_is_status_1() {
+    let dir = example();
+    let second_day = dir.run(&format!("{HUNT} --since 2026-05-05 --json")).ok();
+    assert_eq!(second_day.json()["hits"], 4);
+    assert_eq!(
+        dir.run(&format!("{HUNT} --until 2026-05-04T12:00:00Z"))
+            .code,
+        1
+    );
+    dir.run(&format!("{HUNT} --since 2026-05-05 --until 2026-05-05"))
+        .fails(&["before --until"]);
+    dir.write("kept.csv", "earlier hits");
+    dir.run("bloomgate hunt typo -b example/indicators.csv --hits kept.csv")
+        .fails(&["typo"]);
+    assert_eq!(dir.text("kept.csv"), "earlier hits");
+    dir.write("example/captures/snort.log.1.xz", b"\xfd7zXZ\0");
+    dir.run(HUNT).fails(&["snort.log.1.xz", "unpack"]);
+    dir.run("bloomgate hunt example/auth.log -b example/indicators.csv")
+        .fails(&["auth.log"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_cut_file_a_loop_and_a_pipe_in_the_tree_stop_nothing() {
+    let dir = example();
+    let whole = [capture_from([203, 0, 113, 201]), vec![1; 9]].concat();
+    dir.write("example/captures/cut.pcap", whole);
+    dir.write("example/captures/notes.txt", "sensor moved");
+    std::os::unix::fs::symlink("..", dir.path("example/captures/office/up")).unwrap();
+    dir.run("mkfifo example/captures/pipe").ok();
+    let summary = dir
+        .run(&format!("{HUNT} --json"))
+        .fails(&["cut.pcap"])
+        .json();
+    assert_eq!(summary["hits"], 6);
+    assert_eq!(summary["files"]["read"], 17);
+    assert_eq!(
+        summary["files"]["damaged"][0]["path"],
+        "example/captures/cut.pcap"
+    );
+    assert_eq!(
+        summary["files"]["ignored"],
+        json!(["example/captures/notes.txt", "example/captures/pipe"])
+    );
+}
+
+#[test]
+fn the_index_spares_files_and_never_changes_a_result() {
+    let dir = example();
+    let skipped = || {
+        dir.run(&format!("{HUNT} --hits plain.csv")).ok();
+        let ran = dir
+            .run(&format!("{HUNT} --hits indexed.csv --index index --json"))
+            .ok();
+        assert_eq!(dir.text("plain.csv"), dir.text("indexed.csv"));
+        ran.json()["files"]["skipped_by_index"].as_u64().unwrap()
+    };
+    let entries = || {
+        dir.path("index")
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    };
+    assert_eq!([skipped(), skipped()], [0, 12]);
+
+    let grown = [
+        &dir.bytes(LAST_FILE)[..],
+        &capture_from([203, 0, 113, 201])[24..],
+    ]
+    .concat();
+    fs::write(dir.path(LAST_FILE), grown).unwrap();
+    assert_eq!(skipped(), 11);
+    assert!(dir.text("indexed.csv").contains("Phishing page"));
+
+    fs::remove_file(dir.path(LAST_FILE)).unwrap();
+    assert_eq!(skipped(), 11);
+    assert_eq!(entries().count(), 15);
+
+    entries().for_each(|entry| fs::write(entry, "BGHUNTIX").unwrap());
+    assert_eq!([skipped(), skipped()], [0, 11]);
+}
+
+#[test]
+fn a_lists_words_stay_text_in_every_output() {
+    let dir = Dir::new();
+    dir.write("a.pcap", capture_from([203, 0, 113, 7]));
+    dir.write("x.txt", "203.0.113.7 # <script>;=1+1 \u{1b}[2J\n");
+    let text = dir
+        .run("bloomgate hunt a.pcap -b x.txt --hits h.csv --report r.html")
+        .ok()
+        .out;
+    assert!(
+        text.contains("<script>") && !text.contains('\u{1b}'),
+        "{text}"
+    );
+    assert!(dir.text("h.csv").contains(";'=1+1"));
+    let page = dir.text("r.html");
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
+    dir.run("bloomgate hunt . -b x.txt --evidence a.pcap")
+        .fails(&["a.pcap"]);
+}
+
+#[test]
+fn packets_in_tunnels_are_told_of_with_the_index_too() {
+    const ETHERNET_LEN: usize = 14;
+    let dir = Dir::new();
+    let inner = udp_frame([203, 0, 113, 7].into(), 53, 10);
+    let mut frame = udp_frame([192, 0, 2, 9].into(), 53, inner.len());
+    frame.truncate(ETHERNET_LEN + 20);
+    frame[ETHERNET_LEN + 9] = 4; // IP in IP
+    frame.extend(&inner[ETHERNET_LEN..]);
+    dir.write("a.pcap", pcap(1, [(1, frame)]));
+    dir.write("x.txt", "203.0.113.7\n");
+
+    for skipped in [0, 1] {
+        let outer = dir.run("bloomgate hunt a.pcap -b x.txt --index index --json");
+        assert!(
+            outer.err.contains("1 packet is in tunnels"),
+            "{}",
+            outer.err
+        );
+        assert_eq!(outer.json()["hits"], 0);
+        assert_eq!(outer.json()["files"]["skipped_by_index"], skipped);
+    }
+    let opened = dir.run("bloomgate hunt a.pcap -b x.txt --index index --json --decap");
+    assert_eq!(opened.json()["hits"], 1);
+    assert_eq!(opened.json()["packets_in_tunnels"], 0);
+}
+
+#[test]
+fn evidence_inside_the_archive_is_warned_of() {
+    let dir = example();
+    for (path, is_inside) in [("e.pcapng", false), ("example/captures/e.pcapng", true)] {
+        let ran = dir.run(&format!("{HUNT} --evidence {path}")).ok();
+        assert_eq!(ran.err.contains("inside the archive"), is_inside);
+    }
+}
+
+#[test]
+#[ignore = "needs tshark"]
+fn wireshark_reads_the_evidence_in_order_with_each_packets_place() {
+    let dir = example();
+    let summary = dir
+        .run(&format!("{HUNT} --evidence e.pcapng --json"))
+        .ok()
+        .json();
+    let read = |file: &str, more: &str| {
+        let fields = "-T fields -e frame.time_epoch -e ip.src -e tcp.srcport";
+        dir.run(&format!("tshark -r {file} {fields} {more}"))
+            .ok()
+            .out
+    };
+    let rows = read("e.pcapng", "-e frame.comment");
+    assert_eq!(summary["packets"], rows.lines().count());
+    assert!(rows.lines().map(|row| row.split('\t').next()).is_sorted());
+
+    let (packet, comment) = rows.lines().last().unwrap().rsplit_once('\t').unwrap();
+    let (file, frame) = comment.split_once(", frame ").unwrap();
+    assert_eq!(
+        read(file, &format!("-Y frame.number=={frame}")).trim_end(),
+        packet
+    );
+}
