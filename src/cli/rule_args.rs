@@ -18,7 +18,7 @@ pub(super) struct RuleArgs {
     ///
     /// Actions: pass, drop, log, limit N/s [per-source]. Conditions, all of which must hold: in, out,
     /// [not] from X, [not] to X, tcp, udp, icmp, proto N, sport P, dport P, length P, flags F,
-    /// fragment, replies. X is @LIST, an address or a prefix, and P a number or A-B; commas join several
+    /// fragment, [not] replies. X is @LIST, an address or a prefix, and P a number or A-B; commas join several
     #[arg(long, value_name = "TEXT")]
     pub rule: Vec<String>,
     /// Take packets from this prefix as outgoing, and all others as incoming. Repeatable. Not for enforce

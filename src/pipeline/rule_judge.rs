@@ -174,7 +174,7 @@ impl RuleJudge {
     #[inline(always)]
     fn match_all(&mut self, tables: &RuleTables, frames: &[Frame<'_>]) -> Positions {
         let matcher = tables.matcher();
-        let tracks_all = !tables.wanting_reply.is_empty();
+        let tracks_all = tables.rules.tracks_exchanges();
         let decap = self.decap;
         let mut unusual = Positions::new();
         let mut pending = Positions::new();
@@ -273,7 +273,7 @@ impl RuleJudge {
             now_millis,
         );
         let rules = if is_reply {
-            rules
+            rules.without(context.tables.sparing_reply)
         } else {
             rules.without(context.tables.wanting_reply)
         };
@@ -356,6 +356,9 @@ impl RuleJudge {
 /// a listed packet that got here by no other rule must have been one.
 fn passing_rule(tables: &RuleTables, matched: RuleSet, cause: Cause) -> Option<usize> {
     let mut passing = matched & tables.passing;
-    let sure = passing.without(tables.wanting_reply).take_first();
+    let sure = passing
+        .without(tables.wanting_reply)
+        .without(tables.sparing_reply)
+        .take_first();
     sure.or(passing.take_first().filter(|_| cause.blocks()))
 }

@@ -15,7 +15,7 @@ INLINE int drops(void *context, const int is_skb, u32 at, u32 end, struct packet
 	packet->rule_number = 0;
 	if (!read_headers(context, is_skb, at, end, &packet->headers))
 		return 0;
-	if (settings.rules.count) {
+	if (settings.rules.are_in_use) {
 		packet->has_quoted = settings.rules.tracks_exchanges && read_quoted(context, is_skb, packet);
 		if (!is_dropped_by_policy())
 			return 0;
@@ -36,7 +36,7 @@ INLINE u32 blocking_set(const u8 *addresses, const int is_v6, const enum side si
 // Without rules, an unlisted packet costs just this. `addresses` are the two in an IP header.
 INLINE int may_drop(const u8 *addresses, const int is_v6, u32 sets[2])
 {
-	if (settings.rules.count)
+	if (settings.rules.are_in_use)
 		return 1;
 	sets[SOURCE] = blocking_set(addresses, is_v6, SOURCE);
 	sets[DESTINATION] = blocking_set(addresses, is_v6, DESTINATION);
@@ -88,7 +88,7 @@ INLINE int filter_outgoing(struct __sk_buff *skb, const int has_ethernet)
 {
 	struct packet *packet = this_packet();
 	u32 ip_at = has_ethernet ? skip_ethernet_in_skb(skb) : 0;
-	if (!settings.rules.count || !packet || (has_ethernet && !ip_at))
+	if (!settings.rules.are_in_use || !packet || (has_ethernet && !ip_at))
 		return TC_NEXT;
 	packet->bytes = skb->len;
 	if (!drops(skb, 1, ip_at, skb->len, packet))

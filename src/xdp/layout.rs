@@ -95,7 +95,7 @@ pub(super) struct Settings {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct RuleSettings {
-    pub count: u32,
+    pub are_in_use: u32,
     pub tracks_exchanges: u32,
     pub needs_side: [u32; 2],
     pub rules_at: u32,
@@ -103,6 +103,7 @@ pub(super) struct RuleSettings {
     pub number_rows_at: u32,
     pub set_rows_at: u32,
     pub wanting_reply: [u64; 4],
+    pub sparing_reply: [u64; 4],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

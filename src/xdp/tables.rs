@@ -91,7 +91,7 @@ impl<'a> Tables<'a> {
                 }
             });
         RuleSettings {
-            count: tables.rules.all.len() as u32,
+            are_in_use: 1,
             tracks_exchanges: tables.rules.tracks_exchanges().into(),
             needs_side: tables.needs_side.map(u32::from),
             rules_at: self.add(copied(rules)),
@@ -99,6 +99,7 @@ impl<'a> Tables<'a> {
             number_rows_at: self.add(borrowed(tables.number_rows.as_flattened())),
             set_rows_at: self.add(borrowed(&tables.set_rows)),
             wanting_reply: bytemuck::cast(tables.wanting_reply),
+            sparing_reply: bytemuck::cast(tables.sparing_reply),
         }
     }
 

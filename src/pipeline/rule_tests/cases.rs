@@ -275,10 +275,22 @@ pub fn random_rules(rng: &mut fastrand::Rng, rate: u64) -> Vec<String> {
             let (words, values): (&[&str], &[&str]) = match rng.u8(..8) {
                 0..2 => (&["from", "to", "not from", "not to"], &addresses),
                 2..4 => (&["sport", "dport", "length"], &numbers),
-                4 => (&["flags"], &["syn", "syn,ack", "ack", "none"]),
+                4 => (
+                    &["flags"],
+                    &["syn", "syn,ack", "ack", "none", "syn/ack/fin,ack"],
+                ),
                 _ => (
                     &[
-                        "tcp", "udp", "icmp", "proto 47", "fragment", "replies", "replies", "out",
+                        "tcp",
+                        "udp",
+                        "icmp",
+                        "proto 47",
+                        "fragment",
+                        "replies",
+                        "replies",
+                        "not replies",
+                        "proto 2-16",
+                        "out",
                         "out",
                     ],
                     &[""],

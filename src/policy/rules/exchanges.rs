@@ -90,6 +90,13 @@ impl Exchanges<'_> {
         }
     }
 
+    /// Whether a packet is part of an exchange of this host's in which the peer has spoken.
+    pub fn is_answered(self, headers: &Headers, is_outgoing: bool, now_millis: u64) -> bool {
+        let entry = exchange_of(headers, is_outgoing)
+            .and_then(|(table, key)| table.find(self.0, &key, now_millis));
+        entry.is_some_and(|entry| entry.value.load(Relaxed) & ANSWERED != 0)
+    }
+
     /// Takes in a packet that got through.
     pub fn note(self, headers: &Headers, is_outgoing: bool, is_reply: bool, now_millis: u64) {
         let exchange = exchange_of(headers, is_outgoing);

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use buckets::{Buckets, Limit};
 pub(crate) use essentials::{Essential, Essentials};
 pub(crate) use exchanges::{Connection, Earlier, Exchanges};
-use numbers::Numbers;
+pub(crate) use numbers::Numbers;
 pub(crate) use parse::{parse_flags, parse_protocol};
 pub(crate) use state::{Overflows, RuleState};
 pub(crate) use tables::{Fields, RuleSet, RuleTables};
@@ -54,9 +54,11 @@ pub(crate) struct Rule {
     /// Of the source, and of the destination.
     ports: [Option<Numbers>; 2],
     length: Option<Numbers>,
-    flags: Option<u8>,
+    flags: Option<Numbers>,
     wants_fragment: bool,
     pub wants_reply: bool,
+    /// It has `not replies`.
+    pub spares_reply: bool,
 }
 
 /// A `from` or a `to`.
@@ -74,6 +76,10 @@ pub(crate) struct Rules {
     pub all: Vec<Rule>,
     /// A packet from one of these is outgoing, and any other incoming.
     pub home: Vec<IpRange>,
+    /// Rules that spare replies may be added at any time, so exchanges are tracked from the start.
+    pub expects_mitigations: bool,
+    /// How many of the last rules are those.
+    pub mitigations: usize,
 }
 
 /// A packet that someone asks about.
@@ -150,13 +156,12 @@ impl Rule {
         };
         self.is_outgoing == probe.is_outgoing
             && (probe.is_reply || !self.wants_reply)
+            && !(probe.is_reply && self.spares_reply)
             && (headers.fragment.is_some() || !self.wants_fragment)
             && self.meets(headers.protocol, self.protocols.as_ref(), Numbers::contains)
             && meets_port(0)
             && meets_port(1)
-            && self.meets(headers.tcp_flags, self.flags, |wanted, flags| {
-                wanted == flags
-            })
+            && self.meets(headers.tcp_flags, self.flags.as_ref(), Numbers::contains)
             && self
                 .length
                 .as_ref()
@@ -178,7 +183,16 @@ impl AddressTest {
 
 impl Rules {
     pub fn tracks_exchanges(&self) -> bool {
-        self.all.iter().any(|rule| rule.wants_reply)
+        self.expects_mitigations
+            || self
+                .all
+                .iter()
+                .any(|rule| rule.wants_reply || rule.spares_reply)
+    }
+
+    /// Whether packets need not be shown to the rules at all.
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() && !self.expects_mitigations
     }
 
     pub fn has_limits(&self) -> bool {
@@ -189,9 +203,7 @@ impl Rules {
 
     /// Whether outgoing packets must be told from incoming ones.
     pub fn needs_direction(&self) -> bool {
-        self.all
-            .iter()
-            .any(|rule| rule.is_outgoing || rule.wants_reply)
+        self.tracks_exchanges() || self.all.iter().any(|rule| rule.is_outgoing)
     }
 
     /// Whether blocking would widen without this list.

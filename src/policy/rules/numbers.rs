@@ -25,7 +25,7 @@ impl Numbers {
         Self(joined)
     }
 
-    pub fn of(numbers: impl IntoIterator<Item = u8>) -> Self {
+    pub fn of<N: Into<u32> + Copy>(numbers: impl IntoIterator<Item = N>) -> Self {
         Self::new(
             numbers
                 .into_iter()
@@ -35,6 +35,10 @@ impl Numbers {
 
     pub fn ranges(&self) -> impl Iterator<Item = RangeInclusive<u32>> {
         self.0.iter().cloned()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = u32> {
+        self.ranges().flatten()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,8 +58,45 @@ impl Numbers {
         })
     }
 
+    pub fn without(&self, other: &Self) -> Self {
+        let starts = std::iter::once(0).chain(other.0.iter().map(|range| range.end() + 1));
+        let ends = other
+            .0
+            .iter()
+            .map(|range| range.start().checked_sub(1))
+            .chain([Some(u32::MAX - 1)]);
+        let gaps = starts
+            .zip(ends)
+            .filter_map(|(start, end)| Some(start..=end?));
+        self.shared_with(&Self::new(gaps))
+    }
+
+    /// The number, if there is just one.
+    pub fn single(&self) -> Option<u32> {
+        match &self.0[..] {
+            [range] if range.start() == range.end() => Some(*range.start()),
+            _ => None,
+        }
+    }
+
+    /// With `through` between the ends of a range, and `and` between ranges.
+    pub fn written(&self, through: &str, and: &str) -> String {
+        let write = |range: &RangeInclusive<u32>| match range.clone().into_inner() {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}{through}{last}"),
+        };
+        Vec::from_iter(self.0.iter().map(write)).join(and)
+    }
+
     pub fn shared_with(&self, other: &Self) -> Self {
         let pairs = itertools::iproduct!(&self.0, &other.0);
         Self::new(pairs.map(|(a, b)| *a.start().max(b.start())..=*a.end().min(b.end())))
+    }
+}
+
+/// As rules write them, like `22,8000-8099`.
+impl std::fmt::Display for Numbers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.written("-", ","))
     }
 }

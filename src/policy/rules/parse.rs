@@ -81,7 +81,29 @@ impl Rules {
             }
             all.push(rule);
         }
-        Ok(Self { all, home })
+        Ok(Self {
+            all,
+            home,
+            expects_mitigations: false,
+            mitigations: 0,
+        })
+    }
+
+    /// These rules, and after them as many of `more` as there is room for.
+    pub fn followed_by(&self, more: &[String]) -> Result<Self> {
+        let room = more.len().min(MAX_RULES - self.all.len());
+        let own = self.all.iter().map(|rule| &rule.text);
+        let lists = self.all.iter().flat_map(Rule::list_names).collect_vec();
+        let joined = Self::parse(
+            &own.chain(&more[..room]).collect_vec(),
+            self.home.clone(),
+            &lists,
+        )?;
+        Ok(Self {
+            expects_mitigations: self.expects_mitigations,
+            mitigations: room,
+            ..joined
+        })
     }
 }
 
@@ -131,6 +153,7 @@ impl<'a> Parser<'a> {
             flags: None,
             wants_fragment: false,
             wants_reply: false,
+            spares_reply: false,
         };
         let mut direction = None;
         while let Some(word) = self.next() {
@@ -147,7 +170,10 @@ impl<'a> Parser<'a> {
         }
         if rule.wants_reply
             && !rule.is_outgoing
-            && rule.flags.is_some_and(|flags| flags & (SYN | ACK) == SYN)
+            && rule
+                .flags
+                .as_ref()
+                .is_some_and(|all| all.values().all(|flags| flags as u8 & (SYN | ACK) == SYN))
         {
             return Err("a SYN without ACK opens a connection, and is no reply".into());
         }
@@ -186,7 +212,8 @@ impl<'a> Parser<'a> {
             "from" | "to" => rule.addresses.push(self.address_test(word, false)?),
             "not" => match self.value("`from @office`")?.to_lowercase().as_str() {
                 side @ ("from" | "to") => rule.addresses.push(self.address_test(side, true)?),
-                _ => return Err("only `from` or `to` can follow `not`".into()),
+                "replies" => rule.spares_reply = true,
+                _ => return Err("only `from`, `to` or `replies` can follow `not`".into()),
             },
             "proto" => narrow(&mut rule.protocols, parse_protocols(self.value("47")?)?),
             "sport" | "dport" => {
@@ -198,8 +225,9 @@ impl<'a> Parser<'a> {
             }
             "length" => narrow(&mut rule.length, parse_numbers(self.value("1200-1500")?)?),
             "flags" => {
-                let flags = parse_flags(self.value("syn,ack")?)?;
-                if *rule.flags.get_or_insert(flags) != flags {
+                let settings = self.value("syn,ack")?.split('/').map(parse_flags);
+                let flags = Numbers::of(settings.collect::<Parsed<Vec<_>>>()?);
+                if *rule.flags.get_or_insert(flags.clone()) != flags {
                     return Err("`flags` names all that are set, so a rule can have it once".into());
                 }
                 narrow(&mut rule.protocols, Numbers::of([TCP]));
@@ -276,6 +304,9 @@ impl Rule {
             .any(Numbers::is_empty)
         {
             return Err("this contradicts what comes before it; to match either, join the numbers with a comma".into());
+        }
+        if self.wants_reply && self.spares_reply {
+            return Err("this contradicts what comes before it".into());
         }
         let tracked = Numbers::of([TCP, UDP, ICMP, ICMP_V6]);
         if self.wants_reply
@@ -363,7 +394,8 @@ pub(crate) fn parse_protocol(word: &str) -> Parsed<u8> {
 fn parse_protocols(word: &str) -> Parsed<Numbers> {
     let mut protocols = Vec::new();
     for item in word.split(',') {
-        protocols.push(parse_protocol(item)?);
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        protocols.extend(parse_protocol(first)?..=parse_protocol(last)?);
         if item.eq_ignore_ascii_case("icmp") {
             protocols.push(ICMP_V6);
         }

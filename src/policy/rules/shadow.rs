@@ -55,7 +55,7 @@ impl Rule {
             |condition: Option<Numbers>, last| condition.unwrap_or(Numbers::new([0..=last]));
         let [source_ports, destination_ports] =
             self.ports.clone().map(|ports| or_all(ports, 65_536));
-        let flags = or_all(self.flags.map(|flags| Numbers::of([flags])), 16);
+        let flags = or_all(self.flags.clone(), 16);
         [
             or_all(self.protocols.clone(), 256),
             source_ports,
@@ -70,6 +70,7 @@ impl Rule {
         matches!(self.action, RuleAction::Pass | RuleAction::Drop)
             && self.is_outgoing == later.is_outgoing
             && (later.wants_reply || !self.wants_reply)
+            && (later.spares_reply || !self.spares_reply)
             && (later.wants_fragment || !self.wants_fragment)
             && self.addresses.iter().all(|test| {
                 later

@@ -63,6 +63,13 @@ impl RuleState {
         })
     }
 
+    pub fn of_exchanges(seed: u64) -> Result<Self> {
+        Ok(Self {
+            exchanges: Some(new_words(Exchanges::WORDS, seed)?),
+            ..Self::default()
+        })
+    }
+
     /// Takes over those tables of `earlier` that are still needed.
     pub fn carry_on_from(&mut self, earlier: &Self) {
         self.buckets = self

@@ -24,7 +24,7 @@ fn a_wrong_rule_is_refused_at_its_word() {
         ("drop dport 70000", ">>70000<<", "65535"),
         ("drop dport 9-5", ">>9-5<<", "65535"),
         ("drop flags sin", ">>sin<<", "`syn`"),
-        ("drop not tcp", ">>tcp<<", "only `from` or `to`"),
+        ("drop not tcp", ">>tcp<<", "only `from`, `to` or `replies`"),
         ("limit 5/m udp", ">>5/m<<", "1000/s"),
         ("limit 1,5/s", ">>1,5/s<<", "1000/s"),
         ("limit 0/s", ">>0/s<<", "from 1/s"),

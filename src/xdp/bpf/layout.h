@@ -45,7 +45,7 @@ struct family {
 };
 
 struct rule_settings {
-	u32 count;
+	u32 are_in_use;
 	u32 tracks_exchanges;
 	u32 needs_side[2];
 	u32 rules_at;
@@ -53,6 +53,7 @@ struct rule_settings {
 	u32 number_rows_at;
 	u32 set_rows_at;
 	u64 wanting_reply[4];
+	u64 sparing_reply[4];
 };
 
 enum action { PASS, DROP, LOG, LIMIT, LIMIT_PER_SOURCE };

@@ -182,6 +182,11 @@ APART int is_dropped_by_policy(void)
 			for (int at = 0; at < 4; at++)
 				packet->matches[at] &= ~settings.rules.wanting_reply[at];
 		}
+		if (was_reply) {
+#pragma unroll
+			for (int at = 0; at < 4; at++)
+				packet->matches[at] &= ~settings.rules.sparing_reply[at];
+		}
 		if (matches_any)
 			outcome = run_rules();
 	}
