@@ -1,7 +1,9 @@
-//! Floods and first sightings, in packet time. Nothing here reads a clock.
+//! Floods, their vectors and the rules to advise, in packet time. Nothing here reads a clock.
 
 mod flood;
 mod hits;
+pub(crate) mod sample;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -9,4 +11,5 @@ mod window;
 
 pub(crate) use flood::{Alert, FloodDetector, MAX_PACKETS_PER_SECOND, Rule, Thresholds};
 pub(crate) use hits::{Hits, Sighting};
+pub(crate) use shape::{Class, Seen, Shape};
 pub(crate) use traffic::Traffic;

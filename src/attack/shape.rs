@@ -1,0 +1,200 @@
+//! What tells one kind of traffic from another.
+
+use std::net::IpAddr;
+
+use crate::base::address::Address;
+use crate::capture::Frame;
+use crate::packet::headers::{ACK, Field, Fragment, Headers, ICMP, ICMP_V6, RST, SYN, TCP, UDP};
+use crate::packet::{self, FastPath};
+
+/// The fields that rules ask about, less the addresses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub protocol: Field<u8>,
+    pub ports: Field<[u16; 2]>,
+    pub tcp_flags: Field<u8>,
+    /// Of the IP packet.
+    pub length: u16,
+    pub hop_limit: u8,
+    pub is_fragment: bool,
+    pub is_echo_request: bool,
+}
+
+/// One IP packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Seen {
+    /// Since 1970.
+    pub nanos: u64,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub shape: Shape,
+    pub wire_len: u32,
+    /// It is part of an exchange that this host is known to have opened.
+    pub is_solicited: bool,
+    /// This host is known to have sent or forwarded it.
+    pub is_outgoing: bool,
+}
+
+/// The first division of traffic, within which ports and lengths are looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Class {
+    Tcp {
+        flags: u8,
+    },
+    Udp,
+    /// They show no ports.
+    LaterUdpFragments,
+    Icmp,
+    Other,
+}
+
+impl Class {
+    /// The packets of an open connection.
+    pub const TCP_DATA: Self = Self::Tcp { flags: ACK };
+}
+
+impl Shape {
+    pub fn of(headers: &Headers) -> Self {
+        let echo_request = if headers.is_v6() { 128 } else { 8 };
+        Self {
+            protocol: headers.protocol,
+            ports: headers.ports,
+            tcp_flags: headers.tcp_flags,
+            length: headers.length,
+            hop_limit: headers.hop_limit,
+            is_fragment: headers.fragment.is_some(),
+            is_echo_request: headers.icmp.is_some_and(|icmp| icmp.kind == echo_request),
+        }
+    }
+
+    pub fn class(self) -> Class {
+        match (self.protocol.known(), self.tcp_flags.known()) {
+            (Some(TCP), Some(flags)) => Class::Tcp { flags },
+            (Some(UDP), _) if self.is_fragment && self.ports == Field::Absent => {
+                Class::LaterUdpFragments
+            }
+            (Some(UDP), _) => Class::Udp,
+            (Some(ICMP | ICMP_V6), _) => Class::Icmp,
+            _ => Class::Other,
+        }
+    }
+
+    /// The source's (0) or the destination's (1).
+    pub fn port(self, side: usize) -> Option<u16> {
+        self.ports.known().map(|ports| ports[side])
+    }
+
+    #[inline(always)]
+    pub fn is_opening_syn(self) -> bool {
+        matches!(self.tcp_flags, Field::Known(flags) if flags & (SYN | ACK) == SYN)
+    }
+
+    /// Whether a host sends it by reflex, to whoever seemed to speak.
+    pub fn is_reflex(self) -> bool {
+        match self.class() {
+            Class::Tcp { flags } => flags & RST != 0 || flags & (SYN | ACK) == SYN | ACK,
+            Class::Icmp => !self.is_echo_request,
+            _ => false,
+        }
+    }
+}
+
+impl Seen {
+    /// `None` for a frame without an IP packet.
+    pub fn of(frame: &Frame<'_>, nanos: u64, decap: bool) -> Option<Self> {
+        let ip = packet::decode(frame.link, frame.data, decap).ok()?;
+        let headers = Headers::of(ip, frame.uncaptured());
+        let [source, destination] = headers.addresses;
+        Some(Self {
+            nanos,
+            source,
+            destination,
+            shape: Shape::of(&headers),
+            wire_len: frame.wire_len,
+            is_solicited: false,
+            is_outgoing: false,
+        })
+    }
+
+    /// Gives `take` what [`Self::of`] returns. It is built once more for the usual frame, whose
+    /// fields can then stay in registers.
+    #[inline(always)]
+    pub fn visit(frame: &Frame<'_>, nanos: u64, decap: bool, mut take: impl FnMut(Option<Self>)) {
+        let usual = FastPath::new(frame.link, frame.data);
+        let plain = usual.plain();
+        if !usual.shows_all() || decap || !matches!(plain.protocol, TCP | UDP) {
+            return take(Self::of(frame, nanos, decap));
+        }
+        let [source, destination] = usual.addresses();
+        let shape = Shape {
+            protocol: Field::Known(plain.protocol),
+            ports: Field::Known(plain.ports),
+            tcp_flags: if plain.protocol == TCP {
+                Field::Known(plain.flags)
+            } else {
+                Field::Absent
+            },
+            length: plain.length,
+            hop_limit: usual.hop_limit(),
+            is_fragment: false,
+            is_echo_request: false,
+        };
+        take(Some(Self {
+            nanos,
+            source: source.ip(),
+            destination: destination.ip(),
+            shape,
+            wire_len: frame.wire_len,
+            is_solicited: false,
+            is_outgoing: false,
+        }));
+    }
+
+    /// As much of its headers as was kept.
+    pub fn headers(&self) -> Headers {
+        let mut headers = Headers::between([self.source, self.destination]);
+        headers.protocol = self.shape.protocol;
+        headers.ports = self.shape.ports;
+        headers.tcp_flags = self.shape.tcp_flags;
+        headers.length = self.shape.length;
+        headers.fragment = self.shape.is_fragment.then_some(Fragment {
+            id: 0,
+            is_first: self.shape.ports != Field::Absent,
+        });
+        headers
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Timestamp;
+    use crate::packet::LinkType;
+
+    #[test]
+    fn the_usual_frame_reads_as_any_other() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut data = Vec::from_iter((0..rng.usize(40..80)).map(|_| rng.u8(..)));
+            let protocol = [TCP, UDP, ICMP][rng.usize(..3)];
+            data[12..24].copy_from_slice(&[
+                8,
+                0,
+                0x45,
+                0,
+                0,
+                rng.u8(20..70),
+                0,
+                0,
+                rng.u8(..3) << 5,
+                0,
+                64,
+                protocol,
+            ]);
+            let frame = Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &data);
+            Seen::visit(&frame, 7, false, |seen| {
+                assert_eq!(seen, Seen::of(&frame, 7, false), "{data:x?}")
+            });
+        }
+    }
+}
