@@ -2,14 +2,17 @@
 
 mod flood;
 mod hits;
+mod pattern;
 pub(crate) mod sample;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod traffic;
+pub(crate) mod vectors;
 mod window;
 
 pub(crate) use flood::{Alert, FloodDetector, MAX_PACKETS_PER_SECOND, Rule, Thresholds};
 pub(crate) use hits::{Hits, Sighting};
+pub(crate) use pattern::{Pattern, Remedy, flag_names};
 pub(crate) use shape::{Class, Seen, Shape};
 pub(crate) use traffic::Traffic;

@@ -1,0 +1,96 @@
+//! The heaviest kind of packet in a sample: its class, and a port that many of them share.
+
+use itertools::Itertools;
+
+use crate::attack::sample::{Sample, heaviest, weight_of};
+use crate::attack::{Class, Pattern, Seen};
+use crate::base::address::IpRange;
+use crate::packet::headers::TCP;
+use crate::policy::rules::Numbers;
+
+/// A source port with this share of its class, from several sources, is that of some service.
+const SHARED_SOURCE_PORT: f64 = 0.05;
+const COMMON_DESTINATION_PORT: f64 = 0.3;
+/// Flags with a smaller share of TCP may be just one of many random settings.
+const TYPICAL_FLAGS: f64 = 0.3;
+
+pub(super) struct Cluster {
+    pub class: Class,
+    pub pattern: Pattern,
+    pub samples: Vec<Sample>,
+}
+
+impl Cluster {
+    /// With `takes_all_services`, every shared source port goes into the one cluster.
+    pub fn heaviest(target: IpRange, samples: &[Sample], takes_all_services: bool) -> Option<Self> {
+        let (class, weight) = *heaviest(samples, |packet| Some(packet.shape.class())).first()?;
+        let mut cluster = Self {
+            class,
+            pattern: Pattern::of_class(target, class),
+            samples: Vec::new(),
+        };
+        let members = samples
+            .iter()
+            .filter(|sample| sample.packet.shape.class() == class);
+        let values_above = |share: f64, value: &dyn Fn(&Seen) -> Option<u16>| {
+            let ranked = heaviest(members.clone(), value).into_iter();
+            ranked
+                .take_while(|&(_, own)| own >= share * weight)
+                .map(|(value, _)| value)
+                .collect_vec()
+        };
+        let has_several_sources = |&port: &u16| {
+            let from_port = members
+                .clone()
+                .filter(|sample| sample.packet.shape.port(0) == Some(port));
+            !from_port.map(|sample| sample.packet.source).all_equal()
+        };
+        if class == Class::Other {
+            let protocol = |packet: &Seen| packet.shape.protocol.known().map(u16::from);
+            if let Some(&protocol) = values_above(0.2, &protocol).first() {
+                cluster.pattern.protocols = Numbers::of([protocol]);
+                // TCP is in this class only where it shows no flags.
+                cluster.pattern.wants_fragment = cluster.pattern.is(TCP);
+            }
+        } else {
+            let mut services = values_above(SHARED_SOURCE_PORT, &|packet| packet.shape.port(0));
+            services.retain(has_several_sources);
+            if !services.is_empty() {
+                services.truncate(if takes_all_services { usize::MAX } else { 1 });
+                cluster.pattern.ports[0] = Some(Numbers::of(services));
+            } else if let Some(&port) =
+                values_above(COMMON_DESTINATION_PORT, &|packet| packet.shape.port(1)).first()
+            {
+                cluster.pattern.ports[1] = Some(Numbers::of([port]));
+            }
+        }
+        cluster.samples = members
+            .filter(|sample| cluster.has(&sample.packet))
+            .copied()
+            .collect();
+        Some(cluster)
+    }
+
+    pub fn has(&self, packet: &Seen) -> bool {
+        packet.shape.class() == self.class && self.pattern.matches(packet)
+    }
+
+    /// The same with any flags, if its own are not typical of those `samples`.
+    pub fn without_flags(&self, samples: &[Sample]) -> Option<Self> {
+        self.pattern.flags.as_ref()?;
+        let pattern = Pattern {
+            flags: None,
+            ..self.pattern.clone()
+        };
+        let samples = samples
+            .iter()
+            .filter(|sample| pattern.matches(&sample.packet))
+            .copied()
+            .collect_vec();
+        (weight_of(&self.samples) < TYPICAL_FLAGS * weight_of(&samples)).then_some(Self {
+            class: self.class,
+            pattern,
+            samples,
+        })
+    }
+}

@@ -1,0 +1,4 @@
+//! Splits an attack into vectors, each with a rule that spares customers.
+
+mod cluster;
+mod names;

@@ -1,0 +1,87 @@
+//! What vectors are called.
+
+use crate::attack::{Pattern, flag_names};
+use crate::packet::headers::{ACK, FIN, ICMP, RST, SYN, TCP, UDP};
+
+const SYN_ACK: u8 = SYN | ACK;
+const RST_ACK: u8 = RST | ACK;
+const FIN_ACK: u8 = FIN | ACK;
+
+/// UDP services that answer a short request, from anyone, at length.
+const REFLECTORS: [(u16, &str); 30] = [
+    (17, "QOTD"),
+    (19, "CharGEN"),
+    (53, "DNS"),
+    (69, "TFTP"),
+    (111, "Portmap"),
+    (123, "NTP"),
+    (137, "NetBIOS"),
+    (161, "SNMP"),
+    (177, "XDMCP"),
+    (389, "CLDAP"),
+    (427, "SLP"),
+    (500, "ISAKMP"),
+    (520, "RIP"),
+    (623, "IPMI"),
+    (1434, "MS SQL"),
+    (1900, "SSDP"),
+    (3283, "Apple Remote Desktop"),
+    (3389, "RDP"),
+    (3478, "STUN"),
+    (3702, "WS-Discovery"),
+    (5093, "Sentinel"),
+    (5351, "NAT-PMP"),
+    (5353, "mDNS"),
+    (5683, "CoAP"),
+    (10001, "Ubiquiti"),
+    (11211, "memcached"),
+    (27015, "Steam"),
+    (32414, "Plex"),
+    (37810, "DHDiscover"),
+    (47808, "BACnet"),
+];
+
+pub(super) fn reflector_of(pattern: &Pattern) -> Option<&'static str> {
+    let port = pattern.single_port(0).filter(|_| pattern.is(UDP))?;
+    REFLECTORS
+        .iter()
+        .find(|(known, _)| *known == port)
+        .map(|(_, name)| *name)
+}
+
+pub(super) fn is_reflected(pattern: &Pattern) -> bool {
+    let is_answer = matches!(pattern.single_flags(), Some(SYN_ACK | RST | RST_ACK));
+    let is_from_servers = pattern.single_port(0).is_some_and(|port| port < 1024);
+    reflector_of(pattern).is_some() || is_answer && is_from_servers
+}
+
+pub(super) fn name_of(pattern: &Pattern) -> String {
+    let kind = if is_reflected(pattern) {
+        "reflection"
+    } else {
+        "flood"
+    };
+    if let Some(service) = reflector_of(pattern) {
+        return format!("{service} amplification");
+    }
+    let what = match pattern.single_flags() {
+        Some(flags @ (SYN | ACK | RST | SYN_ACK | RST_ACK | FIN_ACK)) => {
+            flag_names(flags).join("-").to_uppercase()
+        }
+        _ if pattern.flags.is_some() => return "TCP flood with odd flags".into(),
+        _ if pattern.is(TCP) => "TCP".into(),
+        _ if pattern.is(UDP) => "UDP".into(),
+        _ if pattern.protocols.contains(ICMP) => "ICMP".into(),
+        _ => match pattern.protocols.single() {
+            Some(47) => "GRE".into(),
+            Some(50) => "ESP".into(),
+            Some(number) => format!("Protocol {number}"),
+            None => "Odd-protocol".into(),
+        },
+    };
+    match pattern.single_port(0) {
+        _ if pattern.wants_fragment => format!("{what} fragments"),
+        Some(port) if pattern.sources.is_empty() => format!("{what} {kind} from port {port}"),
+        _ => format!("{what} {kind}"),
+    }
+}
