@@ -2,3 +2,5 @@
 
 mod cluster;
 mod names;
+mod scene;
+pub(crate) use scene::{Baseline, Scene};

@@ -1,0 +1,378 @@
+//! A target's traffic during an attack and before it, and what in that is ordinary.
+
+use std::net::IpAddr;
+
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+
+use super::cluster::Cluster;
+use crate::attack::sample::{Sample, heaviest, thinned, weight_of};
+use crate::attack::{Class, Pattern, Seen};
+use crate::base::address::IpRange;
+use crate::packet::headers::UDP;
+
+/// Of each direction, and of a baseline.
+const MAX_SAMPLES: usize = 10_000;
+/// Fewer say too little about customers.
+const MIN_BASELINE_SAMPLES: usize = 50;
+/// A vector comes at least this many times as fast as it would on such a day.
+const MIN_RISE: f64 = 4.0;
+/// How many times the usual traffic a busy day may bring.
+const MAX_BUSY_DAY: f64 = 10.0;
+/// A transfer has at least this share of the packets, and this many samples.
+const TRANSFER_SHARE: f64 = 0.005;
+const TRANSFER_SAMPLES: usize = 20;
+/// Flows with this many samples on average show their other half too, if they have one.
+const LONG_FLOW_SAMPLES: f64 = 4.0;
+/// Bulk data comes in packets of at least this length.
+const FULL_LENGTH: u16 = 1200;
+const QUIC_PORT: u16 = 443;
+
+/// Ordinary traffic.
+#[derive(Clone)]
+pub(crate) struct Baseline {
+    /// To the target, or if that got too few, to any address.
+    pub samples: Vec<Sample>,
+    is_targets_own: bool,
+    pub seconds: f64,
+    /// To any address.
+    packets: f64,
+}
+
+impl Baseline {
+    /// `None` if there are too few samples.
+    pub fn new<'a>(
+        target: IpRange,
+        all: impl Iterator<Item = &'a Sample> + Clone,
+        seconds: f64,
+    ) -> Option<Self> {
+        let own = thinned(
+            all.clone()
+                .filter(|sample| target.contains(sample.packet.destination)),
+            MAX_SAMPLES,
+        );
+        let is_targets_own = own.len() >= MIN_BASELINE_SAMPLES;
+        let samples = if is_targets_own {
+            own
+        } else {
+            thinned(all.clone(), MAX_SAMPLES)
+        };
+        (samples.len() >= MIN_BASELINE_SAMPLES).then(|| Self {
+            samples,
+            is_targets_own,
+            seconds,
+            packets: weight_of(all),
+        })
+    }
+
+    pub(super) fn share_of(&self, pattern: &Pattern) -> f64 {
+        weight_of(
+            self.samples
+                .iter()
+                .filter(|sample| pattern.matches(&sample.packet)),
+        ) / self.packets
+    }
+
+    fn rate_of(&self, is_counted: impl Fn(&Seen) -> bool) -> f64 {
+        weight_of(
+            self.samples
+                .iter()
+                .filter(|sample| is_counted(&sample.packet)),
+        ) / self.seconds
+    }
+}
+
+pub(crate) struct Scene {
+    pub target: IpRange,
+    pub(super) seconds: f64,
+    pub baseline: Option<Baseline>,
+    /// To the target, less what it is known to have asked for, and less `transfers`.
+    pub incoming: Vec<Sample>,
+    /// From the target, less its reflexes and its transfers.
+    outgoing: Vec<Sample>,
+    /// The incoming packets of heavy flows that are real conversations.
+    pub transfers: Vec<Sample>,
+    /// What rules should spare. The weights are shares: of the baseline, or of the transfers.
+    pub(super) customers: Vec<Sample>,
+    /// What the target sent may be missing.
+    may_be_one_way: bool,
+    /// The packets and the bytes of all that the target got.
+    totals: [f64; 2],
+}
+
+/// The protocol, and the peer's and the target's address and port.
+type FlowKey = (Option<u8>, [(IpAddr, Option<u16>); 2]);
+
+fn flow_of(packet: &Seen, is_outgoing: bool) -> FlowKey {
+    let mut ends = [
+        (packet.source, packet.shape.port(0)),
+        (packet.destination, packet.shape.port(1)),
+    ];
+    ends.rotate_left(is_outgoing.into());
+    (packet.shape.protocol.known(), ends)
+}
+
+fn carries_data(packet: &Seen) -> bool {
+    matches!(
+        packet.shape.class(),
+        Class::TCP_DATA | Class::Udp | Class::Other
+    )
+}
+
+impl Scene {
+    /// `during` may hold other hosts' packets too.
+    pub fn new<'a>(
+        target: IpRange,
+        during: impl Iterator<Item = &'a Sample> + Clone,
+        seconds: f64,
+        baseline: Option<Baseline>,
+        may_be_one_way: bool,
+    ) -> Self {
+        let mut incoming = thinned(
+            during
+                .clone()
+                .filter(|sample| target.contains(sample.packet.destination)),
+            MAX_SAMPLES,
+        );
+        let mut outgoing = thinned(
+            during.filter(|sample| {
+                target.contains(sample.packet.source) && !target.contains(sample.packet.destination)
+            }),
+            MAX_SAMPLES,
+        );
+
+        let totals = totals_of(&incoming);
+        incoming.retain(|sample| !sample.packet.is_solicited);
+        outgoing.retain(|sample| !sample.packet.shape.is_reflex());
+
+        let flows = transfer_flows(&incoming, &outgoing, may_be_one_way);
+        let is_transfer = |packet: &Seen, is_outgoing| {
+            carries_data(packet) && flows.contains(&flow_of(packet, is_outgoing))
+        };
+        let transfers = incoming
+            .extract_if(.., |sample| is_transfer(&sample.packet, false))
+            .collect_vec();
+        outgoing.retain(|sample| !is_transfer(&sample.packet, true));
+
+        let mut customers = Vec::new();
+        for samples in baseline
+            .iter()
+            .map(|baseline| &baseline.samples)
+            .chain([&transfers])
+        {
+            let total = weight_of(samples);
+            customers.extend(samples.iter().map(|sample| Sample {
+                weight: sample.weight / total,
+                ..*sample
+            }));
+        }
+        Self {
+            target,
+            seconds,
+            baseline,
+            incoming,
+            outgoing,
+            transfers,
+            customers,
+            may_be_one_way,
+            totals,
+        }
+    }
+
+    /// Of the packets and of the bytes that the target got.
+    pub(super) fn shares_of(&self, pattern: &Pattern) -> [f64; 2] {
+        let all = self.incoming.iter().chain(&self.transfers);
+        let own = totals_of(all.filter(|sample| pattern.matches(&sample.packet)));
+        [0, 1].map(|unit| own[unit] / self.totals[unit].max(1.0))
+    }
+
+    /// Whether the target takes part in it, whatever its rate.
+    pub(super) fn is_conversation(&self, cluster: &Cluster) -> bool {
+        let packets = || cluster.samples.iter().map(|sample| &sample.packet);
+        if packets().all(|packet| packet.shape.is_opening_syn() || packet.shape.is_echo_request) {
+            return false;
+        }
+        let half = weight_of(&cluster.samples) / 2.0;
+        let flows = packets()
+            .map(|packet| flow_of(packet, false))
+            .unique()
+            .count();
+        let packets_per_flow = cluster.samples.len() as f64 / flows as f64;
+        let has_own_baseline = self.own_baseline().is_some();
+        let is_quic = cluster.class == Class::Udp
+            && (0..2).any(|side| cluster.pattern.single_port(side) == Some(QUIC_PORT));
+        // Forged packets each have a flow of their own.
+        if self.may_be_one_way
+            && !has_own_baseline
+            && (cluster.class == Class::TCP_DATA && packets_per_flow > 1.1
+                || is_quic && packets_per_flow > 1.5)
+        {
+            return true;
+        }
+        if packets_per_flow >= LONG_FLOW_SAMPLES {
+            let is_download =
+                cluster.class == Class::TCP_DATA || is_quic && cluster.pattern.ports[0].is_some();
+            let full = cluster
+                .samples
+                .iter()
+                .filter(|sample| sample.packet.shape.length >= FULL_LENGTH);
+            if self.may_be_one_way && is_download && weight_of(full) >= 1.5 * half {
+                return true;
+            }
+            let answered: HashSet<_> = self
+                .outgoing
+                .iter()
+                .map(|sample| flow_of(&sample.packet, true))
+                .collect();
+            if weight_of(
+                cluster
+                    .samples
+                    .iter()
+                    .filter(|sample| answered.contains(&flow_of(&sample.packet, false))),
+            ) >= half
+            {
+                return true;
+            }
+        }
+        // A sample seldom has both halves of a short flow, so those go by their totals.
+        // A server answers a flood of queries too, so where the rate can decide, it does.
+        let may_be_served =
+            cluster.class == Class::TCP_DATA || cluster.class == Class::Udp && !has_own_baseline;
+        self.asked_for(cluster) >= half || may_be_served && self.served(cluster) >= half
+    }
+
+    pub fn own_baseline(&self) -> Option<&Baseline> {
+        self.baseline
+            .as_ref()
+            .filter(|baseline| baseline.is_targets_own)
+    }
+
+    /// Whether those of a cluster's packets that `pattern` matches are more than a busy day would bring.
+    pub(super) fn is_unusually_fast(&self, cluster: &Cluster, pattern: &Pattern) -> bool {
+        let Some(baseline) = self.own_baseline() else {
+            return true;
+        };
+        let usual = baseline
+            .rate_of(|packet| packet.shape.class() == cluster.class && pattern.matches(packet));
+        let weight = weight_of(
+            cluster
+                .samples
+                .iter()
+                .filter(|sample| pattern.matches(&sample.packet)),
+        );
+        let allowance = if self.served(cluster) >= weight_of(&cluster.samples) / 2.0 {
+            MAX_BUSY_DAY
+        } else {
+            0.0
+        };
+        weight / self.seconds
+            >= usual * allowance.max(MIN_RISE * self.busyness(baseline, cluster.class))
+    }
+
+    /// The weight of its packets to ports from which the target sends a fair amount back.
+    fn served(&self, cluster: &Cluster) -> f64 {
+        let port_at = |side: usize| {
+            move |packet: &Seen| {
+                packet
+                    .shape
+                    .port(side)
+                    .filter(|_| packet.shape.class() == cluster.class)
+            }
+        };
+        let sent: HashMap<_, _> = heaviest(&self.outgoing, port_at(0)).into_iter().collect();
+        let got = heaviest(&cluster.samples, port_at(1)).into_iter();
+        got.filter(|(port, got)| sent.get(port).is_some_and(|&sent| sent >= 0.3 * got))
+            .map(|(_, got)| got)
+            .sum()
+    }
+
+    /// The weight of what the target sent to the cluster's source port, or if it has no port, to its sources.
+    fn asked_for(&self, cluster: &Cluster) -> f64 {
+        let pattern = &cluster.pattern;
+        let peers: HashSet<_> = cluster
+            .samples
+            .iter()
+            .map(|sample| sample.packet.source)
+            .collect();
+        let is_request = |packet: &Seen| match &pattern.ports {
+            [Some(services), _] => {
+                packet
+                    .shape
+                    .protocol
+                    .known()
+                    .is_some_and(|protocol| pattern.is(protocol))
+                    && packet
+                        .shape
+                        .port(1)
+                        .is_some_and(|port| services.contains(port))
+            }
+            [None, Some(_)] => false,
+            [None, None] => peers.contains(&packet.destination),
+        };
+        weight_of(
+            self.outgoing
+                .iter()
+                .filter(|sample| is_request(&sample.packet)),
+        )
+    }
+
+    /// How many times their usual rate the other classes have. A low one counts, as others may be vectors.
+    fn busyness(&self, baseline: &Baseline, but: Class) -> f64 {
+        let other_class = |packet: &Seen| Some(packet.shape.class()).filter(|&class| class != but);
+        let now: HashMap<_, _> = heaviest(&self.incoming, other_class).into_iter().collect();
+        let usual = heaviest(&baseline.samples, other_class);
+        let rise = |class: Class, weight: f64| {
+            now.get(&class).unwrap_or(&0.0) / self.seconds / (weight / baseline.seconds)
+        };
+        let rises = usual
+            .iter()
+            .map(|&(class, weight)| (rise(class, weight), weight));
+        let mut to_quartile = usual.iter().map(|(_, weight)| weight).sum::<f64>() / 4.0;
+        for (rise, weight) in rises.sorted_by(|a, b| a.0.total_cmp(&b.0)) {
+            to_quartile -= weight;
+            if to_quartile < 0.0 {
+                return rise.clamp(1.0, MAX_BUSY_DAY);
+            }
+        }
+        1.0
+    }
+}
+
+fn totals_of<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> [f64; 2] {
+    samples
+        .into_iter()
+        .fold([0.0; 2], |[packets, bytes], sample| {
+            [
+                packets + sample.weight,
+                bytes + sample.weight * f64::from(sample.packet.wire_len),
+            ]
+        })
+}
+
+/// The heavy flows in which the target takes part. Where its part may not be captured, TCP and QUIC are
+/// given the benefit of the doubt.
+fn transfer_flows(
+    incoming: &[Sample],
+    outgoing: &[Sample],
+    may_be_one_way: bool,
+) -> HashSet<FlowKey> {
+    let flows = |samples: &'_ [Sample], is_outgoing| {
+        let data = samples.iter().filter(|sample| carries_data(&sample.packet));
+        data.map(|sample| flow_of(&sample.packet, is_outgoing))
+            .collect_vec()
+    };
+    let answered: HashSet<_> = flows(outgoing, true).into_iter().collect();
+    let least = TRANSFER_SAMPLES.max((TRANSFER_SHARE * incoming.len() as f64) as usize);
+    let counts = flows(incoming, false).into_iter().counts();
+    let is_real = |flow: &FlowKey| match flow {
+        _ if answered.contains(flow) => true,
+        _ if !may_be_one_way => false,
+        (Some(UDP), ends) => ends[0].1 == Some(QUIC_PORT),
+        (_, ends) => ends[0].1.is_some(),
+    };
+    counts
+        .into_iter()
+        .filter(|(flow, count)| *count >= least && is_real(flow))
+        .map(|(flow, _)| flow)
+        .collect()
+}
