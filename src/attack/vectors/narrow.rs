@@ -1,0 +1,381 @@
+//! Adds the conditions that keep most of an attack's packets, and let customers' go.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use super::PRICE_OF_HARM;
+use crate::attack::sample::{Sample, heaviest, weight_of};
+use crate::attack::{Pattern, Seen};
+use crate::base::address::IpRange;
+use crate::packet::headers::{Field, TCP, UDP};
+use crate::policy::rules::Numbers;
+
+/// A condition that keeps this share of the packets loses next to nothing.
+const NEARLY_ALL: f64 = 0.98;
+/// The values or networks that one condition names, and the ranges.
+const MAX_VALUES: usize = 8;
+const MAX_RANGES: usize = 4;
+/// Where nothing else spares customers.
+const MAX_NETWORKS: usize = 32;
+
+#[derive(Clone)]
+pub(super) struct Choice {
+    pub pattern: Pattern,
+    /// Of all that the target got.
+    pub share: f64,
+    /// The share of the customers' packets that it catches.
+    harm: f64,
+    /// Customers that it spares only by chance, as they may come next time. They count in `harm`.
+    likely: Vec<Sample>,
+}
+
+impl Choice {
+    pub fn worth(&self) -> f64 {
+        self.share - PRICE_OF_HARM * self.harm
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Dimension {
+    /// The source's (0) or the destination's (1).
+    Port(usize),
+    Length,
+}
+
+/// The packets that a pattern matches.
+struct Caught {
+    pattern: Pattern,
+    /// Each weight is a share: of all that the target got, and of the customers' packets.
+    attack: Vec<Sample>,
+    customers: Vec<Sample>,
+}
+
+/// `total` is the weight of all that the target got. The weights of `customers` are shares already.
+pub(super) fn narrowed(
+    pattern: &Pattern,
+    samples: &[Sample],
+    customers: &[Sample],
+    total: f64,
+) -> Choice {
+    let mut caught = Caught {
+        pattern: pattern.clone(),
+        attack: samples
+            .iter()
+            .map(|sample| Sample {
+                weight: sample.weight / total,
+                ..*sample
+            })
+            .collect(),
+        customers: customers.into(),
+    };
+    caught.narrow_to(pattern.clone());
+    caught.add_free_conditions();
+    while let Some(better) = caught.best_condition() {
+        caught.narrow_to(better.pattern);
+        caught.customers.extend(better.likely);
+    }
+    caught.try_out(caught.pattern.clone())
+}
+
+impl Caught {
+    fn narrow_to(&mut self, pattern: Pattern) {
+        for samples in [&mut self.attack, &mut self.customers] {
+            samples.retain(|sample| pattern.matches_anywhere(&sample.packet));
+        }
+        self.pattern = pattern;
+    }
+
+    fn try_out(&self, pattern: Pattern) -> Choice {
+        let [share, harm] = [&self.attack, &self.customers].map(|samples| {
+            weight_of(
+                samples
+                    .iter()
+                    .filter(|sample| pattern.matches_anywhere(&sample.packet)),
+            )
+        });
+        Choice {
+            pattern,
+            share,
+            harm,
+            likely: Vec::new(),
+        }
+    }
+
+    /// As [`Self::try_out`], for a new condition on `dimension`. A value that just one flow had was
+    /// chance, and leaving out that value spares no later customer.
+    fn try_values(&self, dimension: Dimension, pattern: Pattern) -> Choice {
+        let (numbers, all) = match dimension {
+            Dimension::Port(side) => (pattern.ports[side].clone(), 65_536.0),
+            Dimension::Length => (pattern.lengths.clone(), 1500.0),
+        };
+        let named = || numbers.iter().flat_map(Numbers::ranges);
+        // Chance values crowd into a part of all, such as the ports that clients pick from.
+        let chance = (2.0 * named().map(Iterator::count).sum::<usize>() as f64 / all).min(1.0);
+        let next_value = named().next().map_or(0, |range| *range.start() as u16);
+        let is_well_known = |packet: &Seen| {
+            matches!(dimension, Dimension::Port(_)) && dimension.of(packet) < Some(1024)
+        };
+        let spared = self.customers.iter().filter(|sample| {
+            !pattern.matches_anywhere(&sample.packet) && !is_well_known(&sample.packet)
+        });
+        let by_value = spared.into_group_map_by(|sample| dimension.of(&sample.packet));
+        let is_one_flow = |samples: &Vec<&Sample>| {
+            samples
+                .iter()
+                .map(|sample| (sample.packet.source, sample.packet.shape.ports.known()))
+                .all_equal()
+        };
+        let moved = |sample: &Sample| Sample {
+            packet: dimension.set(sample.packet, next_value),
+            weight: chance * sample.weight,
+        };
+        let likely = by_value
+            .into_values()
+            .filter(is_one_flow)
+            .flatten()
+            .map(moved)
+            .collect_vec();
+        let choice = self.try_out(pattern);
+        Choice {
+            harm: choice.harm + weight_of(&likely),
+            likely,
+            ..choice
+        }
+    }
+
+    fn narrow_if_free(&mut self, pattern: Option<Pattern>) -> bool {
+        let choice = pattern.map(|pattern| self.try_out(pattern));
+        let Some(choice) =
+            choice.filter(|choice| choice.share >= NEARLY_ALL * weight_of(&self.attack))
+        else {
+            return false;
+        };
+        self.narrow_to(choice.pattern);
+        true
+    }
+
+    /// A baseline can't show every customer, so what costs nothing is worth adding. A reflector's
+    /// port says enough, and would be lost with the attacker's next choice of servers.
+    fn add_free_conditions(&mut self) {
+        if self.pattern.ports[0].is_some() && super::names::is_reflected(&self.pattern) {
+            return;
+        }
+        self.narrow_if_free(self.with_values(Dimension::Port(1), MAX_VALUES));
+        self.narrow_if_free(self.with_values(Dimension::Port(0), 1));
+        self.narrow_if_free(Some(Pattern {
+            wants_fragment: true,
+            ..self.pattern.clone()
+        }));
+        if !self.narrow_if_free(self.with_sources([32, 64], MAX_VALUES)) {
+            self.narrow_if_free(self.with_sources([24, 48], MAX_VALUES));
+        }
+    }
+
+    /// The one further condition that gains most, if any gains enough to be worth its words.
+    fn best_condition(&self) -> Option<Choice> {
+        let now = self.try_out(self.pattern.clone());
+        // Each with the share that it must keep. Customers come from ports and networks that a
+        // baseline hasn't seen, so half an attack is not worth a condition on those.
+        let mut offers = Vec::new();
+        for (dimension, must_keep) in [
+            (Dimension::Port(1), 0.4),
+            (Dimension::Length, 0.4),
+            (Dimension::Port(0), 0.9),
+        ] {
+            let try_out = |pattern| self.try_values(dimension, pattern);
+            offers.push((self.with_values(dimension, MAX_RANGES).map(try_out), 0.9));
+            offers.push((self.with_ranges(dimension).map(try_out), must_keep));
+        }
+        for lens in [[32, 64], [24, 48], [16, 32]] {
+            offers.push((
+                self.with_sources(lens, MAX_NETWORKS)
+                    .map(|pattern| self.try_out(pattern)),
+                0.8,
+            ));
+        }
+        offers.push((self.with_flags().map(|pattern| self.try_out(pattern)), 0.4));
+        let mut best: Option<Choice> = None;
+        for (choice, must_keep) in offers {
+            let Some(choice) = choice else {
+                continue;
+            };
+            let to_beat = best.as_ref().unwrap_or(&now).worth() + 0.01 * now.share;
+            if choice.share >= must_keep * now.share && choice.worth() > to_beat {
+                best = Some(choice);
+            }
+        }
+        best
+    }
+
+    /// `None` if the pattern has that condition already, or can't have it.
+    fn with(&self, dimension: Dimension, numbers: Numbers) -> Option<Pattern> {
+        let mut pattern = self.pattern.clone();
+        let has_ports = (pattern.is(TCP) || pattern.is(UDP)) && !pattern.wants_fragment;
+        let condition = match dimension {
+            Dimension::Port(side) if has_ports => &mut pattern.ports[side],
+            Dimension::Port(_) => return None,
+            Dimension::Length => &mut pattern.lengths,
+        };
+        let is_new = !numbers.is_empty() && condition.replace(numbers).is_none();
+        is_new.then_some(pattern)
+    }
+
+    fn notable<K>(&self, ranked: Vec<(K, f64)>, max_len: usize) -> Vec<K> {
+        let least = (1.0 - NEARLY_ALL) * weight_of(&self.attack);
+        let notable = ranked
+            .into_iter()
+            .take(max_len)
+            .filter(|&(_, weight)| weight >= least);
+        notable.map(|(key, _)| key).collect()
+    }
+
+    /// With the attack's commonest values.
+    fn with_values(&self, dimension: Dimension, max_len: usize) -> Option<Pattern> {
+        let ranked = heaviest(&self.attack, |packet| dimension.of(packet));
+        self.with(dimension, Numbers::of(self.notable(ranked, max_len)))
+    }
+
+    /// With the attack's commonest networks, of these lengths for IPv4 and for IPv6.
+    fn with_sources(&self, lens: [u8; 2], max_len: usize) -> Option<Pattern> {
+        let network = |packet: &Seen| {
+            Some(IpRange::around(
+                packet.source,
+                lens[usize::from(packet.source.is_ipv6())],
+            ))
+        };
+        let mut sources = self.notable(heaviest(&self.attack, network), max_len);
+        sources.sort();
+        (self.pattern.sources.is_empty() && !sources.is_empty()).then(|| Pattern {
+            sources,
+            ..self.pattern.clone()
+        })
+    }
+
+    /// With each setting of the TCP flags that is worth having.
+    fn with_flags(&self) -> Option<Pattern> {
+        let worths = self.worths(|packet| packet.shape.tcp_flags.known().map(u16::from));
+        let settings = Numbers::of(
+            worths
+                .into_iter()
+                .filter(|&(_, worth)| worth > 0.0)
+                .map(|(flags, _)| flags),
+        );
+        let is_new = self.pattern.flags.is_none() && !settings.is_empty();
+        is_new.then(|| Pattern {
+            flags: Some(settings),
+            ..self.pattern.clone()
+        })
+    }
+
+    fn worths(&self, value_of: impl Fn(&Seen) -> Option<u16>) -> BTreeMap<u16, f64> {
+        let mut worths = BTreeMap::new();
+        for (samples, price) in [(&self.attack, 1.0), (&self.customers, -PRICE_OF_HARM)] {
+            for (value, weight) in heaviest(samples, &value_of) {
+                *worths.entry(value).or_default() += price * weight;
+            }
+        }
+        worths
+    }
+
+    /// With the ranges of values that are worth most.
+    fn with_ranges(&self, dimension: Dimension) -> Option<Pattern> {
+        let worths = self.worths(|packet| dimension.of(packet));
+        let (values, worths): (Vec<u16>, Vec<f64>) = worths.into_iter().unzip();
+        let runs = best_runs(worths, (1.0 - NEARLY_ALL) * weight_of(&self.attack));
+        let ranges = runs
+            .into_iter()
+            .map(|run| values[run.start].into()..=values[run.end - 1].into());
+        self.with(dimension, Numbers::new(ranges))
+    }
+}
+
+impl Dimension {
+    fn set(self, mut packet: Seen, value: u16) -> Seen {
+        match (self, &mut packet.shape.ports) {
+            (Self::Port(side), Field::Known(ports)) => ports[side] = value,
+            (Self::Port(_), _) => {}
+            (Self::Length, _) => packet.shape.length = value,
+        }
+        packet
+    }
+
+    fn of(self, packet: &Seen) -> Option<u16> {
+        match self {
+            Self::Port(side) => packet.shape.port(side),
+            Self::Length => Some(packet.shape.length),
+        }
+    }
+}
+
+/// Up to [`MAX_RANGES`] runs whose worths add up to the most, each of which adds `min_gain`.
+///
+/// Each turn finds the best run and negates it. So a later turn either adds a run, or cuts the worst
+/// stretch out of an earlier one.
+fn best_runs(mut worths: Vec<f64>, min_gain: f64) -> Vec<Range<usize>> {
+    let mut is_chosen = vec![false; worths.len()];
+    for _ in 0..MAX_RANGES {
+        let mut best = (min_gain, 0..0);
+        let mut start = 0;
+        let mut sum = 0.0;
+        for (at, worth) in worths.iter().enumerate() {
+            if sum <= 0.0 {
+                start = at;
+                sum = 0.0;
+            }
+            sum += worth;
+            if sum > best.0 {
+                best = (sum, start..at + 1);
+            }
+        }
+        for at in best.1 {
+            worths[at] = -worths[at];
+            is_chosen[at] = !is_chosen[at];
+        }
+    }
+    let chosen = is_chosen
+        .into_iter()
+        .positions(|is_chosen| is_chosen)
+        .map(|at| at..at + 1);
+    chosen
+        .coalesce(|run, next| {
+            if run.end == next.start {
+                Ok(run.start..next.end)
+            } else {
+                Err((run, next))
+            }
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runs_are_worth_as_much_as_the_best_of_all_choices() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..100 {
+            let worths = Vec::from_iter((0..12).map(|_| f64::from(rng.i8(-9..9))));
+            let worth_of = |mask: u32| {
+                (0..12)
+                    .filter(|at| mask >> at & 1 == 1)
+                    .map(|at| worths[at])
+                    .sum::<f64>()
+            };
+            let few_runs = (0..1u32 << 12)
+                .filter(|mask| (mask & !(mask << 1)).count_ones() as usize <= MAX_RANGES);
+            let found = best_runs(worths.clone(), 0.0);
+            assert!(found.len() <= MAX_RANGES);
+            assert_eq!(
+                found
+                    .into_iter()
+                    .flatten()
+                    .map(|at| worths[at])
+                    .sum::<f64>(),
+                few_runs.map(worth_of).fold(0.0, f64::max)
+            );
+        }
+    }
+}
