@@ -16,3 +16,4 @@ pub(crate) use hits::{Hits, Sighting};
 pub(crate) use pattern::{Pattern, Remedy, flag_names};
 pub(crate) use shape::{Class, Seen, Shape};
 pub(crate) use traffic::Traffic;
+pub(crate) use vectors::Vector;

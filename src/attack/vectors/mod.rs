@@ -1,11 +1,164 @@
 //! Splits an attack into vectors, each with a rule that spares customers.
+//!
+//! The heaviest [cluster] of what is left is taken in turn. If the [`Scene`] shows that it is not
+//! ordinary traffic, its conditions are [narrowed](narrow) until they catch few customers.
 
 mod cluster;
 mod names;
 mod narrow;
+mod remedy;
 mod scene;
+
+use cluster::Cluster;
 pub(crate) use scene::{Baseline, Scene};
 
+use super::sample::{Sample, weight_of};
+use super::{Pattern, Remedy};
+use crate::policy::rules::Limit;
+
+pub(crate) const MAX_VECTORS: usize = 8;
+/// Ordinary clusters take turns too.
+const MAX_TURNS: usize = 32;
+/// A smaller share of the packets is no vector.
+const MIN_SHARE: f64 = 0.015;
+const MIN_SAMPLES: usize = 10;
+/// A smaller vector is not worth a rule that may hit customers.
+const MIN_SHARE_IN_DOUBT: f64 = 0.1;
 /// Catching one percent of the customers' packets is worth this many percent of the attack. So all
 /// the drops together catch at most 0.8%.
 const PRICE_OF_HARM: f64 = 125.0;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Vector {
+    pub name: String,
+    pub pattern: Pattern,
+    pub remedy: Remedy,
+    /// The limit that would do, where a drop is not allowed.
+    pub limit: Limit,
+    /// With a limit, about what share of the customers' matching packets it blocks during the attack.
+    pub customer_loss: Option<f64>,
+    /// Of all that the target got, whatever other vectors match too.
+    pub packet_share: f64,
+    pub byte_share: f64,
+    pub baseline_share: Option<f64>,
+}
+
+impl Vector {
+    pub fn rule(&self) -> String {
+        format!("{} {}", self.remedy, self.pattern)
+    }
+
+    /// Whether servers send it, in answer to packets in the target's name.
+    pub fn is_reflected(&self) -> bool {
+        names::is_reflected(&self.pattern)
+    }
+
+    pub fn has_known_reflector(&self) -> bool {
+        names::reflector_of(&self.pattern).is_some()
+    }
+}
+
+impl serde::Serialize for Vector {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeMap;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("name", &self.name)?;
+        map.serialize_entry("match", &self.pattern.to_string())?;
+        map.serialize_entry("rule", &self.rule())?;
+        map.serialize_entry("packet_share", &self.packet_share)?;
+        map.serialize_entry("byte_share", &self.byte_share)?;
+        map.serialize_entry("baseline_share", &self.baseline_share)?;
+        if let Some(loss) = self.customer_loss {
+            map.serialize_entry("customer_loss", &loss)?;
+        }
+        map.end()
+    }
+}
+
+/// The vectors, and the share of the target's packets that are of the attack, transfers apart. That
+/// includes vectors beyond the limit.
+pub(crate) fn find(scene: &Scene) -> (Vec<Vector>, f64) {
+    let total = weight_of(&scene.incoming);
+    let mut left = scene.incoming.clone();
+    let mut vectors = Vec::new();
+    let mut covered = 0.0;
+    for _ in 0..MAX_TURNS {
+        if weight_of(&left) <= MIN_SHARE * total {
+            break;
+        }
+        let is_last = vectors.len() + 1 == MAX_VECTORS;
+        let Some(cluster) = Cluster::heaviest(scene.target, &left, is_last) else {
+            break;
+        };
+        let is_notable = weight_of(&cluster.samples) >= MIN_SHARE * total
+            && cluster.samples.len() >= MIN_SAMPLES;
+        let vector = if is_notable && !scene.is_conversation(&cluster) {
+            advise(scene, &cluster, &left, total)
+        } else {
+            None
+        };
+        let before = weight_of(&left);
+        match vector {
+            Some(vector) => {
+                left.retain(|sample| !vector.pattern.matches(&sample.packet));
+                covered += (before - weight_of(&left)) / total;
+                vectors.push(vector);
+            }
+            None => left.retain(|sample| !cluster.has(&sample.packet)),
+        }
+    }
+    vectors.truncate(MAX_VECTORS);
+    (vectors, covered)
+}
+
+/// `total` is the weight of all that the target got, of which `left` is in no vector yet.
+fn advise(scene: &Scene, cluster: &Cluster, left: &[Sample], total: f64) -> Option<Vector> {
+    let mut best = narrow::narrowed(&cluster.pattern, &cluster.samples, &scene.customers, total);
+    // Flags that are set at random would each make a vector.
+    if let Some(wider) = cluster.without_flags(left) {
+        let other = narrow::narrowed(&wider.pattern, &wider.samples, &scene.customers, total);
+        if other.worth() > 2.0 * best.worth().max(0.0) {
+            best = other;
+        }
+    }
+    let is_harmful = best.worth() <= 0.0;
+    // Where nothing shows what customers send, whatever goes to a service may be theirs.
+    let may_be_customers =
+        is_harmful || scene.baseline.is_none() && best.pattern.single_port(1).is_some();
+    let is_vector = match best.share {
+        ..MIN_SHARE => false,
+        ..MIN_SHARE_IN_DOUBT => {
+            !may_be_customers && scene.is_unusually_fast(cluster, &cluster.pattern)
+        }
+        _ => {
+            scene.is_unusually_fast(cluster, &cluster.pattern)
+                || !is_harmful && scene.is_unusually_fast(cluster, &best.pattern)
+        }
+    };
+    if !is_vector {
+        return None;
+    }
+    let pattern = best.pattern;
+    let (limit, loss) = remedy::limit_for(scene, &pattern);
+    // With no baseline, nothing shows that customers would be spared.
+    let may_drop =
+        !is_harmful && (scene.baseline.is_some() || names::reflector_of(&pattern).is_some());
+    let [packet_share, byte_share] = scene.shares_of(&pattern);
+    Some(Vector {
+        name: names::name_of(&pattern),
+        remedy: if may_drop {
+            Remedy::Drop
+        } else {
+            Remedy::Limit(limit)
+        },
+        limit,
+        customer_loss: (!may_drop).then_some(loss),
+        packet_share,
+        byte_share,
+        baseline_share: scene
+            .baseline
+            .as_ref()
+            .map(|baseline| baseline.share_of(&pattern)),
+        pattern,
+    })
+}
