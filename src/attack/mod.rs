@@ -8,6 +8,7 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod traffic;
+pub(crate) mod triage;
 pub(crate) mod vectors;
 mod window;
 

@@ -1,0 +1,4 @@
+//! Finds the attacks in captures, with no threshold.
+
+mod find;
+mod rises;
