@@ -4,6 +4,8 @@ mod flood;
 mod hits;
 mod pattern;
 pub(crate) mod sample;
+#[cfg(test)]
+mod scenes;
 mod shape;
 #[cfg(test)]
 mod tests;

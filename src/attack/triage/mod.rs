@@ -2,3 +2,5 @@
 
 mod find;
 mod rises;
+#[cfg(test)]
+mod tests;
