@@ -1,0 +1,187 @@
+//! The second pass, which counts each packet of the attacks and of the baseline.
+
+use super::find::Found;
+use super::sources::{self, Distinct};
+use super::{Attack, Captures};
+use crate::Timestamp;
+use crate::attack::Seen;
+use crate::attack::vectors::MAX_VECTORS;
+
+/// A packet to a target, at any time.
+#[derive(Clone, Copy)]
+pub(crate) struct Counted {
+    /// The position of the target's attack.
+    pub attack: usize,
+    /// The first that matches.
+    pub vector: Option<usize>,
+    pub nanos: u64,
+    pub wire_len: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Amount {
+    packets: u64,
+    bytes: u64,
+}
+
+impl Amount {
+    fn add(&mut self, more: Self) {
+        self.packets += more.packets;
+        self.bytes += more.bytes;
+    }
+}
+
+/// An attack runs from the first packet of any vector to the last, or through all the captures.
+#[derive(Default)]
+struct Tally {
+    times: Option<[u64; 2]>,
+    all: Amount,
+    covered: u64,
+    by_vector: [Amount; MAX_VECTORS],
+    /// What has come since the last packet of a vector.
+    pending: Amount,
+    sources: Distinct,
+    baseline: u64,
+    baseline_by_vector: [u64; MAX_VECTORS],
+}
+
+/// A bit for each vector that matches.
+#[inline(always)]
+fn matching(attack: &Found, packet: &Seen) -> u32 {
+    let mut bits = 0;
+    for (at, vector) in attack.vectors.iter().enumerate() {
+        bits |= u32::from(vector.pattern.matches_anywhere(packet)) << at;
+    }
+    bits
+}
+
+fn positions(bits: u32) -> impl Iterator<Item = usize> {
+    (0..(u32::BITS - bits.leading_zeros()) as usize).filter(move |at| bits >> at & 1 == 1)
+}
+
+impl Tally {
+    #[inline(always)]
+    fn add(&mut self, attack: &Found, packet: &Seen, vectors: u32) {
+        let amount = Amount {
+            packets: 1,
+            bytes: packet.wire_len.into(),
+        };
+        let extends_it = vectors != 0 || attack.fills_window;
+        if self.times.is_none() && !extends_it {
+            return;
+        }
+        self.pending.add(amount);
+        self.sources.add(packet.source);
+        if extends_it {
+            let [first, last] = self.times.unwrap_or([packet.nanos; 2]);
+            self.times = Some([first.min(packet.nanos), last.max(packet.nanos)]);
+            self.all.add(std::mem::take(&mut self.pending));
+            self.covered += u64::from(vectors != 0);
+            positions(vectors).for_each(|at| self.by_vector[at].add(amount));
+        }
+    }
+
+    fn add_to_baseline(&mut self, vectors: u32) {
+        self.baseline += 1;
+        positions(vectors).for_each(|at| self.baseline_by_vector[at] += 1);
+    }
+
+    fn finish(self, found: Found) -> Attack {
+        let Found {
+            target,
+            mut vectors,
+            samples,
+            has_borrowed_baseline,
+            ..
+        } = found;
+        let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        for (at, vector) in vectors.iter_mut().enumerate() {
+            vector.packet_share = share(self.by_vector[at].packets, self.all.packets);
+            vector.byte_share = share(self.by_vector[at].bytes, self.all.bytes);
+            vector.baseline_share = vector
+                .baseline_share
+                .map(|_| share(self.baseline_by_vector[at], self.baseline));
+        }
+        let [first, last] = self.times.unwrap_or_default();
+        let per_second = |amount: u64| {
+            (amount as f64 * 1e9 / (last - first).max(1_000_000) as f64).round() as u64
+        };
+        let sources = self.sources.count();
+        Attack {
+            target,
+            start: Timestamp::from_nanos(first),
+            end: Timestamp::from_nanos(last),
+            packets: self.all.packets,
+            bytes: self.all.bytes,
+            sources,
+            packets_per_second: per_second(self.all.packets),
+            bits_per_second: per_second(self.all.bytes.saturating_mul(8)),
+            covered_share: share(self.covered, self.all.packets),
+            forged: sources::why_forged(&vectors, &samples, sources, self.all.packets),
+            vectors,
+            has_borrowed_baseline,
+            samples,
+        }
+    }
+}
+
+/// Without files of its own, the baseline is all that lies outside the attacks on each target.
+pub(super) fn count(
+    found: Vec<Found>,
+    captures: Captures<'_>,
+    baseline: Captures<'_>,
+    mut watch: impl FnMut(Counted),
+) -> Vec<Attack> {
+    let mut tallies = Vec::from_iter(found.iter().map(|_| Tally::default()));
+    let is_in_any = |attack: &Found, nanos: u64| {
+        found
+            .iter()
+            .any(|other| other.target == attack.target && other.window.contains(&nanos))
+    };
+    // The first pass has told of any damage.
+    captures.read(|frame, nanos| {
+        Seen::visit(
+            frame,
+            nanos,
+            captures.decap,
+            #[inline(always)]
+            |packet| {
+                for (at, (attack, tally)) in found.iter().zip(&mut tallies).enumerate() {
+                    let mut vectors = 0;
+                    if let Some(packet) = packet
+                        .as_ref()
+                        .filter(|packet| attack.target.contains(packet.destination))
+                    {
+                        vectors = matching(attack, packet);
+                        watch(Counted {
+                            attack: at,
+                            vector: positions(vectors).next(),
+                            nanos,
+                            wire_len: frame.wire_len,
+                        });
+                        if attack.window.contains(&nanos) {
+                            tally.add(attack, packet, vectors);
+                        }
+                    }
+                    if baseline.paths.is_empty() && !is_in_any(attack, nanos) {
+                        tally.add_to_baseline(vectors);
+                    }
+                }
+            },
+        )
+    });
+    baseline.read(|frame, nanos| {
+        let packet = Seen::of(frame, nanos, baseline.decap);
+        for (attack, tally) in found.iter().zip(&mut tallies) {
+            let to_target = packet
+                .as_ref()
+                .filter(|packet| attack.target.contains(packet.destination));
+            tally.add_to_baseline(to_target.map_or(0, |packet| matching(attack, packet)));
+        }
+    });
+    tallies
+        .into_iter()
+        .zip(found)
+        .map(|(tally, found)| tally.finish(found))
+        .collect()
+}

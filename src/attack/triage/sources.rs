@@ -1,0 +1,116 @@
+//! How many sources an attack has, and whether they are real.
+
+use std::net::IpAddr;
+
+use foldhash::HashSet;
+use itertools::Itertools;
+
+use crate::attack::Vector;
+use crate::attack::sample::{Sample, heaviest, weight_of};
+use crate::base::address::{Address, IpRange};
+use crate::base::keys::scramble_wide;
+
+const MAX_EXACT: usize = 200_000;
+/// Fewer sources tell nothing by their number.
+const MANY: usize = 500;
+
+/// Counts addresses exactly up to [`MAX_EXACT`]. Then it keeps those whose hash starts with ever more
+/// zeros, which is good to about one percent.
+#[derive(Default)]
+pub(super) struct Distinct {
+    hashes: HashSet<u64>,
+    zeros: u32,
+}
+
+impl Distinct {
+    #[inline]
+    pub fn add(&mut self, address: IpAddr) {
+        let hash = scramble_wide(match address {
+            IpAddr::V4(address) => address.to_bits().into(),
+            IpAddr::V6(address) => address.to_bits().mixed(0),
+        });
+        if hash.leading_zeros() >= self.zeros
+            && self.hashes.insert(hash)
+            && self.hashes.len() > MAX_EXACT
+        {
+            self.zeros += 1;
+            self.hashes
+                .retain(|hash| hash.leading_zeros() >= self.zeros);
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        (self.hashes.len() as u64).saturating_mul(1 << self.zeros.min(63))
+    }
+}
+
+/// Reflectors are real servers, so only the other vectors' samples are looked at.
+pub(super) fn why_forged(
+    vectors: &[Vector],
+    samples: &[Sample],
+    sources: u64,
+    packets: u64,
+) -> Option<&'static str> {
+    let is_reflected = |sample: &&Sample| {
+        vectors
+            .iter()
+            .any(|vector| vector.is_reflected() && vector.pattern.matches(&sample.packet))
+    };
+    let direct = samples
+        .iter()
+        .filter(|sample| !is_reflected(sample))
+        .collect_vec();
+    let weight = weight_of(direct.iter().copied());
+    if weight < weight_of(samples) / 2.0 {
+        return None;
+    }
+    let addresses = direct
+        .iter()
+        .map(|sample| sample.packet.source)
+        .unique()
+        .collect_vec();
+    let impossible = addresses
+        .iter()
+        .filter(|&&address| is_impossible(address))
+        .count();
+    let networks = addresses
+        .iter()
+        .map(|&address| IpRange::around(address, if address.is_ipv4() { 16 } else { 32 }))
+        .unique()
+        .count();
+    let hop_limits = heaviest(direct.iter().copied(), |packet| {
+        Some(packet.shape.hop_limit)
+    });
+    if impossible * 50 > addresses.len() {
+        Some("some are addresses that no packet can come from")
+    } else if sources as usize >= MANY && sources as f64 >= 0.7 * packets as f64 {
+        Some("nearly every packet has a new one")
+    } else if networks >= MANY && hop_limits.first().is_some_and(|top| top.1 >= 0.9 * weight) {
+        Some("they lie all over the internet, and yet their packets have the same hop limit")
+    } else {
+        None
+    }
+}
+
+fn is_impossible(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => matches!(address.octets()[0], 0 | 127 | 224..),
+        IpAddr::V6(address) => address.is_multicast() || address.is_loopback(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_count_is_exact_and_then_close() {
+        let mut distinct = Distinct::default();
+        (0..2000u32).for_each(|number| distinct.add((number / 2).ip()));
+        assert_eq!(distinct.count(), 1000);
+        (0..1_200_000u32).for_each(|number| distinct.add(number.ip()));
+        assert!(
+            distinct.count().abs_diff(1_200_000) < 12_000 && distinct.hashes.len() <= MAX_EXACT
+        );
+    }
+}
