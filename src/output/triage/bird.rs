@@ -1,0 +1,108 @@
+//! Advised rules as BGP flowspec (RFC 8955 and 8956), in the configuration language of BIRD 2.
+
+use itertools::Itertools;
+
+use crate::attack::triage::Attack;
+use crate::attack::{Remedy, Vector};
+use crate::base::address::IpRange;
+use crate::packet::headers::ACK;
+use crate::policy::rules::Limit;
+
+/// The type of the extended community that gives bytes a second, where zero means to discard.
+const TRAFFIC_RATE: u32 = 0x8006_0000;
+
+pub(super) fn configuration(vectors: &[(&Attack, &Vector)]) -> String {
+    let mut text = String::from(
+        "# Export these tables in the flow4 and flow6 channels of the session with your upstream.\n",
+    );
+    for (version, is_v4) in [(4, true), (6, false)] {
+        let own = vectors
+            .iter()
+            .filter(|(attack, _)| attack.target.first().is_ipv4() == is_v4);
+        text += &format!(
+            "flow{version} table bloomgate{version};\nprotocol static bloomgate_floods{version} {{\n\tflow{version} {{ table bloomgate{version}; }};\n{}}}\n",
+            own.map(|(attack, vector)| routes(attack, vector, version))
+                .format("")
+        );
+    }
+    text
+}
+
+fn prefix(range: IpRange) -> String {
+    format!(
+        "{}/{}",
+        range.first(),
+        range.prefix_len().unwrap_or_default()
+    )
+}
+
+/// One for each source, since a route can name only one.
+fn routes(attack: &Attack, vector: &Vector, version: u8) -> String {
+    let pattern = &vector.pattern;
+    let mean_bytes = attack.bytes as f64 * vector.byte_share
+        / (attack.packets as f64 * vector.packet_share).max(1.0);
+    let bytes_per_second = match vector.remedy {
+        Remedy::Drop => 0.0,
+        Remedy::Limit(Limit {
+            is_per_source: true,
+            ..
+        }) if pattern.sources.is_empty() => {
+            return format!(
+                "\t# {} is left out, since flowspec has no limit for each source.\n",
+                vector.name
+            );
+        }
+        Remedy::Limit(limit) => (limit.rate as f64 * mean_bytes) as f32,
+    };
+    let protocol = if version == 4 { "proto" } else { "next header" };
+    let mut parts = vec![format!(
+        "{protocol} {}",
+        pattern.protocols.written("..", ", ")
+    )];
+    for (field, numbers) in [("dport", &pattern.ports[1]), ("sport", &pattern.ports[0])] {
+        parts.extend(
+            numbers
+                .as_ref()
+                .map(|numbers| format!("{field} {}", numbers.written("..", ", "))),
+        );
+    }
+    // In a TCP header, PSH lies between RST and ACK.
+    let setting = |flags: u8| format!("{:#04x}/0x17", flags & !ACK | (flags & ACK) << 1);
+    if let Some(all) = &pattern.flags {
+        parts.push(format!(
+            "tcp flags {}",
+            all.values()
+                .map(|flags| setting(flags as u8))
+                .format(" || ")
+        ));
+    }
+    parts.extend(
+        pattern
+            .lengths
+            .as_ref()
+            .map(|lengths| format!("length {}", lengths.written("..", ", "))),
+    );
+    if pattern.wants_fragment {
+        parts.push("fragment is_fragment || first_fragment".into());
+    }
+    let route = |source: String| {
+        format!(
+            "\troute flow{version} {{ dst {}; {source}{}; }} {{\n\t\tbgp_ext_community.add((generic, {TRAFFIC_RATE:#x}, {:#x}));\n\t}};\n",
+            prefix(pattern.target),
+            parts.join("; "),
+            bytes_per_second.to_bits()
+        )
+    };
+    let sources = pattern
+        .sources
+        .iter()
+        .map(|&source| format!("src {}; ", prefix(source)));
+    format!(
+        "\t# {}\n{}",
+        vector.rule(),
+        sources
+            .pad_using(1, |_| String::new())
+            .map(route)
+            .format("")
+    )
+}
