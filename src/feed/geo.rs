@@ -1,6 +1,7 @@
 //! `country:` and `asn:`: lists made from the MaxMind DB files of `--geo`.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use maxminddb::{LookupResult, PathElement, Reader};
@@ -14,6 +15,7 @@ use crate::list::{Format, List};
 
 /// The largest real files are a few hundred megabytes, with some ten million networks.
 const MAX_FILE_LEN: u64 = 2 << 30;
+const PLACE: &str = "reading it as a MaxMind DB";
 const MAX_NETWORKS: usize = 100_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,17 +81,7 @@ impl Geo {
         self.stamps = self.files.iter().map(|file| Stamp::of(file)).collect();
         let mut networks = Vec::new();
         let mut has_attribute = false;
-        for (file, stamp) in self.files.iter().zip(&self.stamps) {
-            if stamp.is_some_and(|stamp| stamp.len > MAX_FILE_LEN)
-                || stamp.is_none() && file.exists()
-            {
-                bail!(
-                    Limit,
-                    "{}: --geo takes a regular file of at most {} GiB",
-                    file.display(),
-                    MAX_FILE_LEN >> 30
-                );
-            }
+        for file in &self.files {
             has_attribute |= self.add_networks(file, &mut networks).at(file.display())?;
         }
         if !has_attribute {
@@ -131,8 +123,7 @@ impl Geo {
 
     /// Adds each wanted network with its value's position. Says whether the file has the attribute.
     fn add_networks(&self, file: &Path, networks: &mut Vec<(IpRange, usize)>) -> Result<bool> {
-        const PLACE: &str = "reading it as a MaxMind DB";
-        let reader = Reader::open_readfile(file).at(PLACE)?;
+        let reader = open(file)?;
         let mut has_attribute = false;
         // Many networks share a record, so each is decoded once.
         let mut by_record = HashMap::new();
@@ -156,6 +147,55 @@ impl Geo {
             }
         }
         Ok(has_attribute)
+    }
+}
+
+fn open(file: &Path) -> Result<Reader<Vec<u8>>> {
+    if Stamp::of(file).map_or(file.exists(), |stamp| stamp.len > MAX_FILE_LEN) {
+        bail!(
+            Limit,
+            "--geo takes a regular file of at most {} GiB",
+            MAX_FILE_LEN >> 30
+        );
+    }
+    Reader::open_readfile(file).at(PLACE)
+}
+
+/// The files of `--geo`, to ask about single addresses.
+pub(crate) struct Atlas(Vec<Reader<Vec<u8>>>);
+
+impl Atlas {
+    pub fn open(files: &[PathBuf]) -> Result<Self> {
+        files
+            .iter()
+            .map(|file| open(file).at(file.display()))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    fn records(&self, address: IpAddr) -> impl Iterator<Item = LookupResult<'_, Vec<u8>>> {
+        self.0
+            .iter()
+            .filter_map(move |reader| reader.lookup(address).ok())
+    }
+
+    pub fn country(&self, address: IpAddr) -> Option<String> {
+        self.records(address)
+            .find_map(|record| Attribute::Country.of(&record))
+    }
+
+    /// Like `AS64496`, with its owner's name if the file has that.
+    pub fn network(&self, address: IpAddr) -> Option<String> {
+        self.records(address).find_map(|record| {
+            let owner =
+                record.decode_path::<String>(&[PathElement::Key("autonomous_system_organization")]);
+            let name = format!(
+                "AS{} {}",
+                Attribute::Asn.of(&record)?,
+                owner.ok().flatten().unwrap_or_default()
+            );
+            Some(name.trim_end().into())
+        })
     }
 }
 

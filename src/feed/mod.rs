@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use file::ListFile;
 pub(crate) use file::Stamp;
+pub(crate) use geo::Atlas;
 use geo::Geo;
 use itertools::Itertools;
 use source::ReadList;

@@ -2,3 +2,241 @@
 
 mod bird;
 mod nft;
+mod report;
+
+use itertools::Itertools;
+pub(crate) use report::Timelines;
+use serde::Serialize;
+
+use super::table::Table;
+use crate::attack::sample::{heaviest, weight_of};
+use crate::attack::triage::{Attack, Triage};
+use crate::attack::{Remedy, Vector};
+use crate::base::text::{counted, grouped, percent, period, printable, scaled};
+use crate::feed::Atlas;
+
+const TOP_ORIGINS: usize = 5;
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Export {
+    /// One a line, for --rule
+    Rules,
+    /// A script for `nft -f`
+    Nft,
+    /// BGP flowspec, to include in the configuration of BIRD 2
+    Bird,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Findings<'a> {
+    attacks: Vec<Described<'a>>,
+    attacks_left_out: usize,
+    packets: u64,
+}
+
+#[derive(Serialize)]
+struct Described<'a> {
+    #[serde(flatten)]
+    attack: &'a Attack,
+    countries: Vec<Origin>,
+    networks: Vec<Origin>,
+}
+
+/// A country or a network, with its share of the vectors' packets.
+#[derive(Serialize)]
+struct Origin {
+    name: String,
+    share: f64,
+}
+
+fn origins(attack: &Attack, name_of: impl Fn(std::net::IpAddr) -> Option<String>) -> Vec<Origin> {
+    let total = weight_of(&attack.samples);
+    let ranked = heaviest(&attack.samples, |packet| name_of(packet.source))
+        .into_iter()
+        .take(TOP_ORIGINS);
+    ranked
+        .map(|(name, weight)| Origin {
+            name,
+            share: weight / total,
+        })
+        .collect()
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(triage: &'a Triage, atlas: &Atlas) -> Self {
+        let describe = |attack| Described {
+            attack,
+            countries: origins(attack, |address| atlas.country(address)),
+            networks: origins(attack, |address| atlas.network(address)),
+        };
+        Self {
+            attacks: triage.attacks.iter().map(describe).collect(),
+            attacks_left_out: triage.attacks_left_out,
+            packets: triage.packets,
+        }
+    }
+
+    fn headline(&self) -> String {
+        let count = self.attacks.len() + self.attacks_left_out;
+        let attacks = if count == 0 {
+            "No attack".into()
+        } else {
+            counted(count as u64, "attack", "attacks")
+        };
+        let shown = if self.attacks_left_out > 0 {
+            format!("; these are the {} largest", self.attacks.len())
+        } else {
+            String::new()
+        };
+        format!(
+            "{attacks} in {}{shown}",
+            counted(self.packets, "packet", "packets")
+        )
+    }
+
+    pub fn text(&self, colour: bool) -> String {
+        let mut text = self.headline() + "\n";
+        for described in &self.attacks {
+            text += &format!(
+                "\n{}\n{}\n\n",
+                console::style(described.title())
+                    .bold()
+                    .force_styling(colour),
+                described.size()
+            );
+            text += &described.table().text(colour);
+            text.extend(described.remarks().into_iter().map(|remark| remark + "\n"));
+        }
+        text
+    }
+
+    pub fn export(&self, format: Export) -> String {
+        let attacks = self
+            .attacks
+            .iter()
+            .map(|described| described.attack)
+            .collect_vec();
+        // Two attacks on one target may have the same vector.
+        let vectors = attacks
+            .iter()
+            .flat_map(|attack| attack.vectors.iter().map(move |vector| (*attack, vector)));
+        let vectors = vectors
+            .unique_by(|(_, vector)| vector.pattern.to_string())
+            .collect_vec();
+        match format {
+            Export::Rules => vectors
+                .iter()
+                .map(|(_, vector)| vector.rule() + "\n")
+                .collect(),
+            Export::Nft => nft::script(vectors.iter().map(|&(_, vector)| vector)),
+            Export::Bird => bird::configuration(&vectors),
+        }
+    }
+}
+
+impl Described<'_> {
+    fn title(&self) -> String {
+        format!(
+            "Attack on {}, {} UTC",
+            self.attack.target,
+            period(self.attack.start, self.attack.end)
+        )
+    }
+
+    fn size(&self) -> String {
+        let attack = self.attack;
+        format!(
+            "{} packets from {}, at {} packets a second and {}",
+            grouped(attack.packets),
+            counted(attack.sources, "source", "sources"),
+            grouped(attack.packets_per_second),
+            scaled(attack.bits_per_second as f64, "bit/s")
+        )
+    }
+
+    fn table(&self) -> Table {
+        let rows = self.attack.vectors.iter().map(|vector| {
+            let baseline = vector.baseline_share.map_or("unknown".into(), percent);
+            [
+                vector.name.clone(),
+                percent(vector.packet_share),
+                percent(vector.byte_share),
+                baseline,
+                vector.rule(),
+            ]
+        });
+        Table::new(
+            "<>>><",
+            ["Vector", "packets", "bytes", "baseline", "rule"],
+            rows,
+        )
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let attack = self.attack;
+        let mut remarks = vec![format!(
+            "The rules match {} of what the target got in that time.",
+            percent(attack.covered_share)
+        )];
+        if attack
+            .vectors
+            .iter()
+            .any(|vector| vector.baseline_share.is_none())
+        {
+            remarks.push("Nothing shows what customers send, so a rule may catch some. Give a capture of an ordinary day with --baseline.".into());
+        }
+        remarks.extend(attack.vectors.iter().filter_map(cost_of));
+        match attack.forged {
+            Some(why) => remarks.push(format!(
+                "The sources look forged: {why}. Banning them won't help."
+            )),
+            None if attack.vectors.iter().any(Vector::is_reflected) => {
+                remarks.push("Reflectors are other people's servers, which answer forged requests. The attacker can pick new ones.".into());
+            }
+            None => {}
+        }
+        for (what, origins) in [("Countries", &self.countries), ("Networks", &self.networks)] {
+            let claimed = if attack.forged.is_some() {
+                " that the packets claim"
+            } else {
+                ""
+            };
+            let named = origins
+                .iter()
+                .map(|origin| format!("{} {}", printable(&origin.name), percent(origin.share)));
+            if !origins.is_empty() {
+                remarks.push(format!("{what}{claimed}: {}.", named.format(", ")));
+            }
+        }
+        remarks
+    }
+}
+
+/// A warning, if an attack's rules may harm customers that the baseline doesn't show.
+pub(crate) fn borrowed_baseline(attack: &Attack) -> Option<String> {
+    let is_in_doubt = !attack.vectors.iter().all(Vector::has_known_reflector);
+    (attack.has_borrowed_baseline && is_in_doubt).then(|| {
+        format!(
+            "the baseline has next to no packets to {}, so its share says nothing of that target's customers; check that no rule covers a service of theirs",
+            attack.target
+        )
+    })
+}
+
+fn cost_of(vector: &Vector) -> Option<String> {
+    let Remedy::Limit(limit) = vector.remedy else {
+        return None;
+    };
+    Some(match limit.is_per_source {
+        true => format!(
+            "The limit on the {} also holds each customer to {} such packets a second.",
+            vector.name,
+            grouped(limit.rate),
+        ),
+        false => format!(
+            "While the {} lasts, its limit also blocks about {} of customers' matching packets.",
+            vector.name,
+            percent(vector.customer_loss?.min(0.999)),
+        ),
+    })
+}
