@@ -21,6 +21,9 @@ use crate::{Result, Timestamp};
 pub(crate) const RECORDS_PER_FLUSH: u64 = 2048;
 /// 2026-01-01.
 const START_SECONDS: i64 = 1_767_225_600;
+const DNS: u16 = 53;
+const NTP: u16 = 123;
+const SSDP: u16 = 1900;
 /// The frame check sequence, which counts in a frame's size and is not captured.
 pub(crate) const FCS_LEN: usize = 4;
 
@@ -37,6 +40,10 @@ pub(crate) enum FloodKind {
     Source,
     /// TCP SYNs, each from a new unlisted source
     Spoofed,
+    /// Answers from 3,000 NTP, DNS and SSDP servers
+    Reflection,
+    /// The same, spread over all of the target's /24
+    Carpet,
 }
 
 #[derive(Debug, Clone)]
@@ -212,6 +219,13 @@ impl<'a> Generator<'a> {
         };
         self.sent[usize::from(flood.is_some())] += 1;
         let size = match recipe.size {
+            _ if matches!(flood, Some(FloodKind::Reflection | FloodKind::Carpet)) => {
+                match packet.ports[0] {
+                    NTP => 486,
+                    DNS => self.rng.usize(1000..=1518),
+                    _ => self.rng.usize(300..400),
+                }
+            }
             _ if flood.is_some()
                 || packet.tcp.is_some_and(|[syn, _]| syn) && recipe.size == FrameSize::Imix =>
             {
@@ -234,6 +248,9 @@ impl<'a> Generator<'a> {
     }
 
     fn flood_packet(&mut self, kind: FloodKind) -> Packet {
+        if matches!(kind, FloodKind::Reflection | FloodKind::Carpet) {
+            return self.reflected_packet(kind == FloodKind::Carpet);
+        }
         let spoofed = kind == FloodKind::Spoofed;
         let v6 = spoofed && self.rng.f64() < self.recipe.ipv6_share;
         let source = self
@@ -248,6 +265,25 @@ impl<'a> Generator<'a> {
             addresses: [source, self.recipe.server(v6, 0)],
             ports,
             tcp: spoofed.then_some([true, false]),
+            listed: false,
+        }
+    }
+
+    fn reflected_packet(&mut self, is_spread: bool) -> Packet {
+        let server = self.rng.u64(..3000);
+        let service = match server % 10 {
+            0..6 => NTP,
+            6..9 => DNS,
+            _ => SSDP,
+        };
+        let host = if is_spread { self.rng.u8(..) } else { 1 };
+        Packet {
+            addresses: [
+                self.recipe.address(false, false, server),
+                [192, 0, 2, host].into(),
+            ],
+            ports: [service, self.rng.u16(1024..)],
+            tcp: None,
             listed: false,
         }
     }
