@@ -21,6 +21,7 @@ mod output_args;
 mod replay;
 mod rule_args;
 mod traffic_args;
+mod triage;
 mod values;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
@@ -53,6 +54,7 @@ enum Command {
     Replay(replay::Args),
     Hunt(hunt::Args),
     Grep(grep::Args),
+    Triage(triage::Args),
     Monitor(monitor::Args),
     Enforce(enforce::Args),
     Detach(enforce::Detach),
@@ -122,6 +124,7 @@ fn run() -> Result<Status> {
         Command::Replay(args) => replay::run(&args),
         Command::Hunt(args) => hunt::run(&args),
         Command::Grep(args) => grep::run(&args),
+        Command::Triage(args) => triage::run(&args),
         Command::Monitor(args) => monitor::run(&args, given),
         Command::Enforce(args) => enforce::run(&args, given),
         Command::Detach(args) => enforce::detach(&args),

@@ -17,3 +17,4 @@ mod rules;
 #[path = "../support/mod.rs"]
 mod support;
 mod synthetic;
+mod triage;

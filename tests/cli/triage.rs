@@ -1,0 +1,210 @@
+//! `triage`, and what a replay says of floods.
+
+use serde_json::{Value, json};
+
+use crate::support::{Dir, pcap};
+
+/// 1,000 packets a second for six seconds, and in the middle two a flood of 5,000.
+fn with_flood(kind: &str) -> Dir {
+    let dir = Dir::new();
+    let line = "bloomgate generate --pps 1000 --flows 500 --frame-size imix";
+    dir.run(&format!(
+        "{line} -o attack.pcap --packets 16k --flood {kind} --flood-pps 5k"
+    ))
+    .ok();
+    dir.run(&format!("{line} -o usual.pcap --packets 5k --seed 2"))
+        .ok();
+    dir
+}
+
+fn column(rows: &Value, name: &str) -> Value {
+    rows.as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row[name].clone())
+        .collect()
+}
+
+#[test]
+fn the_shares_are_those_of_a_replay_with_the_rule() {
+    for (kind, target) in [
+        ("reflection", "192.0.2.1"),
+        ("carpet", "192.0.2.0/24"),
+        ("spoofed", "192.0.2.1"),
+        ("source", "192.0.2.1"),
+    ] {
+        let dir = with_flood(kind);
+        let found = dir
+            .run("bloomgate triage attack.pcap --baseline usual.pcap --json")
+            .ok()
+            .json();
+        let attack = &found["attacks"][0];
+        assert_eq!(attack["target"], target);
+        assert_eq!(attack["forged"].is_string(), kind == "spoofed");
+        for vector in attack["vectors"].as_array().unwrap() {
+            let dropped = |file: &str| {
+                dir.write(
+                    "rule.toml",
+                    format!("rule = 'drop {}'", vector["match"].as_str().unwrap()),
+                );
+                dir.run(&format!(
+                    "bloomgate replay {file} --config rule.toml --packets p"
+                ))
+                .ok();
+                Vec::from_iter(
+                    dir.rows("p")
+                        .into_iter()
+                        .filter(|row| row["verdict"] == "blocked"),
+                )
+            };
+            let is_during = |row: &&Value| {
+                (attack["start"].as_str()..=attack["end"].as_str()).contains(&row["time"].as_str())
+            };
+            let during = dropped("attack.pcap").iter().filter(is_during).count() as f64;
+            let [share, baseline] =
+                ["packet_share", "baseline_share"].map(|name| vector[name].as_f64().unwrap());
+            assert_eq!(
+                (share * attack["packets"].as_f64().unwrap()).round(),
+                during
+            );
+            assert_eq!(
+                (baseline * 5000.0).round(),
+                dropped("usual.pcap").len() as f64
+            );
+        }
+    }
+}
+
+#[test]
+fn it_names_the_vectors_for_people_and_the_status_says_whether_there_was_an_attack() {
+    let dir = with_flood("reflection");
+    let text = dir
+        .feed(
+            "bloomgate triage - --report r.html",
+            dir.bytes("attack.pcap"),
+        )
+        .ok()
+        .out;
+    assert!(
+        text.contains("NTP amplification") && text.contains("drop to 192.0.2.1 udp sport 123"),
+        "{text}"
+    );
+    let page = dir.text("r.html");
+    assert!(
+        ["Bits a second", "<rect class=\"amber\"", "nft -f"]
+            .iter()
+            .all(|part| page.contains(part))
+    );
+    assert_eq!(dir.run("bloomgate triage usual.pcap").code, 1);
+    dir.write("empty.pcap", pcap(1, []));
+    assert_eq!(
+        dir.run("bloomgate triage empty.pcap --json").json()["attacks"],
+        json!([])
+    );
+    dir.run("bloomgate triage blocklist.txt")
+        .fails(&["blocklist.txt"]);
+    dir.write("cut.pcap", &dir.bytes("attack.pcap")[..4_000_001]);
+    assert!(
+        dir.run("bloomgate triage cut.pcap")
+            .fails(&["cut.pcap"])
+            .out
+            .contains("NTP")
+    );
+}
+
+/// Several kinds at once from one IPv4 or IPv6 network, so that every condition comes up.
+fn many_vectors(is_v6: bool) -> Vec<u8> {
+    let frame = |number: u32| {
+        let ethernet = etherparse::PacketBuilder::ethernet2([2; 6], [2; 6]);
+        let host = if number % 5 == 4 {
+            7
+        } else {
+            (number / 5 % 250) as u8
+        };
+        let v6 =
+            |last: u8| std::net::Ipv6Addr::new(0x2001, 0xdb8, 0, last.into(), 0, 0, 0, 1).octets();
+        let ip = match is_v6 {
+            true => ethernet.ipv6(v6(host), v6(255), 64),
+            false => ethernet.ipv4([198, 18, 0, host], [192, 0, 2, 1], 64),
+        };
+        let port = 2000 + number as u16;
+        let mut frame = Vec::new();
+        match number % 5 {
+            0 => ip.udp(123, port).write(&mut frame, &[0; 400]),
+            1 => ip
+                .tcp(port, 80, 0, 0)
+                .syn()
+                .fin()
+                .ack(1)
+                .write(&mut frame, &[]),
+            2 => ip.write(
+                &mut frame,
+                etherparse::IpNumber(if is_v6 { 44 } else { 17 }),
+                &[17, 0, 8, 0, 0, 0, 0, 1, 0, 0],
+            ),
+            3 => ip.write(
+                &mut frame,
+                etherparse::IpNumber(100 + (number % 99) as u8),
+                &[0; 20],
+            ),
+            _ => ip.tcp(port, 81, 0, 0).write(&mut frame, &[]),
+        }
+        .unwrap();
+        if number % 5 == 2 && !is_v6 {
+            frame[21] = 100;
+        }
+        (u64::from(number) * 100, frame)
+    };
+    pcap(1, (0..10_000).map(frame))
+}
+
+#[test]
+#[ignore = "needs root, nftables and BIRD"]
+fn nftables_and_bird_take_the_exported_rules() {
+    let dir = Dir::new();
+    dir.write("4.pcap", many_vectors(false));
+    dir.write("6.pcap", many_vectors(true));
+    let export = |format: &str| {
+        dir.run(&format!("bloomgate triage 4.pcap 6.pcap --export {format}"))
+            .ok()
+            .out
+    };
+    let rules = export("rules");
+    assert!(
+        rules.lines().count() == 10
+            && ["fragment", "per-source", "flags none", "proto"]
+                .iter()
+                .all(|word| rules.contains(word)),
+        "{rules}"
+    );
+    dir.write("rules.nft", export("nft"));
+    dir.run("unshare --net nft -c -f rules.nft").ok();
+    dir.write(
+        "bird.conf",
+        format!("router id 192.0.2.1;\n{}", export("bird")),
+    );
+    dir.run("bird -p -c bird.conf").ok();
+}
+
+#[test]
+fn geo_names_the_countries_and_networks() {
+    let dir = Dir::new();
+    dir.write("a.pcap", many_vectors(false));
+    dir.write(
+        "g.mmdb",
+        crate::support::mmdb::mmdb(&[
+            ("198.18.0.0/25", "NL", 64_496),
+            ("198.18.0.128/25", "BE", 64_497),
+        ]),
+    );
+    let attack = &dir
+        .run("bloomgate triage a.pcap --geo g.mmdb --json")
+        .ok()
+        .json()["attacks"][0];
+    assert_eq!(column(&attack["countries"], "name"), json!(["NL", "BE"]));
+    assert_eq!(attack["networks"][0]["name"], "AS64496");
+    assert_eq!(
+        (attack["countries"][0]["share"].as_f64().unwrap() * 100.0).round(),
+        61.0
+    );
+}
