@@ -6,7 +6,7 @@ use super::window::heavy;
 use super::*;
 use crate::base::address::Address;
 use crate::base::time::NANOS_PER_SECOND;
-use crate::packet::Transport;
+use crate::packet::headers::{ACK, Field, Headers, SYN};
 
 const SECOND: u64 = NANOS_PER_SECOND;
 
@@ -26,15 +26,18 @@ fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Traffic> {
             time,
         } in packets
         {
-            match addresses {
-                [IpAddr::V4(a), IpAddr::V4(b)] => {
-                    traffic.push_v4(time, [a.into(), b.into()], is_syn)
-                }
-                [IpAddr::V6(a), IpAddr::V6(b)] => {
-                    traffic.push_v6(time, [a.into(), b.into()], is_syn)
-                }
-                _ => unreachable!(),
-            }
+            let mut headers = Headers::between(addresses);
+            headers.tcp_flags = Field::Known(if is_syn { SYN } else { ACK });
+            let seen = Seen {
+                nanos: time,
+                source: addresses[0],
+                destination: addresses[1],
+                shape: Shape::of(&headers),
+                wire_len: 100,
+                is_solicited: false,
+                is_outgoing: false,
+            };
+            traffic.push(&seen, None);
         }
         traffic
     })
@@ -52,11 +55,7 @@ fn stream(
     (during.start * rate..during.end * rate)
         .map(|i| Packet {
             addresses,
-            is_syn: Transport {
-                tcp_flags,
-                ..Transport::default()
-            }
-            .opens_connection(),
+            is_syn: tcp_flags & 0x12 == 0x02,
             time: i * SECOND / rate,
         })
         .collect()

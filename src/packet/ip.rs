@@ -8,9 +8,6 @@ use super::headers::{ICMP, ICMP_V6};
 use super::{Decoded, Skip, be16, bytes};
 use crate::base::address::Address;
 
-pub(super) const TCP_SYN: u16 = 0x02;
-const TCP_ACK: u16 = 0x10;
-
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 const SCTP: u8 = 132;
@@ -216,12 +213,6 @@ const MASKS: [[u16; 2]; 256] = {
 };
 
 impl Transport {
-    /// Whether it is a SYN without ACK.
-    #[inline(always)]
-    pub fn opens_connection(self) -> bool {
-        self.tcp_flags & (TCP_SYN | TCP_ACK) == TCP_SYN
-    }
-
     #[inline(always)]
     pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
         Self::masked(

@@ -1,6 +1,5 @@
 use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 
-use super::ip::TCP_SYN;
 use super::*;
 
 const SOURCE: [u8; 4] = [203, 0, 113, 7];
@@ -235,7 +234,7 @@ fn ports_come_only_from_the_transport_header() {
         Transport {
             protocol: 6,
             ports: [1000, 443],
-            tcp_flags: TCP_SYN
+            tcp_flags: 0x02
         }
     );
     assert_eq!(

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::WhenFull;
 use crate::Result;
-use crate::attack::Thresholds;
+use crate::attack::{Rule, Thresholds};
+use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::base::keys;
 use crate::flow::{CacheSettings, Timeouts};
@@ -52,6 +53,10 @@ pub struct Options {
     pub(crate) floods: SharedThresholds,
     /// Be ready for thresholds, even if there is none at the start.
     pub(crate) floods_may_change: bool,
+    /// For how long a flood's rules go into force, or would.
+    pub(crate) mitigate: Option<Duration>,
+    /// For floods, a packet from one of these is outgoing.
+    pub(crate) home: Vec<IpRange>,
     /// The kernel drops what is blocked, and its counts are added to the run's.
     pub(crate) kernel_drops: bool,
     /// Stop after this many packets.
@@ -73,6 +78,8 @@ impl Default for Options {
             clock: Clock::Packets,
             floods: Thresholds::default().into(),
             floods_may_change: false,
+            mitigate: None,
+            home: Vec::new(),
             kernel_drops: false,
             max_packets: None,
         }
