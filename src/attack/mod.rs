@@ -1,6 +1,8 @@
 //! Floods, their vectors and the rules to advise, in packet time. Nothing here reads a clock.
 
+mod excess;
 mod flood;
+mod history;
 mod hits;
 mod pattern;
 pub(crate) mod sample;
@@ -14,7 +16,9 @@ pub(crate) mod triage;
 pub(crate) mod vectors;
 mod window;
 
-pub(crate) use flood::{Alert, FloodDetector, MAX_PACKETS_PER_SECOND, Rule, Thresholds};
+pub(crate) use excess::{Excess, Rule, Thresholds};
+pub(crate) use flood::{Alert, Finding, FloodDetector, MAX_PACKETS_PER_SECOND, Second};
+pub(crate) use history::History;
 pub(crate) use hits::{Hits, Sighting};
 pub(crate) use pattern::{Pattern, Remedy, flag_names};
 pub(crate) use shape::{Class, Seen, Shape};

@@ -80,6 +80,7 @@ fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
     detector.finish(&allowed);
     let line = |alert: &Alert| {
         let top: String = alert
+            .excess
             .top_sources
             .iter()
             .filter(|_| !alert.ended)
@@ -88,13 +89,17 @@ fn detect(mut detector: FloodDetector, packets: &[Packet]) -> Vec<String> {
         format!(
             "{} {} {} {} {:?}{top}",
             if alert.ended { "end" } else { "start" },
-            alert.rule.name(),
-            alert.address,
-            alert.packets_per_second,
+            alert.excess.rule.name(),
+            alert.excess.address,
+            alert.excess.packets,
             (alert.first_second, alert.last_second)
         )
     };
-    detector.alerts.iter().map(line).collect()
+    let alerts = detector.findings.iter().flat_map(|finding| match finding {
+        Finding::Second(second) => &second.starts[..],
+        Finding::End(alert) => std::slice::from_ref(alert),
+    });
+    alerts.map(line).collect()
 }
 
 fn alerts([source, target, syn]: [Option<u64>; 3], streams: &[Vec<Packet>]) -> Vec<String> {
@@ -102,11 +107,10 @@ fn alerts([source, target, syn]: [Option<u64>; 3], streams: &[Vec<Packet>]) -> V
     packets.sort_by_key(|packet| packet.time);
     detect(
         FloodDetector::new(
-            Thresholds {
-                source,
-                target,
-                syn,
-            },
+            Thresholds::default()
+                .with(Rule::Source, source)
+                .with(Rule::Target, target)
+                .with(Rule::Syn, syn),
             1,
         ),
         &packets,
@@ -193,13 +197,7 @@ fn stray_timestamps_neither_hide_nor_split_an_episode() {
         .enumerate()
         .for_each(|(i, packet)| packet.time = (i as u64 % 7) * 1_000_000 * SECOND);
     let found = detect(
-        FloodDetector::new(
-            Thresholds {
-                source: Some(100),
-                ..Default::default()
-            },
-            1,
-        ),
+        FloodDetector::new(Thresholds::default().with(Rule::Source, Some(100)), 1),
         &packets,
     );
     assert_eq!(
@@ -213,13 +211,7 @@ fn stray_timestamps_neither_hide_nor_split_an_episode() {
 
 #[test]
 fn packets_beyond_the_limit_are_counted_as_uncounted() {
-    let mut detector = FloodDetector::new(
-        Thresholds {
-            source: Some(10),
-            ..Default::default()
-        },
-        1,
-    );
+    let mut detector = FloodDetector::new(Thresholds::default().with(Rule::Source, Some(10)), 1);
     detector.window_limit = 1000;
     batches(&stream("192.0.2.1", "198.18.0.1", 0, 1500, 0..2), 700)
         .for_each(|batch| detector.add(&batch, &|_| false));
@@ -234,13 +226,8 @@ fn more_clocks_than_windows_are_noticed() {
             .iter_mut()
             .enumerate()
             .for_each(|(i, packet)| packet.time += (i % clocks) as u64 * 1000 * SECOND);
-        let mut detector = FloodDetector::new(
-            Thresholds {
-                source: Some(100),
-                ..Default::default()
-            },
-            1,
-        );
+        let mut detector =
+            FloodDetector::new(Thresholds::default().with(Rule::Source, Some(100)), 1);
         batches(&packets, 700).for_each(|batch| detector.add(&batch, &|_| false));
         assert_eq!(detector.split_seconds > 0, noticed);
     }
@@ -260,8 +247,35 @@ fn heavy_keys_agree_with_a_plain_count() {
             .for_each(|&item| *counts.entry(item).or_default() += 1);
         counts.retain(|_, count| *count >= threshold);
         assert_eq!(
-            heavy(&items, threshold, rng.u64(..), |&item| item, |_| true),
+            heavy(
+                &items,
+                threshold,
+                rng.u64(..),
+                |&item| item,
+                |_| 1,
+                |_| true
+            ),
             Vec::from_iter(counts)
         );
     }
+}
+
+#[test]
+fn a_network_and_a_targets_bits_are_counted_exactly() {
+    let hosts =
+        (1..=4).map(|host| stream("192.0.2.1", &format!("198.18.0.{host}"), 0, 25 * host, 0..1));
+    let packets: Vec<_> = hosts
+        .flatten()
+        .chain(stream("192.0.2.1", "198.18.1.1", 0, 99, 0..1))
+        .collect();
+    let thresholds = Thresholds::default()
+        .with(Rule::Network, Some(250))
+        .with(Rule::Bits, Some(100 * 800));
+    assert_eq!(
+        detect(FloodDetector::new(thresholds, 1), &packets)[..2],
+        [
+            "start network_pps 198.18.0.0/24 250 (0, 0) 192.0.2.1=250",
+            "start target_bps 198.18.0.4 100 (0, 0) 192.0.2.1=100"
+        ]
+    );
 }

@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use super::list_args::ListArgs;
+use super::rule_args::RuleArgs;
 use super::values::{count, duration};
-use crate::attack::Thresholds;
+use crate::Result;
+use crate::attack::{Rule, Thresholds};
+use crate::base::error::bail;
 use crate::pipeline::{MAX_FLOWS, MAX_WORKERS, Options};
 
 #[derive(clap::Args)]
@@ -14,7 +17,7 @@ pub(super) struct AnalysisArgs {
     #[arg(long, value_name = "N", value_parser = count(1..=MAX_WORKERS as u64))]
     workers: Option<u64>,
     /// Verdicts only, which is fastest
-    #[arg(long, conflicts_with_all = ["flows", "ipfix", "flood_source_pps", "flood_target_pps", "flood_syn_pps"])]
+    #[arg(long, conflicts_with_all = ["flows", "ipfix", "flood_source_pps", "flood_target_pps", "flood_syn_pps", "flood_network_pps", "flood_target_bps"])]
     no_flows: bool,
     /// Most flows held at once; memory grows with use
     #[arg(long, value_name = "N", default_value = "2M", value_parser = count(1..=MAX_FLOWS as u64))]
@@ -34,15 +37,21 @@ pub(super) struct AnalysisArgs {
     /// Flag a target that gets N SYNs without ACK in a second
     #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX.into()))]
     flood_syn_pps: Option<u64>,
+    /// Flag a /24 (IPv6: a /48) that gets N packets in a second
+    #[arg(long, value_name = "N", value_parser = count(1..=u32::MAX.into()))]
+    flood_network_pps: Option<u64>,
+    /// Flag a target that gets N bits in a second, like 500M
+    #[arg(long, value_name = "N", value_parser = count(1..=10_000_000_000_000))]
+    flood_target_bps: Option<u64>,
     /// Fix the hash keys, which are otherwise random
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }
 
 impl AnalysisArgs {
-    pub fn options(&self, lists: &ListArgs) -> Options {
+    pub fn options(&self, lists: &ListArgs, rules: &RuleArgs) -> Result<Options> {
         let default = Options::default();
-        Options {
+        Ok(Options {
             judged: lists.judged(),
             decap: lists.decap,
             flows: !self.no_flows,
@@ -54,15 +63,18 @@ impl AnalysisArgs {
             active_timeout: self.active_timeout,
             seed: self.seed.unwrap_or(default.seed),
             floods: self.thresholds().into(),
+
+            home: rules.home.clone(),
             ..default
-        }
+        })
     }
 
     pub fn thresholds(&self) -> Thresholds {
-        Thresholds {
-            source: self.flood_source_pps,
-            target: self.flood_target_pps,
-            syn: self.flood_syn_pps,
-        }
+        Thresholds::default()
+            .with(Rule::Source, self.flood_source_pps)
+            .with(Rule::Network, self.flood_network_pps)
+            .with(Rule::Target, self.flood_target_pps)
+            .with(Rule::Syn, self.flood_syn_pps)
+            .with(Rule::Bits, self.flood_target_bps)
     }
 }

@@ -21,7 +21,7 @@ use crate::{Error, Result};
 const MAX_FILE_LEN: u64 = 1 << 20;
 const NOT_SETTINGS: [&str; 4] = ["config", "validate", "help", "borrowed-cache-dir"];
 /// What a command takes from the file when it must not touch a daemon's logs, socket or state.
-const SHAPING_VERDICTS: [&str; 14] = [
+const SHAPING_VERDICTS: [&str; 16] = [
     "set",
     "geo",
     "list",
@@ -36,9 +36,11 @@ const SHAPING_VERDICTS: [&str; 14] = [
     "flood-source-pps",
     "flood-target-pps",
     "flood-syn-pps",
+    "flood-network-pps",
+    "flood-target-bps",
 ];
 /// What a running daemon can change.
-const RELOADABLE: [&str; 14] = [
+const RELOADABLE: [&str; 16] = [
     "set",
     "geo",
     "list",
@@ -53,6 +55,8 @@ const RELOADABLE: [&str; 14] = [
     "flood-source-pps",
     "flood-target-pps",
     "flood-syn-pps",
+    "flood-network-pps",
+    "flood-target-bps",
 ];
 
 /// The process's arguments, with the settings of their `--config` file.

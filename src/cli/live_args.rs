@@ -84,7 +84,7 @@ pub(super) struct LiveArgs {
     #[command(flatten)]
     pub lists: ListArgs,
     #[command(flatten)]
-    rules: super::rule_args::RuleArgs,
+    pub rules: super::rule_args::RuleArgs,
     #[command(flatten)]
     pub analysis: AnalysisArgs,
     #[command(flatten)]
@@ -129,7 +129,8 @@ impl LiveArgs {
     pub fn reloadable(&self, enforcing: Option<Enforcing<'_>>) -> Result<Reloadable> {
         let thresholds = self.analysis.thresholds();
         if self.auto_ban.is_some()
-            && (thresholds.source.is_none() || self.lists.judged() == Match::Destination)
+            && (thresholds.of(crate::attack::Rule::Source).is_none()
+                || self.lists.judged() == Match::Destination)
         {
             bail!(
                 "--auto-ban bans flooding sources, so it needs --flood-source-pps, and --match source or either"

@@ -88,7 +88,7 @@ pub(super) fn run_live(
     let (banner, flooding_sources) = crossbeam_channel::bounded(QUEUED_FLOOD_SECONDS);
     let builder = Builder::from_sources(starting.policy(), capture.open()?)
         .options(options)
-        .flooding_sources(banner);
+        .on_host(daemon::live_host(banner));
     let on_error = outputs.on_error;
     let run = outputs.add_to(builder).start()?;
 
@@ -116,7 +116,7 @@ fn settings(
         .config
         .as_ref()
         .is_some_and(|path| path.is_file());
-    let options = args.analysis.options(&args.lists);
+    let options = args.analysis.options(&args.lists, &args.rules)?;
     let command = if kernel.is_some() {
         "enforce"
     } else {

@@ -23,7 +23,7 @@ pub(super) struct RuleArgs {
     pub rule: Vec<String>,
     /// Take packets from this prefix as outgoing, and all others as incoming. Repeatable. Not for enforce
     #[arg(long, value_name = "PREFIX", value_parser = parse_entry, value_delimiter = ',')]
-    home: Vec<IpRange>,
+    pub home: Vec<IpRange>,
 }
 
 impl RuleArgs {

@@ -33,6 +33,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 pub(crate) use fleet::Fleet;
+pub(crate) use host::live_host;
 pub(crate) use kernel::detach;
 use lists::Lists;
 use owner::{Job, Owner};

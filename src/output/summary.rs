@@ -334,11 +334,19 @@ impl View<'_> {
                     clock(flood.start),
                     length,
                     flood_sources(flood),
+                    flood_vectors(flood),
                 ]
             });
         Table::new(
-            "<><><",
-            ["Floods", "packets/s", "start", "length", "from"],
+            "<><><<",
+            [
+                "Floods",
+                "packets in the busiest second",
+                "start",
+                "length",
+                "from",
+                "made of",
+            ],
             rows,
         )
     }
@@ -475,6 +483,14 @@ fn totals_row(name: String, packets: u64, bytes: u64, exact: bool) -> [String; 3
     ]
 }
 
+fn flood_vectors(flood: &Flood) -> String {
+    let vectors = flood.vectors.iter().flatten();
+    vectors
+        .take(3)
+        .map(|vector| format!("{} ({})", vector.name, percent(vector.packet_share)))
+        .join(", ")
+}
+
 fn flood_sources(flood: &Flood) -> String {
     match &flood.sources {
         Some(sources) if sources.spread_thin => "sources spread thin".into(),
@@ -482,8 +498,8 @@ fn flood_sources(flood: &Flood) -> String {
             .top_sources
             .iter()
             .take(2)
-            .map(|source| source.address)
-            .join(" "),
+            .map(|source| format!("{} ({})", source.address, percent(source.share)))
+            .join(", "),
         None => String::new(),
     }
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use super::floods::Floods;
 use super::summary::{OutputSummary, Top};
 use super::tally::latency_histogram;
-use super::watch::Floods;
 use super::{
     DropsLeftOut, FilterSummary, FlowSummary, Latency, ListSummary, Lost, Options, RuleCount,
     RuleSummary, Summary, Tally, Verdicts,

@@ -2,10 +2,14 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::Timestamp;
+use crate::attack::Vector;
+
 use crate::base::address::IpRange;
+use crate::base::text::{clock, grouped, percent, scaled};
 
 /// Something that happened during a run. Serialized, it is a line of `--events`, with all its fields.
 #[derive(Debug, Clone, Serialize)]
@@ -103,6 +107,8 @@ pub(crate) struct Flood {
     pub rule: &'static str,
     /// In the first second while the episode lasts, and then the highest.
     pub packets_per_second: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bits_per_second: Option<u64>,
     pub threshold: u64,
     pub start: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,6 +120,9 @@ pub(crate) struct Flood {
     pub sources: Option<FloodSources>,
     /// Packets went uncounted at the time, so the true rate was higher.
     pub undercounted: bool,
+    /// Of a target's first second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vectors: Option<Vec<Vector>>,
 }
 
 impl Flood {
@@ -125,6 +134,13 @@ impl Flood {
             _ => "to",
         };
         format!("{what} {}", self.address)
+    }
+
+    fn rate(&self) -> String {
+        match self.bits_per_second {
+            Some(bits) => scaled(bits as f64, "bit/s"),
+            None => format!("{} packets a second", grouped(self.packets_per_second)),
+        }
     }
 }
 
@@ -140,4 +156,6 @@ pub(crate) struct FloodSources {
 pub(crate) struct FloodSource {
     pub address: IpRange,
     pub packets: u64,
+    /// Of the flood's packets in that second.
+    pub share: f64,
 }

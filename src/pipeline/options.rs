@@ -128,25 +128,16 @@ impl Options {
 /// Flood thresholds that can change during a run. Clones share them. Zero stands for none, and each
 /// is `Relaxed`, since it publishes nothing else.
 #[derive(Debug, Clone)]
-pub(crate) struct SharedThresholds(Arc<[AtomicU64; 3]>);
+pub(crate) struct SharedThresholds(Arc<[AtomicU64; Rule::ALL.len()]>);
 
 impl SharedThresholds {
     pub fn get(&self) -> Thresholds {
         let read = |shared: &AtomicU64| Some(shared.load(Relaxed)).filter(|&packets| packets > 0);
-        let [source, target, syn] = self.0.each_ref().map(read);
-        Thresholds {
-            source,
-            target,
-            syn,
-        }
+        Thresholds(self.0.each_ref().map(read))
     }
 
     pub fn set(&self, thresholds: Thresholds) {
-        for (shared, packets) in
-            self.0
-                .iter()
-                .zip([thresholds.source, thresholds.target, thresholds.syn])
-        {
+        for (shared, packets) in self.0.iter().zip(thresholds.0) {
             shared.store(packets.unwrap_or(0), Relaxed);
         }
     }

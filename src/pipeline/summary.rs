@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::RuleCount;
-use super::watch::Floods;
+use super::floods::Floods;
 
 use crate::Timestamp;
 use crate::base::ranking::Ranked;

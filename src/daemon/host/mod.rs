@@ -4,6 +4,7 @@
 
 mod memory;
 mod network;
+mod services;
 mod sessions;
 mod sockets;
 
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(super) use memory::free_memory_bytes;
 use network::LastNetwork;
+pub(crate) use services::live_host;
 use sessions::Sessions;
 pub(super) use sockets::under_way;
 

@@ -66,7 +66,7 @@ impl Sessions {
     }
 }
 
-fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+pub(super) fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(directory)
         .into_iter()
         .flatten()
@@ -147,7 +147,7 @@ fn is_logged_in(title: &str) -> bool {
 }
 
 /// `None` if this process may not look.
-fn socket_inodes(process: &Path) -> Option<Vec<String>> {
+pub(super) fn socket_inodes(process: &Path) -> Option<Vec<String>> {
     let descriptors = fs::read_dir(process.join("fd")).ok()?.flatten();
     let targets: Vec<_> = descriptors
         .filter_map(|entry| fs::read_link(entry.path()).ok())

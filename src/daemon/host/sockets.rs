@@ -27,6 +27,10 @@ impl Sockets {
         Self::parse(&(read_text("/proc/net/tcp") + &read_text("/proc/net/tcp6")))
     }
 
+    pub fn read_udp() -> Self {
+        Self::parse(&(read_text("/proc/net/udp") + &read_text("/proc/net/udp6")))
+    }
+
     pub fn parse(table: &str) -> Self {
         let end = |text: &str| {
             let (address, port) = text.split_once(':')?;
@@ -49,7 +53,14 @@ impl Sockets {
         Self(rows(table).filter_map(socket).collect())
     }
 
-    fn listening_ports(&self, but: &[String]) -> BTreeSet<u16> {
+    pub fn unconnected_ports(&self) -> Vec<u16> {
+        let unconnected = self.0.iter().filter(|socket| socket.state != ESTABLISHED);
+        unconnected
+            .map(|socket| socket.connection.own.port())
+            .collect()
+    }
+
+    pub fn listening_ports(&self, but: &[String]) -> BTreeSet<u16> {
         let listeners = self
             .0
             .iter()
@@ -76,7 +87,7 @@ pub(in crate::daemon) fn under_way() -> Earlier {
         .collect();
     let is_ephemeral = |port| matches!(ends[..], [first, last] if (first..=last).contains(&port));
     // A client's port is chosen for it, and a server's is not.
-    let udp = Sockets::parse(&(read_text("/proc/net/udp") + &read_text("/proc/net/udp6")));
+    let udp = Sockets::read_udp();
     let ports = udp.0.iter().map(|socket| socket.connection.own.port());
     Earlier {
         connections: own_connections(is_ephemeral),

@@ -1,0 +1,95 @@
+//! The traffic of the last minutes, which is a flood's baseline.
+
+use std::collections::VecDeque;
+
+use super::sample::{Sample, thinned};
+use super::vectors::{Baseline, Scene};
+use super::{Rule, Second};
+use crate::base::address::IpRange;
+
+const SECONDS: usize = 300;
+const SAMPLES_PER_SECOND: usize = 400;
+/// A second with more floods is no baseline for any target.
+const MAX_FLOODED: usize = 1024;
+/// A longer time without a packet is a hole between captures.
+const MAX_SILENT_SECONDS: u64 = 10;
+
+struct Past {
+    number: u64,
+    /// With the silent ones before it.
+    seconds: u64,
+    samples: Vec<Sample>,
+    /// The targets of floods in it or just after it, since those may have begun in it.
+    flooded: Vec<IpRange>,
+}
+
+#[derive(Default)]
+pub(crate) struct History(VecDeque<Past>);
+
+impl History {
+    /// `mitigated` are the targets whose floods may not show, as the kernel drops them.
+    pub fn add(&mut self, second: &Second, mitigated: impl Iterator<Item = IpRange>) {
+        let targets = second
+            .excesses
+            .iter()
+            .filter(|excess| excess.rule != Rule::Source);
+        let flooded = Vec::from_iter(
+            targets
+                .map(|excess| excess.address)
+                .chain(mitigated)
+                .take(MAX_FLOODED),
+        );
+        let mut seconds = 1;
+        if let Some(last) = self.0.back_mut() {
+            seconds = second
+                .number
+                .saturating_sub(last.number)
+                .clamp(1, MAX_SILENT_SECONDS);
+            last.flooded.extend(flooded.iter().filter(|_| seconds == 1));
+        }
+        if self.0.len() == SECONDS {
+            self.0.pop_front();
+        }
+        let samples = thinned(second.samples.iter(), SAMPLES_PER_SECOND);
+        self.0.push_back(Past {
+            number: second.number,
+            seconds,
+            samples,
+            flooded,
+        });
+    }
+
+    pub fn baseline(&self, target: IpRange) -> Option<Baseline> {
+        let is_calm = |past: &&Past| {
+            past.flooded.len() < MAX_FLOODED
+                && !past.flooded.iter().any(|flooded| flooded.overlaps(target))
+        };
+        let calm = Vec::from_iter(self.0.iter().filter(is_calm));
+        // What goes to other floods' targets, or comes from this one, is not what customers send it.
+        let samples = calm.iter().flat_map(|past| {
+            past.samples.iter().filter(|Sample { packet, .. }| {
+                !target.contains(packet.source)
+                    && !past
+                        .flooded
+                        .iter()
+                        .any(|flooded| flooded.contains(packet.destination))
+            })
+        });
+        Baseline::new(
+            target,
+            samples,
+            calm.iter().map(|past| past.seconds).sum::<u64>() as f64,
+        )
+    }
+
+    /// Of a second that has been added.
+    pub fn scene(&self, target: IpRange, second: &Second, may_be_one_way: bool) -> Scene {
+        Scene::new(
+            target,
+            second.samples.iter(),
+            1.0,
+            self.baseline(target),
+            may_be_one_way,
+        )
+    }
+}
