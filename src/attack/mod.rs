@@ -4,6 +4,7 @@ mod excess;
 mod flood;
 mod history;
 mod hits;
+pub(crate) mod mitigation;
 mod pattern;
 pub(crate) mod sample;
 #[cfg(test)]
