@@ -3,6 +3,8 @@
 //! It is told of each second in packet time, and reads no clock.
 
 mod guard;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
