@@ -43,6 +43,9 @@ pub(super) struct AnalysisArgs {
     /// Flag a target that gets N bits in a second, like 500M
     #[arg(long, value_name = "N", value_parser = count(1..=10_000_000_000_000))]
     flood_target_bps: Option<u64>,
+    /// Put a flood's advised rules in force for this long, and again while it lasts. Only enforce does so; the others say what they would do
+    #[arg(long, value_name = "D", value_parser = duration)]
+    pub mitigate: Option<Duration>,
     /// Fix the hash keys, which are otherwise random
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -50,6 +53,11 @@ pub(super) struct AnalysisArgs {
 
 impl AnalysisArgs {
     pub fn options(&self, lists: &ListArgs, rules: &RuleArgs) -> Result<Options> {
+        if self.mitigate.is_some() && !self.thresholds().any_for_targets() {
+            bail!(
+                "--mitigate acts on a flood, so it needs --flood-target-pps, --flood-syn-pps, --flood-network-pps or --flood-target-bps"
+            );
+        }
         let default = Options::default();
         Ok(Options {
             judged: lists.judged(),
@@ -63,7 +71,7 @@ impl AnalysisArgs {
             active_timeout: self.active_timeout,
             seed: self.seed.unwrap_or(default.seed),
             floods: self.thresholds().into(),
-
+            mitigate: self.mitigate,
             home: rules.home.clone(),
             ..default
         })

@@ -274,6 +274,7 @@ impl Controller {
         let in_force = is_current && endangered.is_none();
         let expires = held.record.expiry();
         held.in_force = in_force;
+        let is_automatic = held.automatic;
         self.index
             .put(Holder::Ban, entry, in_force.then(|| held.record.end()));
         let was_in_force = self.bans.put(held, commit.now);
@@ -283,6 +284,7 @@ impl Controller {
                 expires,
                 origin,
                 reason,
+                is_automatic,
             });
         } else if was_in_force {
             let reason = if is_current { "protected" } else { why_ended };

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use itertools::Itertools;
 
 use super::table::Table;
+use crate::attack::mitigation::Mitigation;
 use crate::base::ranking::Ranked;
 use crate::base::text::{
     age, clock, counted, grouped, nanoseconds, percent, period, printable, scaled,
@@ -50,6 +51,7 @@ impl View<'_> {
             self.rules(),
             self.top_blocked(SHOWN),
             self.floods(2 * SHOWN),
+            self.mitigations(2 * SHOWN),
             self.top_sources(SHOWN),
             self.top_targets(SHOWN),
         ];
@@ -351,6 +353,23 @@ impl View<'_> {
         )
     }
 
+    /// The latest that have ended, and all others.
+    pub fn mitigations(&self, most: usize) -> Table {
+        let shown = self.summary.mitigations.iter().flat_map(|all| {
+            all.ended[all.ended.len().saturating_sub(most)..]
+                .iter()
+                .chain(&all.active)
+        });
+        mitigation_table(
+            if self.options.kernel_drops {
+                "Mitigations"
+            } else {
+                "Would mitigate"
+            },
+            shown,
+        )
+    }
+
     /// One-line facts, each with its name.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let Summary {
@@ -481,6 +500,26 @@ fn totals_row(name: String, packets: u64, bytes: u64, exact: bool) -> [String; 3
         grouped(packets) + mark,
         scaled(bytes as f64, "B") + mark,
     ]
+}
+
+pub(crate) fn mitigation_table<'a>(
+    title: &str,
+    mitigations: impl IntoIterator<Item = &'a Mitigation>,
+) -> Table {
+    let rows = mitigations.into_iter().map(|it| {
+        [
+            it.id.to_string(),
+            it.name.clone(),
+            clock(it.since),
+            clock(it.expires),
+            it.rule.clone(),
+        ]
+    });
+    Table::new(
+        "<<<<<",
+        [title, "against", "since (UTC)", "until", "rule"],
+        rows,
+    )
 }
 
 fn flood_vectors(flood: &Flood) -> String {

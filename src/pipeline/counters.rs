@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::floods::Floods;
-use super::summary::{OutputSummary, Top};
+use super::summary::{Mitigations, OutputSummary, Top};
 use super::tally::latency_histogram;
 use super::{
     DropsLeftOut, FilterSummary, FlowSummary, Latency, ListSummary, Lost, Options, RuleCount,
     RuleSummary, Summary, Tally, Verdicts,
 };
 use crate::Timestamp;
+use crate::attack::mitigation::Mitigator;
 use crate::base::ranking::HostRanking;
 use crate::base::sync::lock;
 use crate::flow::{CacheCounts, Talkers};
@@ -116,6 +117,7 @@ pub(super) struct Counters {
     pub workers: Vec<Published<FlowReport>>,
     pub watcher: Published<WatchReport>,
     pub kernel: Option<Published<KernelReport>>,
+    pub mitigator: Option<Mutex<Mitigator>>,
 }
 
 impl Counters {
@@ -140,6 +142,9 @@ impl Counters {
                 .map(|_| Published::new(flows()))
                 .collect(),
             watcher: Published::default(),
+            mitigator: options
+                .mitigate
+                .map(|hold| Mutex::new(Mitigator::new(hold))),
             kernel: options.kernel_drops.then(|| {
                 Published::new(KernelReport {
                     tally: tally(),
@@ -149,6 +154,14 @@ impl Counters {
                 })
             }),
         }
+    }
+
+    /// What the kernel has counted for a rule.
+    pub fn kernel_count(&self, rule_id: u64) -> RuleCount {
+        self.kernel
+            .as_ref()
+            .map(|report| lock(&report.0).tally.rules.get(rule_id))
+            .unwrap_or_default()
     }
 
     pub fn summary(&self, policy: &Policy, outputs: Vec<OutputSummary>) -> Summary {
@@ -213,6 +226,10 @@ impl Counters {
             latency_ns: Latency::of(&latency),
             top: top(&tallies, &workers, kernel.is_some()),
             floods: watched.floods,
+            mitigations: self
+                .mitigator
+                .as_ref()
+                .map(|shared| Mitigations::of(&lock(shared))),
             hits_left_out: watched.hits_left_out + kernel.map_or(0, |kernel| kernel.hits_left_out),
             first_packet: spans()
                 .map(|[first, _]| first)

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::Timestamp;
 use crate::attack::Vector;
-
+use crate::attack::mitigation::{Change, Mitigation};
 use crate::base::address::IpRange;
 use crate::base::text::{clock, grouped, percent, scaled};
 
@@ -37,11 +37,25 @@ pub(crate) enum EventKind {
     },
     FloodStart(Flood),
     FloodEnd(Flood),
+    MitigationStart {
+        #[serde(flatten)]
+        mitigation: Mitigation,
+        /// If not, this only says what `enforce` would do.
+        enforced: bool,
+    },
+    MitigationEnd {
+        #[serde(flatten)]
+        mitigation: Mitigation,
+        enforced: bool,
+        reason: &'static str,
+    },
     Ban {
         entry: IpRange,
         expires: Timestamp,
         origin: String,
         reason: String,
+        #[serde(skip)]
+        is_automatic: bool,
     },
     Unban {
         entry: IpRange,
@@ -72,6 +86,84 @@ pub(crate) enum EventKind {
     Drops {
         rows: Vec<DropRow>,
     },
+}
+
+impl EventKind {
+    pub fn of_change(change: Change, enforced: bool) -> Self {
+        match change {
+            Change::Start(mitigation) => Self::MitigationStart {
+                mitigation,
+                enforced,
+            },
+            Change::End(mitigation, reason) => Self::MitigationEnd {
+                mitigation,
+                enforced,
+                reason,
+            },
+        }
+    }
+
+    /// Whether someone should hear of it at once.
+    pub fn is_alert(&self) -> bool {
+        matches!(
+            self,
+            Self::FloodStart(_)
+                | Self::FloodEnd(_)
+                | Self::MitigationStart { .. }
+                | Self::MitigationEnd { .. }
+                | Self::Ban {
+                    is_automatic: true,
+                    ..
+                }
+                | Self::ReloadFailed { .. }
+        )
+    }
+
+    /// The line for the log, if it gets one here.
+    pub fn line(&self) -> Option<String> {
+        Some(match self {
+            Self::FloodStart(flood) => {
+                let vectors = flood.vectors.iter().flatten();
+                let vectors = vectors
+                    .map(|vector| format!("; {} {}", percent(vector.packet_share), vector.name));
+                format!(
+                    "flood {}: {}{}",
+                    flood.name(),
+                    flood.rate(),
+                    vectors.format("")
+                )
+            }
+            Self::FloodEnd(flood) => format!(
+                "the flood {} is over; it reached {}",
+                flood.name(),
+                flood.rate()
+            ),
+            Self::MitigationStart {
+                mitigation,
+                enforced,
+            } => {
+                let state = if *enforced {
+                    "is in force"
+                } else {
+                    "would be in force"
+                };
+                format!(
+                    "mitigation {} {state} against {}: {}",
+                    mitigation.id, mitigation.name, mitigation.rule
+                )
+            }
+            Self::MitigationEnd {
+                mitigation, reason, ..
+            } => format!("mitigation {} is over ({reason})", mitigation.id),
+            Self::Ban {
+                is_automatic: true,
+                entry,
+                expires,
+                ..
+            } => format!("banned {entry} for flooding, until {} UTC", clock(*expires)),
+            _ => return None,
+        })
+    }
 }
 
 /// Packets of one kind that the kernel has dropped.

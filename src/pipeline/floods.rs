@@ -11,7 +11,7 @@ use super::event::{EventKind, FloodSource, FloodSources};
 use super::outlets::Outlets;
 use super::{Clock, Flood, Options};
 use crate::Timestamp;
-
+use crate::attack::mitigation::{Amount, Context, MAX_ANALYSES, Services};
 use crate::attack::{Alert, Finding, FloodDetector, History, Rule, Second, vectors};
 use crate::base::address::IpRange;
 use crate::base::log::note;
@@ -22,13 +22,12 @@ use crate::policy::rules::{Earlier, Essential};
 
 /// Episodes that the summary describes. Events have them all.
 const KEPT_EPISODES: usize = 100;
-/// The most targets whose vectors are sought in one second.
-const MAX_ANALYSES: usize = 8;
 
 /// What a live run is told of its host.
 pub(crate) struct LiveHost {
     /// Gets the sources that were over their threshold in a second, to ban them.
     pub flooding_sources: Sender<Vec<IpRange>>,
+    pub services: fn() -> Services,
     pub under_way: fn() -> Earlier,
 }
 
@@ -72,6 +71,8 @@ pub(super) struct Responder {
     pub outlets: Arc<Outlets>,
     pub counters: Arc<Counters>,
     pub history: History,
+    /// The one after the last that the mitigator was told of.
+    pub next_second: u64,
 }
 
 impl Responder {
@@ -98,8 +99,14 @@ impl Responder {
     }
 
     fn take_second(&mut self, second: &Second, detector: &mut FloodDetector, policy: &Policy) {
+        self.pass_silence_before(second.number, detector, policy);
         if detector.thresholds.any_for_targets() {
-            self.history.add(second, std::iter::empty());
+            let mitigated = self
+                .counters
+                .mitigator
+                .iter()
+                .flat_map(|shared| Vec::from_iter(lock(shared).targets()));
+            self.history.add(second, mitigated);
         }
         let mut analyses = 0..MAX_ANALYSES;
         for alert in &second.starts {
@@ -129,6 +136,10 @@ impl Responder {
             // A source that goes on flooding is named again in the next second.
             let _ = host.flooding_sources.try_send(sources);
         }
+        // On a live link, that would be a few late packets.
+        if second.number >= self.next_second || self.options.clock == Clock::Packets {
+            self.mitigate(second, detector, policy);
+        }
     }
 
     fn announce(&self, flood: Flood, second: &Second) {
@@ -137,6 +148,131 @@ impl Responder {
             .update(|report| report.floods.note_start(&flood));
         self.outlets
             .send_event(start_of(second.number + 1), EventKind::FloodStart(flood));
+    }
+
+    /// Time passes for mitigations when no packet comes too, as when the kernel drops them all.
+    pub fn pass_silence_before(
+        &mut self,
+        number: u64,
+        detector: &mut FloodDetector,
+        policy: &Policy,
+    ) {
+        if number > self.next_second {
+            let silent = Second {
+                number: number - 1,
+                samples: Vec::new(),
+                excesses: Vec::new(),
+                starts: Vec::new(),
+            };
+            self.mitigate(&silent, detector, policy);
+        }
+    }
+
+    fn mitigate(&mut self, second: &Second, detector: &mut FloodDetector, policy: &Policy) {
+        self.next_second = second.number + 1;
+        let Some(mitigator) = &self.counters.mitigator else {
+            return;
+        };
+        let blocked_by = |text: &str| self.blocked_by(text, policy);
+        let context = Context {
+            history: &self.history,
+            may_be_one_way: self.options.clock == Clock::Packets,
+            policy,
+            services: &|| self.services(policy),
+            blocked_by: self.options.kernel_drops.then_some(&blocked_by),
+        };
+        let going_on = lock(mitigator).take(second, &context);
+        // A flood that comes back while its rules hold shows only in the kernel's counts.
+        for alert in going_on
+            .iter()
+            .filter(|_| self.options.kernel_drops)
+            .filter_map(|excess| detector.note(excess, second.number))
+        {
+            self.announce(
+                Flood {
+                    vectors: Some(Vec::new()),
+                    ..self.describe(&alert, policy, None)
+                },
+                second,
+            );
+        }
+        let targets = second
+            .starts
+            .iter()
+            .filter(|alert| alert.excess.rule != Rule::Source)
+            .map(|alert| alert.excess.address);
+        for target in targets.take(MAX_ANALYSES) {
+            if !lock(mitigator)
+                .targets()
+                .any(|mitigated| mitigated.overlaps(target))
+            {
+                note(format_args!(
+                    "no mitigation for {target} so far: its traffic looks ordinary, or is of a kind that is always spared"
+                ));
+            }
+        }
+        if !self.options.kernel_drops {
+            self.tell_of_changes();
+        }
+    }
+
+    /// The end of the input ends every mitigation. Under `enforce`, the daemon tells of those.
+    pub fn finish(&self) {
+        if let Some(mitigator) = self
+            .counters
+            .mitigator
+            .as_ref()
+            .filter(|_| !self.options.kernel_drops)
+        {
+            lock(mitigator).finish();
+            self.tell_of_changes();
+        }
+    }
+
+    fn tell_of_changes(&self) {
+        let changes = self
+            .counters
+            .mitigator
+            .iter()
+            .flat_map(|shared| std::mem::take(&mut lock(shared).changes));
+        for (time, change) in changes {
+            self.outlets
+                .send_event(time, EventKind::of_change(change, false));
+        }
+    }
+
+    fn services(&self, policy: &Policy) -> Services {
+        let mut services = self
+            .host
+            .as_ref()
+            .map(|host| (host.services)())
+            .unwrap_or_default();
+        for essential in policy
+            .rule_state
+            .essentials
+            .load()
+            .iter()
+            .flat_map(|all| &all.0)
+        {
+            if let Essential::Session { own_port, .. } = essential {
+                services.ssh.push(*own_port);
+            }
+        }
+        services
+    }
+
+    fn blocked_by(&self, text: &str, policy: &Policy) -> Amount {
+        let rule = policy
+            .rules()
+            .and_then(|tables| tables.rules.all.iter().rfind(|rule| rule.text == text));
+        let count = rule
+            .map(|rule| self.counters.kernel_count(rule.id))
+            .unwrap_or_default();
+        let packets = count.blocked_packets as f64;
+        Amount {
+            packets,
+            bits: 8.0 * count.bytes as f64 * packets / count.packets.max(1) as f64,
+        }
     }
 
     fn describe(&self, alert: &Alert, policy: &Policy, input_end: Option<u64>) -> Flood {

@@ -23,6 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod alert_log;
 mod builder;
 mod capture;
 mod clocks;

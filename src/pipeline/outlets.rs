@@ -1,11 +1,12 @@
 //! The queues to all the sinks of a run. One that fails or stalls spares the others.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
 
+use super::alert_log::AlertLog;
 use super::ending::Ending;
 use super::event::{DropRow, EventKind};
 use super::outlet::{Driver, Health, Message, STALL_TIMEOUT};
@@ -13,6 +14,7 @@ use super::summary::OutputSummary;
 use super::{Event, OnError, Packets, Sink, Summary, Wants, WhenFull};
 use crate::base::error::Context;
 use crate::base::log::warn;
+use crate::base::sync::lock;
 use crate::flow::Flow;
 use crate::policy::Policy;
 use crate::{Error, ErrorKind, Result, Timestamp};
@@ -55,6 +57,7 @@ pub(crate) struct Outlets {
     is_closing: AtomicBool,
     /// When a sender first had to wait for a sink that may be given up on.
     waited_since: OnceLock<Instant>,
+    alert_log: Mutex<AlertLog>,
 }
 
 impl Outlets {
@@ -101,6 +104,7 @@ impl Outlets {
             ending: Arc::clone(ending),
             is_closing: AtomicBool::new(false),
             waited_since: OnceLock::new(),
+            alert_log: Mutex::default(),
         })
     }
 
@@ -129,10 +133,15 @@ impl Outlets {
     }
 
     pub fn send_event(&self, time: Timestamp, kind: EventKind) {
-        self.send_to_all(
-            Wants::EVENTS,
-            &Message::Event(Arc::new(Event { time, kind })),
-        );
+        let is_alert = kind.is_alert();
+        if is_alert {
+            lock(&self.alert_log).tell(time, &kind);
+        }
+        let message = Message::Event(Arc::new(Event { time, kind }));
+        self.send_to_all(Wants::EVENTS, &message);
+        if is_alert {
+            self.send_to_all(Wants::ALERTS, &message);
+        }
     }
 
     fn send_to_all(&self, needed: Wants, message: &Message) {

@@ -82,6 +82,8 @@ impl Wants {
     pub(crate) const DROPS: Self = Self(32);
     /// The frames that the kernel has dropped, and no others.
     pub(crate) const DROPPED_FRAMES: Self = Self(64);
+    /// Only the events that someone should hear of at once.
+    pub(crate) const ALERTS: Self = Self(128);
 
     pub(crate) fn includes(self, part: Self) -> bool {
         self.0 & part.0 == part.0

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::RuleCount;
 use super::floods::Floods;
+use crate::attack::mitigation::{Mitigation, Mitigator};
 
 use crate::Timestamp;
 use crate::base::ranking::Ranked;
@@ -51,6 +52,8 @@ pub struct Summary {
     pub latency_ns: Latency,
     pub(crate) top: Top,
     pub(crate) floods: Floods,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) mitigations: Option<Mitigations>,
     pub(crate) hits_left_out: u64,
     pub(crate) first_packet: Timestamp,
     pub(crate) last_packet: Timestamp,
@@ -58,6 +61,28 @@ pub struct Summary {
     pub(crate) seconds: f64,
     #[serde(skip)]
     pub(crate) latency: Histogram<u64>,
+}
+
+/// The rules of `--mitigate`.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Mitigations {
+    pub started: u64,
+    /// Those for which there was no room.
+    pub refused: u64,
+    pub active: Vec<Mitigation>,
+    /// The latest.
+    pub ended: Vec<Mitigation>,
+}
+
+impl Mitigations {
+    pub(super) fn of(mitigator: &Mitigator) -> Self {
+        Self {
+            started: mitigator.started,
+            refused: mitigator.refused,
+            active: mitigator.in_force.clone(),
+            ended: mitigator.ended.clone().into(),
+        }
+    }
 }
 
 /// Packets by verdict.

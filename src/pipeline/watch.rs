@@ -60,7 +60,11 @@ impl Watcher {
                 self.detector
                     .advance(now, &|address| policy.allows(address));
                 self.responder.respond(&mut self.detector, &policy, None);
-
+                self.responder.pass_silence_before(
+                    now / NANOS_PER_SECOND,
+                    &mut self.detector,
+                    &policy,
+                );
                 self.hits.advance(&self.outlets, now);
             }
             self.report(&policy, None);
@@ -69,6 +73,7 @@ impl Watcher {
         self.detector.finish(&|address| policy.allows(address));
         self.hits.flush(&self.outlets);
         self.report(&policy, Some(self.clocks.latest()));
+        self.responder.finish();
     }
 
     /// It takes a lookup for each packet, so it is done only where a ban or a rule may follow.

@@ -112,6 +112,53 @@ fn it_names_the_vectors_for_people_and_the_status_says_whether_there_was_an_atta
     );
 }
 
+#[test]
+fn a_replay_gives_floods_their_vectors_and_says_what_it_would_mitigate() {
+    let dir = with_flood("carpet");
+    dir.write("c.toml", "rule = 'pass udp sport 53'");
+    let line = "bloomgate replay attack.pcap --config c.toml --flood-network-pps 3k --mitigate 1s --events e --json";
+    let ran = dir.run(line).ok();
+    assert_eq!(ran.json()["verdicts"]["blocked"], 0);
+    let events = Value::from(dir.rows("e"));
+    assert_eq!(
+        column(&events[0]["vectors"], "name"),
+        json!([
+            "NTP amplification",
+            "DNS amplification",
+            "SSDP amplification"
+        ])
+    );
+    assert_eq!(
+        events[1]["rule"],
+        "drop to 192.0.2.0/24 udp sport 123 not replies"
+    );
+    assert_eq!(
+        [&events[1]["enforced"], &events[2]["shadowed_by"]],
+        [&json!(false), &json!("rule 1 (pass udp sport 53)")]
+    );
+    assert_eq!(events[4]["event"], "mitigation_end");
+    assert!(
+        ran.err.contains("flood to 192.0.2.0/24") && ran.err.contains("lets the flood through"),
+        "{ran:?}"
+    );
+    dir.run("bloomgate replay attack.pcap --mitigate 1m")
+        .fails(&["--flood-target-pps"]);
+}
+
+#[test]
+fn a_source_is_never_named_without_its_share() {
+    let dir = with_flood("source");
+    let text = dir
+        .run("bloomgate replay attack.pcap --flood-target-bps 2M")
+        .ok()
+        .out;
+    assert!(
+        text.lines()
+            .any(|line| line.contains("to 192.0.2.1") && line.contains(".130 (99.")),
+        "{text}"
+    );
+}
+
 /// Several kinds at once from one IPv4 or IPv6 network, so that every condition comes up.
 fn many_vectors(is_v6: bool) -> Vec<u8> {
     let frame = |number: u32| {

@@ -7,13 +7,58 @@ use crossbeam_channel::Sender;
 use super::sessions::{entries, socket_inodes};
 use super::sockets::{Sockets, under_way};
 use super::{read_text, rows};
-
+use crate::attack::mitigation::Services;
 use crate::base::address::IpRange;
 use crate::pipeline::LiveHost;
 
 pub(crate) fn live_host(flooding_sources: Sender<Vec<IpRange>>) -> LiveHost {
     LiveHost {
         flooding_sources,
+        services,
         under_way,
+    }
+}
+
+fn services() -> Services {
+    let tcp = Sockets::read();
+    let all = tcp.listening_ports(&[]);
+    // Only root can see whose sockets they are, and the configuration may be closed to others too.
+    let servers =
+        entries("/proc").filter(|process| read_text(process.join("comm")).starts_with("sshd"));
+    let inodes = Vec::from_iter(
+        servers
+            .flat_map(|process| socket_inodes(&process))
+            .flatten(),
+    );
+    let others = tcp.listening_ports(&inodes);
+    let files = entries("/etc/ssh/sshd_config.d").chain([PathBuf::from("/etc/ssh/sshd_config")]);
+    let configured = files.flat_map(|file| ports_in(&read_text(file)));
+    Services {
+        ssh: all.difference(&others).copied().chain(configured).collect(),
+        tcp: all.into_iter().collect(),
+        udp: Sockets::read_udp().unconnected_ports(),
+    }
+}
+
+/// Those of an `sshd_config`.
+fn ports_in(config: &str) -> Vec<u16> {
+    let port = |words: Vec<&str>| {
+        words
+            .get(1)
+            .filter(|_| words[0].eq_ignore_ascii_case("port"))?
+            .parse()
+            .ok()
+    };
+    rows(&config.replace('=', " ")).filter_map(port).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ports_are_read_as_sshd_reads_them() {
+        assert_eq!(
+            super::ports_in("#Port 23\n\n  port 2222\nPort=2200\nGatewayPorts 1"),
+            [2222, 2200]
+        );
     }
 }

@@ -84,7 +84,7 @@ impl ReportSink {
             }
             @if let Some(files) = &self.subject.files { (unread_files(&files.read())) }
             (tables([view.floods(usize::MAX)]))
-
+            (tables([view.mitigations(usize::MAX)]))
             @if !pairs.is_empty() {
                 h2 { "Who, with whom, and why" }
                 (page::findings(&pairs, "The file of --packets has them all.", |pair| finding(pair, view)))
