@@ -124,6 +124,18 @@ enum Command {
         #[command(flatten)]
         question: Question,
     },
+    /// List the rules that --mitigate has in force
+    Mitigations {
+        /// Print a line of JSON for each
+        #[arg(long)]
+        json: bool,
+    },
+    /// End such a rule, for the rest of its flood
+    Unmitigate {
+        /// Its number, or a target to end all of its rules
+        #[arg(value_name = "NUMBER|TARGET")]
+        which: String,
+    },
     /// Show the latest rows of what the kernel has dropped
     Drops {
         /// Print a line of JSON for each
@@ -255,6 +267,8 @@ pub(super) fn run(args: Args) -> Result<Status> {
             },
         },
         Command::Drops { json } => Request::Drops { json },
+        Command::Mitigations { json } => Request::Mitigations { json },
+        Command::Unmitigate { which } => Request::Unmitigate { which },
     };
     let reply = socket::ask(&args.control, &request)?;
     let printed = print_text(reply.output);

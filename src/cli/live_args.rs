@@ -1,6 +1,7 @@
 //! The options of `monitor` and `enforce`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::analysis_args::AnalysisArgs;
@@ -162,7 +163,9 @@ impl LiveArgs {
             .collect();
         self.outputs
             .refuse_overwrites_with(&inputs, enforcing.and_then(|it| it.drops))?;
-        let rules = self.rules.rules(&sources)?;
+        let mut rules = self.rules.rules(&sources)?;
+        Arc::make_mut(&mut rules).expects_mitigations =
+            enforcing.is_some() && self.analysis.mitigate.is_some();
         if rules.needs_direction()
             && rules.home.is_empty()
             && self.backend == Backend::Pnet
@@ -172,7 +175,7 @@ impl LiveArgs {
                 "pnet can't tell which packets go out, as `out` and `replies` need; use --backend ring, or --home PREFIX"
             );
         }
-        if self.lists.block.is_empty() && rules.all.is_empty() {
+        if self.lists.block.is_empty() && rules.is_empty() {
             warn("no blocklist was given (-b), so only bans block anything");
         }
         let tuning = Tuning {

@@ -282,6 +282,23 @@ fn exposition(status: &Status) -> String {
         "Flood episodes under way.",
         summary.floods.active,
     );
+    if let Some(mitigations) = &summary.mitigations {
+        page.single(
+            "mitigations_total",
+            "Rules begun against floods.",
+            mitigations.started,
+        );
+        page.single(
+            "active_mitigations",
+            "Rules against floods under way.",
+            mitigations.active.len() as u64,
+        );
+        page.single(
+            "mitigations_refused_total",
+            "Rules against floods that found no room.",
+            mitigations.refused,
+        );
+    }
     if let (Some(xdp), Some(dropped)) = (&status.decisions.xdp, summary.dropped_packets) {
         page.single(
             "xdp_dropped_packets_total",

@@ -125,7 +125,8 @@ impl Daemon {
 
     /// Ends enforcement, unless it persists, and gives the last counts to the run.
     pub fn finish(&self) -> Result<()> {
-        self.call(Owner::finish)
+        let ended = self.end_all_mitigations();
+        self.call(Owner::finish).and(ended)
     }
 
     /// Starts a thread whose `work` is begun again if it fails. It is never joined, so a stalled

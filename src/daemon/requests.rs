@@ -16,6 +16,7 @@ use crate::control::{Allow, Block, Book, Command, Controller, Held, Record, Unbl
 use crate::list::Action;
 use crate::output::answer::{Answer, Override};
 use crate::output::question::Question;
+use crate::output::summary::mitigation_table;
 use crate::output::table::Table;
 use crate::output::{drop_table, json_line};
 use crate::policy::Match;
@@ -75,6 +76,18 @@ impl Daemon {
                 question,
             } => return self.check(address, question, json),
             Request::Drops { json } => self.list_drops(json)?,
+            Request::Mitigations { json } => self.list_mitigations(json)?,
+            Request::Unmitigate { which } => {
+                let ended = self.end_mitigations(&which)?.into_iter();
+                ended
+                    .map(|it| {
+                        format!(
+                            "ended mitigation {} for the rest of this flood: {}\n",
+                            it.id, it.rule
+                        )
+                    })
+                    .collect()
+            }
             Request::Reload { force, lists } => {
                 let reloaded = self.reload(&Reload {
                     names: lists,
@@ -134,6 +147,21 @@ impl Daemon {
             (true, _) => rows.iter().map(json).collect(),
             (false, true) => Ok("no drops\n".into()),
             (false, false) => Ok(drop_table(&rows).text(false)),
+        }
+    }
+
+    fn list_mitigations(&self, as_json: bool) -> Result<String> {
+        let Some(active) = self
+            .run
+            .mitigator()
+            .map(|mitigator| mitigator.in_force.clone())
+        else {
+            bail!("this process was started without --mitigate");
+        };
+        match (as_json, active.is_empty()) {
+            (true, _) => active.iter().map(json).collect(),
+            (false, true) => Ok("no mitigations\n".into()),
+            (false, false) => Ok(mitigation_table("Mitigations", &active).text(false)),
         }
     }
 

@@ -82,6 +82,12 @@ pub(crate) enum Request {
     Drops {
         json: bool,
     },
+    Mitigations {
+        json: bool,
+    },
+    Unmitigate {
+        which: String,
+    },
     /// The output is a [`Screen`](crate::output::screen::Screen) in JSON.
     Screen,
 }

@@ -133,6 +133,7 @@ impl Starting {
             jobs,
         });
         daemon.watch_lists(hangup)?;
+        daemon.watch_mitigations()?;
         daemon.join_fleet()?;
         daemon.warn_of_cut_servers()?;
         if daemon.settings.kernel.is_some() {

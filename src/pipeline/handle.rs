@@ -1,7 +1,7 @@
 //! A run that has started, and the handle by which other threads reach it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -10,6 +10,8 @@ use super::Summary;
 use super::counters::{Counters, KernelReport};
 use super::ending::Ending;
 use super::outlets::Outlets;
+use crate::attack::mitigation::Mitigator;
+use crate::base::sync::lock;
 use crate::policy::PolicyHandle;
 use crate::{Error, Result, Timestamp};
 
@@ -104,6 +106,10 @@ impl Handle {
     /// Waits at most `timeout` for the sources to end, and says whether they have.
     pub fn input_ends_within(&self, timeout: Duration) -> bool {
         self.input_ended.recv_timeout(timeout) == Err(RecvTimeoutError::Disconnected)
+    }
+
+    pub(crate) fn mitigator(&self) -> Option<MutexGuard<'_, Mitigator>> {
+        self.counters.mitigator.as_ref().map(lock)
     }
 
     /// Takes in that the kernel has dropped `packets` more, which makes `report` its total.

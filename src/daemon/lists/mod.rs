@@ -2,6 +2,7 @@
 
 mod content;
 mod copies;
+mod mitigations;
 mod plan;
 mod settings;
 

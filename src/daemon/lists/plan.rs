@@ -92,6 +92,8 @@ pub(in crate::daemon) struct Slot {
 pub(in crate::daemon) struct Plan {
     pub slots: Vec<Slot>,
     pub rules: Arc<Rules>,
+    /// The texts of the rules that come after those.
+    pub mitigations: Vec<String>,
     pub tuning: Tuning,
 }
 
@@ -179,6 +181,7 @@ impl Plan {
         let mut plan = Self {
             slots: slots.collect(),
             rules,
+            mitigations: Vec::new(),
             tuning,
         };
         let mut check = |plan: &Self| owner.check_lists(plan.lists_for_guard()).map(drop);
@@ -317,9 +320,10 @@ impl Plan {
 
     pub fn build(&self, settings: &Settings, spare_keys: usize) -> Result<Built> {
         let lists = self.lists_for_guard();
+        let rules = Arc::new(lists.rules.followed_by(&self.mitigations)?);
         let policy = Policy::with_rules(
             lists.lists.clone(),
-            &lists.rules,
+            &rules,
             spare_keys,
             settings.options.seed,
         )?;

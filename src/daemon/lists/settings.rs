@@ -109,6 +109,7 @@ impl Daemon {
         let plan = Plan {
             slots: pending.specs.iter().filter_map(slot_for).collect(),
             rules: Arc::clone(&pending.rules),
+            mitigations: self.lists.plan().mitigations,
             tuning,
         };
         self.check_plan(&plan)?;
