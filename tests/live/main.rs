@@ -6,6 +6,7 @@ mod bans;
 mod capture;
 mod enforce;
 mod fleet;
+mod floods;
 mod list_sources;
 mod outputs;
 mod persist;

@@ -11,13 +11,13 @@ use crate::{from, net};
 /// How long something that should not arrive is waited for.
 const SILENCE: Duration = Duration::from_secs(1);
 /// This host, and the peer.
-const ENDS: [[&str; 2]; 2] = [
+pub const ENDS: [[&str; 2]; 2] = [
     ["198.19.0.2", "198.19.0.1"],
     ["2001:db8:9::2", "2001:db8:9::1"],
 ];
 
 /// A network in which both ends have addresses, and `peer.txt` lists the far one.
-fn routed_net(rules: &str) -> Net {
+pub fn routed_net(rules: &str) -> Net {
     let net = net();
     let enable_v6 = |name: &str| {
         std::fs::write(format!("/proc/sys/net/ipv6/conf/{name}/disable_ipv6"), "0").unwrap()
@@ -44,7 +44,7 @@ fn configure(net: &Net, rules: &str) {
     );
 }
 
-fn connect(net: &Net, is_ours: bool, [own, peer]: [IpAddr; 2]) -> Option<[TcpStream; 2]> {
+pub fn connect(net: &Net, is_ours: bool, [own, peer]: [IpAddr; 2]) -> Option<[TcpStream; 2]> {
     let listen = || TcpListener::bind((if is_ours { peer } else { own }, 0)).unwrap();
     let listener = if is_ours {
         net.at_sender(listen)

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each target uses its own part")]
 
+#[cfg(target_os = "linux")]
+pub mod flood;
 pub mod http;
 pub mod mmdb;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,178 @@
+//! Mitigations and automatic bans, while real transfers go on.
+
+use std::io::{Read, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::rules::{ENDS, connect, routed_net};
+use crate::support::flood::{Flooder, Kind};
+use crate::support::net::Net;
+use crate::support::sensor::Sensor;
+use crate::support::{eventually, rows};
+
+const ENFORCE: &str = "enforce -i vrx -b list.txt --events events";
+
+fn events(net: &Net, kind: &str) -> Vec<Value> {
+    net.dir
+        .rows("events")
+        .into_iter()
+        .filter(|event| event["event"] == kind)
+        .collect()
+}
+
+/// Does `work` while the peer sends 5,000 packets a second over each connection, and checks that
+/// those still arrive afterwards.
+fn amid_transfers(connections: Vec<[TcpStream; 2]>, work: impl FnOnce()) {
+    let done = AtomicBool::new(false);
+    let received = Vec::from_iter(connections.iter().map(|_| AtomicU64::new(0)));
+    std::thread::scope(|scope| {
+        for ([mut own, mut peer], received) in connections.into_iter().zip(&received) {
+            let done = &done;
+            peer.set_nodelay(true).unwrap();
+            own.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+            scope.spawn(move || {
+                for _ in (0..30_000).take_while(|_| !done.load(Relaxed)) {
+                    (0..20).for_each(|_| peer.write_all(&[7; 1400]).unwrap());
+                    std::thread::sleep(Duration::from_millis(4));
+                }
+            });
+            scope.spawn(move || {
+                while let Ok(len @ 1..) = own.read(&mut [0; 1400]) {
+                    received.fetch_add(len as u64, Relaxed);
+                }
+            });
+        }
+        work();
+        for received in &received {
+            let before = received.load(Relaxed);
+            eventually("the transfer goes on", || {
+                received.load(Relaxed) > before + 1_000_000
+            });
+        }
+        done.store(true, Relaxed);
+    });
+}
+
+/// A download that this host opens, and an upload that the peer does. This host's end is first.
+fn both_transfers(net: &Net) -> Vec<[TcpStream; 2]> {
+    let ends = ENDS[0].map(|end| end.parse().unwrap());
+    let [peer, own] = connect(net, false, ends).unwrap();
+    vec![connect(net, true, ends).unwrap(), [own, peer]]
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn transfers_go_on_through_a_mitigated_flood_that_changes_its_vector() {
+    let net = routed_net("");
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        &format!("{ENFORCE} --flood-target-pps 2000 --mitigate 2s"),
+    );
+    let connections = both_transfers(&net);
+    let service = connections[1][0].local_addr().unwrap().port();
+    amid_transfers(connections, || {
+        eventually("the transfers count as a flood", || {
+            !events(&net, "flood_start").is_empty()
+        });
+        assert_eq!(sensor.ctl("mitigations").ok().out, "no mitigations\n");
+        let mut flooder = Flooder::new(&net, [198, 19, 0, 2]);
+        for (kind, words) in [
+            (Kind::Reflection(123), "udp sport 123"),
+            (Kind::Syn(service), "flags syn"),
+        ] {
+            flooder.send_until(kind, || {
+                events(&net, "mitigation_start")
+                    .iter()
+                    .any(|it| it["rule"].as_str().unwrap().contains(words))
+            });
+            // For longer than the rule lasts without the kernel's counts.
+            let started = Instant::now();
+            let arrived =
+                flooder.share_that_arrives(kind, || started.elapsed() > Duration::from_secs(4));
+            assert!(arrived < 0.1, "{arrived} of {words}: {}", sensor.log());
+        }
+    });
+    eventually("the rules end", || {
+        events(&net, "mitigation_end").len() == 2
+    });
+    assert_eq!(sensor.stop()["rules"], serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_mitigation_spares_replies_and_an_operator_can_end_it() {
+    let net = routed_net("");
+    net.dir.write("hang", "#!/bin/sh\nsleep 100\n");
+    net.dir.run("chmod +x hang").ok();
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        &format!("{ENFORCE} --flood-target-pps 2000 --mitigate 10m --on-event ./hang"),
+    );
+    let kind = Kind::Reflection(123);
+    let mut flooder = Flooder::new(&net, [198, 19, 0, 2]);
+    flooder.send_until(kind, || !events(&net, "mitigation_start").is_empty());
+    assert!(sensor.log().contains("flood to 198.19.0.2") && sensor.log().contains("is in force"));
+
+    let server = net.at_sender(|| UdpSocket::bind("198.19.0.1:123").unwrap());
+    let client = net.inside(|| UdpSocket::bind("198.19.0.2:0").unwrap());
+    client
+        .set_read_timeout(Some(Duration::from_secs(20)))
+        .unwrap();
+    client.send_to(b"time?", "198.19.0.1:123").unwrap();
+    server
+        .send_to(b"noon", server.recv_from(&mut [0; 9]).unwrap().1)
+        .unwrap();
+    assert_eq!(client.recv(&mut [0; 9]).unwrap(), 4);
+
+    net.dir
+        .write("list.txt", "198.18.1.0/24\n198.18.2.8\n2001:db8:1::/48\n");
+    sensor.ctl("reload").ok();
+    let mut turns = 0..100;
+    assert_eq!(
+        flooder.share_that_arrives(kind, || turns.next().is_none()),
+        0.0
+    );
+    assert_eq!(
+        rows(&sensor.ctl("mitigations --json").ok().out)[0]["name"],
+        "NTP amplification"
+    );
+    sensor.ctl("unmitigate 7").fails(&["no mitigation"]);
+    sensor.ctl("unmitigate 1").ok();
+    let mut turns = 0..300;
+    assert_eq!(
+        flooder.share_that_arrives(kind, || turns.next().is_none()),
+        1.0
+    );
+    let summary = sensor.stop();
+    assert_eq!(events(&net, "mitigation_end")[0]["reason"], "operator");
+    assert!(
+        summary["outputs"][1]["lost"].as_u64().unwrap() >= 3,
+        "{summary}"
+    );
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_fast_download_bans_nobody_and_a_flood_beside_it_does() {
+    let net = routed_net("");
+    let ends = ENDS[0].map(|end| end.parse().unwrap());
+    let download = connect(&net, true, ends).unwrap();
+    let sensor = Sensor::start(
+        &net,
+        "s",
+        &format!("{ENFORCE} --flood-source-pps 300 --auto-ban 1h"),
+    );
+    amid_transfers(vec![download], || {
+        sensor.wait_for(15_000);
+        Flooder::new(&net, [198, 19, 0, 2])
+            .send_until(Kind::OneSource, || !events(&net, "ban").is_empty());
+    });
+    assert_eq!(sensor.bans(), ["198.18.9.9"]);
+    assert_eq!(events(&net, "flood_start").len(), 1);
+    assert!(sensor.log().contains("banned 198.18.9.9"));
+}
