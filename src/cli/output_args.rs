@@ -11,8 +11,8 @@ use crate::base::error::{Context, bail};
 use crate::base::sync::Background;
 use crate::capture::CaptureFormat;
 use crate::output::{
-    self, CaptureSink, Content, Destination, DropSink, EventSink, IpfixSink, OnLoss, OutputFile,
-    ReportSink, RowSink, Subject, Takes,
+    self, CaptureSink, Content, Destination, DropSink, EventSink, HookSink, IpfixSink, OnLoss,
+    OutputFile, ReportSink, RowSink, Subject, Takes,
 };
 use crate::pipeline::{Builder, OnError, Options, Sink, WhenFull};
 use crate::{Error, ErrorKind, Result};
@@ -52,6 +52,12 @@ pub(super) struct OutputArgs {
     /// Most IPFIX messages a second, each with up to 27 records
     #[arg(long, value_name = "N", default_value = "10k", value_parser = count(1..=10_000_000))]
     ipfix_rate: u64,
+    /// Run this for each flood, mitigation, automatic ban and failed reload, with JSON on its standard input
+    #[arg(long, value_name = "PROGRAM")]
+    on_event: Option<PathBuf>,
+    /// POST the same JSON here
+    #[arg(long, value_name = "URL")]
+    webhook: Option<String>,
 }
 
 /// How a command wants its outputs.
@@ -140,6 +146,7 @@ impl OutputArgs {
         // A JSON summary on standard output is an output too.
         let count = self.paths().len()
             + usize::from(self.ipfix.is_some())
+            + usize::from(self.on_event.is_some() || self.webhook.is_some())
             + usize::from(self.json && !self.uses_stdout());
         let on_error = if count == 1 && plan.serves_only_outputs {
             OnError::EndRunIfClosed
@@ -190,6 +197,12 @@ impl OutputArgs {
                 "report",
                 ReportSink::open(destination, plan.subject.clone(), plan.options.clone()),
             );
+        }
+        if let Some(program) = &self.on_event {
+            outputs.add("on-event", HookSink::program(program));
+        }
+        if let Some(url) = &self.webhook {
+            outputs.add("webhook", HookSink::webhook(url));
         }
         if let Some(collector) = &self.ipfix {
             let rate = self.ipfix_rate as u32;

@@ -18,6 +18,7 @@ use itertools::Itertools;
 use source::ReadList;
 pub(crate) use source::{Candidate, Checks, ListSource, ListSpec, Place};
 use web::Feed;
+pub(crate) use web::Webhook;
 
 use crate::Result;
 use crate::base::error::bail;

@@ -51,3 +51,15 @@ impl Feed {
 
     pub fn accept(&mut self, _: Download) {}
 }
+
+pub(crate) enum Webhook {}
+
+impl Webhook {
+    pub fn new(_: &str) -> Result<Self> {
+        bail!("--webhook needs the `feeds` feature, which this bloomgate was built without")
+    }
+
+    pub fn post(&self, _: &[u8], _: Duration) -> Result<()> {
+        match *self {}
+    }
+}

@@ -68,7 +68,7 @@ pub(crate) use hits::HitReporter;
 pub use judge::{Decision, Judge};
 pub use options::{Clock, Options};
 pub(crate) use options::{MAX_FLOWS, MAX_WORKERS};
-pub(crate) use outlet::note_progress;
+pub(crate) use outlet::{hurried_since, note_progress};
 pub(crate) use outlets::Outlets;
 pub use packets::{JudgedPacket, Packets};
 pub(crate) use rule_judge::RuleCount;

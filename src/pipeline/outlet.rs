@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -31,6 +31,11 @@ pub(crate) fn note_progress() {
             lock(&health.state).busy_since = Some(Instant::now());
         }
     });
+}
+
+/// Since when a run that is ending has been waiting for the sink on this thread.
+pub(crate) fn hurried_since() -> Option<Instant> {
+    OWN_HEALTH.with(|own| own.get()?.hurried_since.get().copied())
 }
 
 #[derive(Clone)]
@@ -72,6 +77,7 @@ pub(super) struct Health {
     pub must_reopen: AtomicBool,
     /// The run has stopped waiting for it.
     pub is_abandoned: AtomicBool,
+    pub hurried_since: OnceLock<Instant>,
     state: Mutex<State>,
 }
 

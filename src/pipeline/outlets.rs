@@ -23,6 +23,7 @@ use crate::{Error, ErrorKind, Result, Timestamp};
 const QUEUED_PACKET_BATCHES: usize = 64;
 /// Half a million flows, since a flood's all time out together.
 const QUEUED_FLOW_BATCHES: usize = 128;
+const QUEUED_ALERTS: usize = 1024;
 const QUEUED_EVENTS: usize = 16_384;
 /// One command can make a quarter of a million bans.
 const QUEUED_EVENTS_WHEN_SHEDDING: usize = 262_144;
@@ -220,6 +221,11 @@ impl Outlets {
     /// From now on even a sink that sheds is waited for, within limits, so that it gets the last rows.
     pub(super) fn begin_closing(&self) {
         self.is_closing.store(true, Relaxed);
+        for outlet in &self.outlets {
+            if outlet.when_full == WhenFull::Shed || self.ending.is_stopping() {
+                outlet.health.hurried_since.get_or_init(Instant::now);
+            }
+        }
     }
 
     /// Finishes every sink, and returns the first error of each that had one.
@@ -251,7 +257,9 @@ impl Outlets {
 }
 
 fn queue_len(wants: Wants, when_full: WhenFull) -> usize {
-    if !wants.includes(Wants::EVENTS) && !wants.includes(Wants::FLOWS)
+    if wants == Wants::ALERTS {
+        QUEUED_ALERTS
+    } else if !wants.includes(Wants::EVENTS) && !wants.includes(Wants::FLOWS)
         || wants.includes(Wants::PACKETS)
     {
         QUEUED_PACKET_BATCHES

@@ -159,6 +159,51 @@ fn a_source_is_never_named_without_its_share() {
     );
 }
 
+#[test]
+#[cfg(unix)]
+fn hooks_get_each_alert_and_their_failures_are_counted() {
+    use std::io::{Read, Write};
+
+    let dir = with_flood("source");
+    dir.write("hook", "#!/bin/sh\ncat >> heard\nexit 3\n");
+    dir.run("chmod +x hook").ok();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/secret", server.local_addr().unwrap());
+    let posts = std::thread::spawn(move || {
+        ["200 OK", "500 Oops"].map(|status| {
+            let mut client = server.accept().unwrap().0;
+            let mut request = Vec::new();
+            while !request.ends_with(b"}\n") {
+                let mut byte = [0];
+                client.read_exact(&mut byte).unwrap();
+                request.extend(byte);
+            }
+            write!(client, "HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").unwrap();
+            String::from_utf8(request).unwrap()
+        })
+    });
+    let line = "bloomgate replay attack.pcap -b blocklist.txt --flood-source-pps 3k --json";
+    let ran = dir
+        .run(&format!("{line} --on-event ./hook --webhook {url}"))
+        .ok();
+    assert_eq!(
+        column(&dir.rows("heard").into(), "event"),
+        json!(["flood_start", "flood_end"])
+    );
+    assert_eq!(column(&ran.json()["outputs"], "lost"), json!([2, 1]));
+    assert!(
+        ran.err.contains("500") && !ran.err.contains("secret"),
+        "{ran:?}"
+    );
+    let [first, _] = posts.join().unwrap();
+    assert!(
+        first.starts_with("POST /secret ")
+            && first.ends_with(dir.text("heard").split_inclusive('\n').next().unwrap())
+    );
+    dir.run(&format!("{line} --on-event ./absent"))
+        .fails(&["no such program"]);
+}
+
 /// Several kinds at once from one IPv4 or IPv6 network, so that every condition comes up.
 fn many_vectors(is_v6: bool) -> Vec<u8> {
     let frame = |number: u32| {

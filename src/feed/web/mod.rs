@@ -7,6 +7,8 @@ mod proxy;
 mod request;
 mod schedule;
 
+pub(crate) use request::Webhook;
+
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};

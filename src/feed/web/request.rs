@@ -1,4 +1,4 @@
-//! One GET, through its proxy and its redirects.
+//! One request, through its proxy and its redirects.
 
 use std::time::{Duration, Instant};
 
@@ -33,7 +33,7 @@ impl Request<'_> {
         let deadline = Instant::now() + MAX_DOWNLOAD_TIME;
         let mut url = self.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.send_to(&url, deadline)?;
+            let response = self.send_to(&url, deadline, None)?;
             let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
             let Some(location) = header_text(&response, header::LOCATION).filter(|_| is_redirect)
             else {
@@ -50,7 +50,13 @@ impl Request<'_> {
         bail!("more than {MAX_REDIRECTS} redirects")
     }
 
-    fn send_to(&self, url: &Url, deadline: Instant) -> Result<Response<ureq::Body>> {
+    /// With `json` it is a POST.
+    fn send_to(
+        &self,
+        url: &Url,
+        deadline: Instant,
+        json: Option<&[u8]>,
+    ) -> Result<Response<ureq::Body>> {
         let chosen = proxy::choose(url, |name| std::env::var(name).ok())?;
         let proxy = chosen.as_ref().map(|chosen| &chosen.proxy);
         let forwarder =
@@ -93,7 +99,7 @@ impl Request<'_> {
                 self.validators.last_modified.as_deref(),
             ),
         ];
-        let mut request = agent.get(url.as_str());
+        let mut request = ureq::http::Request::builder().uri(url.as_str());
         let own_headers = if is_own_origin { self.headers } else { &[] };
         for (name, value) in headers {
             let is_replaced = own_headers
@@ -106,13 +112,59 @@ impl Request<'_> {
         for (name, value) in own_headers {
             request = request.header(*name, value);
         }
-        match (request.call(), &chosen) {
+        let response = match json {
+            Some(json) => request
+                .method("POST")
+                .header(header::CONTENT_TYPE, "application/json")
+                .body(json)
+                .map(|request| agent.run(request)),
+            None => request.body(()).map(|request| agent.run(request)),
+        };
+        match (response.map_err(ureq::Error::from).flatten(), &chosen) {
             (Ok(response), Some(chosen)) if response.status() == 407 => {
                 bail!("{} wants a user and password", chosen.shown)
             }
             (Ok(response), _) => Ok(response),
             (Err(error), Some(chosen)) => bail!("through {}: {}", chosen.shown, explain(&error)),
             (Err(error), None) => Err(Error::new(explain(&error))),
+        }
+    }
+}
+
+/// A URL that takes JSON. No message shows it, since it is often a secret.
+pub(crate) struct Webhook {
+    url: Url,
+    authorization: Option<String>,
+}
+
+impl Webhook {
+    pub fn new(text: &str) -> Result<Self> {
+        let Some(mut url) = Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+        else {
+            bail!("--webhook takes a URL that starts with http:// or https://");
+        };
+        let authorization = authorization_of(&url);
+        let _ = url.set_password(None);
+        let _ = url.set_username("");
+        Ok(Self { url, authorization })
+    }
+
+    /// It follows no redirect.
+    pub fn post(&self, json: &[u8], timeout: Duration) -> Result<()> {
+        let request = Request {
+            url: &self.url,
+            authorization: self.authorization.as_deref(),
+            headers: &[],
+            validators: &Validators::default(),
+        };
+        match request
+            .send_to(&self.url, Instant::now() + timeout, Some(json))?
+            .status()
+        {
+            status if status.is_success() => Ok(()),
+            status => bail!("the server answered {status}"),
         }
     }
 }
