@@ -127,38 +127,3 @@ pub fn cost() {
         (cpu_nanos(&sensor.process) - before) / 1e8
     );
 }
-
-/// About 30,000 packets a second, each a new flow, with every stage and a reload each minute.
-pub fn soak() {
-    let net = net();
-    let options = "--flows /dev/null --events /dev/null --report r.html --flood-target-pps 10k --flood-source-pps 10k";
-    let (sensor, port) = (
-        Sensor::start(&net, "s", &format!("monitor -i vrx -b list.txt {options}")),
-        net.sender(),
-    );
-    let (started, mut sent) = (Instant::now(), 0);
-    for round in 1..=300 {
-        for (part, frames) in (0..).zip(frames(round).chunks(4096)) {
-            port.send(frames);
-            sent += frames.len();
-            std::thread::sleep(
-                Duration::from_millis(2000 * u64::from(round - 1) + 125 * (part + 1))
-                    .saturating_sub(started.elapsed()),
-            );
-        }
-        if round % 30 == 0 {
-            println!(
-                "minute {}: {:.1} MiB, {} open flows",
-                round / 30,
-                sensor.resident_mib(),
-                sensor.status()["flows"]["open"]
-            );
-            sensor.ctl("reload").ok();
-        }
-    }
-    let summary = sensor.stop();
-    println!(
-        "{sent} sent, {} judged, {} flows, lost {}",
-        summary["packets"], summary["flows"]["records"], summary["lost"]
-    );
-}

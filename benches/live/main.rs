@@ -1,7 +1,7 @@
 //! Live capture, XDP and the fleet, in network namespaces of their own. As root:
-//! `cargo bench --features bench-internals --bench live -- [capture] [xdp] [rules] [control] [fleet] [soak]`.
+//! `cargo bench --features bench-internals --bench live -- [capture] [loss] [xdp] [rules] [control] [floods] [fleet] [soak]`.
 //!
-//! Needs iproute2, tcpdump, nft, clang-14, llvm-14 and redis-server. The soak takes ten minutes,
+//! Needs iproute2, tcpdump, nft, clang-14, llvm-14 and redis-server. The soak takes twenty minutes,
 //! and runs only when it is named.
 
 #[cfg(target_os = "linux")]
@@ -10,6 +10,8 @@ mod capture;
 mod control;
 #[cfg(target_os = "linux")]
 mod fleet;
+#[cfg(target_os = "linux")]
+mod floods;
 #[cfg(target_os = "linux")]
 mod rules;
 #[path = "../../tests/support/mod.rs"]
@@ -23,13 +25,14 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("capture", capture::cost),
         ("xdp", xdp::cost),
         ("rules", rules::cost),
         ("control", control::cost),
         ("fleet", fleet::delays),
-        ("soak", capture::soak),
+        ("floods", floods::delays),
+        ("soak", floods::soak),
     ];
     for (name, run) in parts {
         if named.iter().any(|named| named == name) || named.is_empty() && name != "soak" {
