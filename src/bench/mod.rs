@@ -1,7 +1,9 @@
 //! Synthetic traffic, and the measurements of `bloomgate bench`.
 
+pub(crate) mod backlog;
 mod example;
 mod results;
+mod search;
 mod stages;
 mod traffic;
 mod workload;

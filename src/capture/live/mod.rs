@@ -17,6 +17,7 @@ mod repeats;
 mod ring;
 #[cfg(target_os = "linux")]
 mod ring_packet;
+pub(crate) mod ring_size;
 #[cfg(target_os = "linux")]
 pub(crate) mod tc;
 

@@ -10,24 +10,13 @@ use super::linux::{Blocks, PacketSocket, index_of};
 use super::offload::{Longest, OffloadWatch};
 use super::repeats::RepeatFilter;
 use super::ring_packet::PacketHeader;
+use super::ring_size::{self, BLOCK_LEN, BLOCK_TIMEOUT, HEADERS_LEN, HEADROOM};
 use super::{ANY, LiveCapture, TIMEOUT, links};
 use crate::Result;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::{Batch, Progress, Source};
 use crate::packet::BATCH;
-
-/// Also the limit on what is captured of one packet.
-const BLOCK_LEN: usize = 256 << 10;
-/// For each interface, shared among its threads: 64 MiB.
-const BLOCKS: usize = 256;
-const MIN_BLOCKS: usize = 64;
-/// A block that isn't full is handed over after this many milliseconds.
-const BLOCK_TIMEOUT: u32 = 10;
-/// Room before each packet, for the VLAN tag or cooked header that may be put there.
-const HEADROOM: u32 = 16;
-/// What is kept of a packet that only gets a verdict and a flow.
-const HEADERS_LEN: u32 = 2048;
 
 /// How often to look whether the name has passed to another interface.
 const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -117,7 +106,7 @@ fn snap_len(settings: &LiveCapture) -> u32 {
 
 fn connect(index: u32, settings: &LiveCapture, group: &Group) -> io::Result<Connection> {
     let socket = PacketSocket::new()?;
-    let count = (BLOCKS / settings.threads).max(MIN_BLOCKS);
+    let count = ring_size::blocks(settings.threads);
     socket.set(
         SOL_PACKET,
         libc::PACKET_VERSION,
