@@ -159,11 +159,25 @@ impl Xdp {
         &mut self.0.ebpf
     }
 
-    pub fn entry(&mut self, name: &str) -> crate::Result<&mut aya::programs::Xdp> {
-        self.0.entry(name)
+    /// Runs an entry point once on each frame. Returns its nanoseconds for one, and how many it dropped.
+    pub fn time(&mut self, entry: &str, frames: &[Vec<u8>]) -> crate::Result<(f64, u64)> {
+        let mut timing = crate::xdp::Timing::new(crate::pipeline::latency_histogram());
+        for turn in frames.chunks(256) {
+            self.0.time(entry, turn, &mut timing)?;
+        }
+        Ok((
+            1e9 * timing.seconds() / timing.packets as f64,
+            timing.dropped,
+        ))
     }
+}
 
-    pub fn dropped(&mut self) -> crate::Result<u64> {
-        Ok(self.0.counters.take()?.totals.dropped.packets)
-    }
+/// What `bench` takes to be lost if nothing is read while frames come at this rate.
+pub fn modelled_loss(frame_len: u32, packets_per_second: f64, seconds: f64) -> u64 {
+    use crate::capture::live::ring_size;
+    let capacity =
+        ring_size::capacity(ring_size::slot_len(frame_len).into(), 1, packets_per_second);
+    crate::bench::backlog::Backlog::new(packets_per_second, seconds, capacity)
+        .finish()
+        .lost
 }

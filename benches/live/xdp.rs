@@ -3,7 +3,6 @@
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use aya::programs::{TestRun, TestRunOptions};
 use bloomgate::internals::Xdp;
 use bloomgate::list::{Action, List};
 use bloomgate::policy::Policy;
@@ -12,7 +11,7 @@ use crate::support::net::Net;
 use crate::support::sensor::{Sensor, filler};
 use crate::support::{Dir, median, udp_frame};
 
-const RUNS: u32 = 2_000_000;
+const FRAMES: u32 = 300_000;
 const ROUNDS: u64 = 7;
 
 pub fn cost() {
@@ -20,7 +19,7 @@ pub fn cost() {
     loading();
 }
 
-/// BPF_PROG_TEST_RUN on a buffer, with no interface.
+/// As `bench --kernel` measures it, with a new source in each frame.
 fn per_packet() {
     let (dir, root) = (Dir::new(), env!("CARGO_MANIFEST_DIR"));
     dir.run(&format!(
@@ -40,35 +39,23 @@ fn per_packet() {
             .unwrap();
     hosts().for_each(|host| map.insert(host.octets(), 1, 0).unwrap());
 
-    println!("| Source | No lookup | bloomgate | Hash map |\n|---|--:|--:|--:|");
-    for (name, time_to_live) in [("unlisted", 1), ("listed", 2)] {
-        let mut frame = udp_frame([198, 18, 0, 1].into(), 1, 18);
-        frame[22] = time_to_live;
+    println!("| Source | bloomgate | Hash map |\n|---|--:|--:|");
+    for (name, first) in [("unlisted", 1_000_000), ("listed", 0)] {
+        let source = |number: u32| Ipv4Addr::from_bits(number.wrapping_mul(0x9e37_79b1));
+        let frames = Vec::from_iter(
+            (first..first + FRAMES).map(|number| udp_frame(source(number).into(), 1, 18)),
+        );
         let mut nanos = |entry: &str| {
-            frame[48] = frame[48].wrapping_add(1);
-            let result = xdp
-                .entry(entry)
-                .unwrap()
-                .test_run(TestRunOptions {
-                    data_in: Some(&frame),
-                    repeat: RUNS,
-                    ..TestRunOptions::new()
-                })
-                .unwrap();
-            assert_eq!(
-                result.return_value == 1,
-                name == "listed" && entry != "empty"
-            );
-            result.duration.as_nanos() as f64
+            let (nanos, dropped) = xdp.time(entry, &frames).unwrap();
+            assert_eq!(dropped, if name == "listed" { FRAMES.into() } else { 0 });
+            nanos
         };
         let rounds: Vec<_> = (0..ROUNDS)
-            .map(|_| ["empty", "ours", "hash_map"].map(&mut nanos))
+            .map(|_| ["bloomgate", "hash_map"].map(&mut nanos))
             .collect();
-        let [empty, ours, hash_map] =
-            [0, 1, 2].map(|at| median(rounds.iter().map(|round| round[at])));
-        println!("| {name} | {empty} ns | {ours} ns | {hash_map} ns |");
+        let [ours, hash_map] = [0, 1].map(|at| median(rounds.iter().map(|round| round[at])));
+        println!("| {name} | {ours:.0} ns | {hash_map:.0} ns |");
     }
-    assert_eq!(xdp.dropped().unwrap(), ROUNDS * u64::from(RUNS));
 }
 
 /// What the kernel holds outside the page cache, once it has freed what it was going to.

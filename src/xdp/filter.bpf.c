@@ -122,6 +122,12 @@ SEC("xdp") int bloomgate_wrapped(struct xdp_md *context)
 	return filter(context, WRAPPED);
 }
 
+// `bench --kernel` runs this to learn what the timing itself costs.
+SEC("xdp") int bloomgate_empty(struct xdp_md *context)
+{
+	return XDP_PASS;
+}
+
 SEC("classifier") int bloomgate_out(struct __sk_buff *skb)
 {
 	return filter_outgoing(skb, 1);

@@ -16,6 +16,7 @@ mod sys;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod timing;
 
 use std::error::Error as StdError;
 use std::io;
@@ -37,6 +38,7 @@ pub(crate) use states::States;
 use sys::Mapping;
 pub(crate) use sys::Mode;
 use tables::Tables;
+pub(crate) use timing::Timing;
 
 use crate::base::error::{bail, causes};
 use crate::capture::live::links::Framing;
@@ -346,7 +348,7 @@ fn failed<E: StdError + Send + Sync + 'static>(doing: &str) -> impl FnOnce(E) ->
                 "the kernel has too little memory for lists of this size"
             }
             Some(libc::EBUSY | libc::EEXIST) => {
-                "another XDP program is attached, and is left in place; `ip link show` names it. If `enforce --persist` left it, add --persist to take it over, or run `bloomgate detach`"
+                "another XDP program is attached, and is left in place; `ip link show` names it. If the bloomgate service is running, use `bloomgate ctl` or stop it. If `enforce --persist` left it, add --persist to take it over, or run `bloomgate detach`"
             }
             Some(libc::ENODEV) => "the interface is gone",
             _ => "this kernel may be too old; enforce needs Linux 5.10 or later, with BPF",
