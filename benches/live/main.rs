@@ -13,6 +13,8 @@ mod fleet;
 #[cfg(target_os = "linux")]
 mod floods;
 #[cfg(target_os = "linux")]
+mod loss;
+#[cfg(target_os = "linux")]
 mod rules;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -25,8 +27,9 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("capture", capture::cost),
+        ("loss", loss::agreement),
         ("xdp", xdp::cost),
         ("rules", rules::cost),
         ("control", control::cost),
