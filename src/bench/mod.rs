@@ -2,7 +2,10 @@
 
 pub(crate) mod backlog;
 mod example;
+mod expected;
+mod player;
 mod results;
+mod rig;
 mod search;
 mod stages;
 mod traffic;

@@ -69,8 +69,10 @@ fn lookups(
             continue;
         };
         for &address in &ip.addresses()[options.judged.sides()] {
-            expected +=
-                u64::from(blocked && (options.judged.sides().len() == 1 || policy.blocks(address)));
+            expected += u64::from(
+                blocked == Some(true)
+                    && (options.judged.sides().len() == 1 || policy.blocks(address)),
+            );
             match address {
                 IpAddr::V4(address) => v4.push(address.into()),
                 IpAddr::V6(address) => v6.push(address.into()),

@@ -2,13 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use super::expected::expected_verdict;
+use super::traffic::FCS_LEN;
 use super::{Generator, Recipe};
 use crate::base::cpu::prefetch;
 use crate::base::error::{Context, bail};
 use crate::base::pages::Pages;
-use crate::capture::{Batch, Frame, Progress, Source};
+use crate::capture::Batch;
+use crate::capture::live::ring_size;
+use crate::capture::{Frame, Progress, Source};
 use crate::packet::BATCH;
-use crate::packet::{self, LinkType};
+use crate::packet::LinkType;
 use crate::pipeline::Options;
 use crate::policy::Policy;
 use crate::{Result, Timestamp};
@@ -20,18 +24,19 @@ const MIN_BYTES: usize = 256 << 20;
 
 /// Like a network card's descriptor.
 #[derive(Clone, Copy)]
-struct Descriptor {
+pub(super) struct Descriptor {
     start: u32,
     len: u32,
     wire_len: u32,
     link: LinkType,
-    blocked: bool,
+    /// See [`expected_verdict`].
+    pub blocked: Option<bool>,
 }
 
 pub(crate) struct Workload {
     data: Pages<u8>,
     len: usize,
-    descriptors: Vec<Descriptor>,
+    pub(super) descriptors: Vec<Descriptor>,
     /// Packets before any were repeated.
     pub(super) distinct: usize,
 }
@@ -62,7 +67,7 @@ impl Workload {
             len: frame.data.len() as u32,
             wire_len: frame.wire_len,
             link: frame.link,
-            blocked,
+            blocked: Some(blocked),
         });
         self.len += frame.data.len();
         self.distinct += 1;
@@ -96,18 +101,32 @@ impl Workload {
 
     /// Takes the verdicts from the exact table alone, one packet at a time.
     pub fn judge_slowly(&mut self, policy: &Policy, options: &Options) {
-        for packet in &mut self.descriptors {
-            let decoded = packet::decode(
-                packet.link,
-                &self.data[packet.start as usize..][..packet.len as usize],
-                options.decap,
-            );
-            packet.blocked = decoded.is_ok_and(|ip| {
-                ip.addresses()[options.judged.sides()]
-                    .iter()
-                    .any(|&address| policy.blocks(address))
-            });
+        for at in 0..self.descriptors.len() {
+            let frame = self.frame(&self.descriptors[at], Timestamp::UNKNOWN);
+            self.descriptors[at].blocked = expected_verdict(policy, options, &frame);
         }
+    }
+
+    /// With the frame check sequence, and padded to 64.
+    pub(super) fn mean_frame_bytes(&self) -> f64 {
+        self.mean(|wire_len| (u64::from(wire_len) + FCS_LEN as u64).max(64))
+    }
+
+    /// What a packet takes in the capture ring.
+    pub(super) fn mean_slot_len(&self) -> f64 {
+        self.mean(|wire_len| ring_size::slot_len(wire_len).into())
+    }
+
+    fn mean(&self, of_wire_len: impl Fn(u32) -> u64) -> f64 {
+        self.packets()
+            .map(|(frame, _)| of_wire_len(frame.wire_len))
+            .sum::<u64>() as f64
+            / self.distinct as f64
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, packet: &Descriptor) {
+        prefetch(&self.data, packet.start as usize);
     }
 
     /// Copies the packets until they are too many to stay in the cache.
@@ -128,14 +147,14 @@ impl Workload {
     }
 
     /// The packets before any were repeated, each with whether it must be blocked.
-    pub(super) fn packets(&self) -> impl Iterator<Item = (Frame<'_>, bool)> {
+    pub(super) fn packets(&self) -> impl Iterator<Item = (Frame<'_>, Option<bool>)> + Clone {
         self.descriptors[..self.distinct]
             .iter()
             .map(|packet| (self.frame(packet, Timestamp::UNKNOWN), packet.blocked))
     }
 
     #[inline(always)]
-    fn frame(&self, packet: &Descriptor, time: Timestamp) -> Frame<'_> {
+    pub(super) fn frame(&self, packet: &Descriptor, time: Timestamp) -> Frame<'_> {
         Frame {
             data: &self.data[packet.start as usize..][..packet.len as usize],
             wire_len: packet.wire_len,
@@ -210,7 +229,10 @@ impl Source for &mut Player<'_> {
             self.frames.clear();
             self.frames
                 .extend(packets.iter().map(|packet| workload.frame(packet, time)));
-            self.blocked += packets.iter().filter(|packet| packet.blocked).count() as u64;
+            self.blocked += packets
+                .iter()
+                .filter(|packet| packet.blocked == Some(true))
+                .count() as u64;
             self.at = (self.at + count) % workload.descriptors.len();
             self.played += count as u64;
             deliver(Batch {

@@ -1,0 +1,97 @@
+//! The verdicts that a stage must give, found the slow way.
+
+use crate::Result;
+use crate::base::error::bail;
+use crate::capture::Frame;
+use crate::packet::{self, headers::Headers};
+use crate::pipeline::Options;
+use crate::policy::Policy;
+use crate::policy::rules::{Essentials, Probe, RuleAction, peer_side};
+
+/// Whether a frame is blocked. `None` where that depends on a bucket, on an exchange, or on whether
+/// the link is a live one.
+pub(super) fn expected_verdict(
+    policy: &Policy,
+    options: &Options,
+    frame: &Frame<'_>,
+) -> Option<bool> {
+    let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else {
+        return Some(false);
+    };
+    let addresses = ip.addresses();
+    let is_listed = addresses[options.judged.sides()]
+        .iter()
+        .any(|&address| policy.blocks(address));
+    let Some(rules) = policy.rules().map(|tables| &tables.rules) else {
+        return Some(is_listed);
+    };
+    let headers = Headers::of(ip, frame.uncaptured());
+    let is_outgoing = rules.is_home(addresses[0]);
+    let is_allowed = policy.allows(addresses[peer_side(is_outgoing)]);
+    let verdict = |is_reply| {
+        let probe = Probe {
+            headers,
+            is_outgoing,
+            is_reply,
+            knows_own_address: true,
+        };
+        let mut is_limited = false;
+        let mut is_blocked = is_listed;
+        for position in rules.path_of(&probe, policy.lists(), is_allowed) {
+            match rules.all[position].action {
+                RuleAction::Pass => is_blocked = false,
+                RuleAction::Drop => is_blocked = true,
+                RuleAction::Limit(_) => is_limited = true,
+                RuleAction::Log => {}
+            }
+        }
+        (is_blocked || !is_limited).then_some(is_blocked)
+    };
+    let as_stranger =
+        verdict(false).filter(|_| !Essentials::default().spare(&headers, is_outgoing));
+    as_stranger.filter(|_| !rules.tracks_exchanges() || verdict(true) == as_stranger)
+}
+
+/// The bounds on a count of blocked packets.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Expected {
+    sure: u64,
+    unsure: u64,
+}
+
+impl Expected {
+    pub fn exactly(count: u64) -> Self {
+        Self {
+            sure: count,
+            unsure: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, is_blocked: Option<bool>) {
+        self.sure += u64::from(is_blocked == Some(true));
+        self.unsure += u64::from(is_blocked.is_none());
+    }
+
+    pub fn and(self, more: Self) -> Self {
+        Self {
+            sure: self.sure + more.sure,
+            unsure: self.unsure + more.unsure,
+        }
+    }
+
+    pub fn check(self, what: &str, counted: u64) -> Result<()> {
+        if !(self.sure..=self.sure + self.unsure).contains(&counted) {
+            let or_more = if self.unsure > 0 {
+                format!(" to {}", self.sure + self.unsure)
+            } else {
+                String::new()
+            };
+            bail!(
+                "the benchmark counted {counted} {what}, where {}{or_more} is right; this is a bug in bloomgate, so please report it",
+                self.sure
+            );
+        }
+        Ok(())
+    }
+}
