@@ -34,6 +34,17 @@ pub(crate) enum FrameSize {
     Imix,
 }
 
+impl FrameSize {
+    pub const MAX: usize = 9216;
+
+    pub fn name(self) -> String {
+        match self {
+            Self::Fixed(bytes) => bytes.to_string(),
+            Self::Imix => "imix".into(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum FloodKind {
     /// UDP from one unlisted source
@@ -346,7 +357,7 @@ fn zipf(uniform: f64, len: usize, exponent: f64) -> usize {
 
 /// Writes a frame of `len` bytes, or as many as its headers need, with valid checksums.
 fn build(packet: &Packet, len: usize, frame: &mut Vec<u8>) {
-    const ZEROS: [u8; 1500] = [0; 1500];
+    static ZEROS: [u8; FrameSize::MAX] = [0; FrameSize::MAX];
     let ip = match packet.addresses {
         [IpAddr::V4(source), IpAddr::V4(destination)] => IpHeaders::Ipv4(
             Ipv4Header {

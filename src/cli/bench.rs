@@ -72,7 +72,12 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         ..default
     };
 
-    let recipe = args.traffic.recipe(args.packets);
+    let size = args
+        .traffic
+        .frame_size
+        .as_ref()
+        .map_or(bench::FrameSize::Fixed(64), |sizes| sizes.0[0]);
+    let recipe = args.traffic.recipe(args.packets, size);
     let own_lists = !args.lists.block.is_empty() || !args.lists.allow.is_empty();
     let policy = if own_lists {
         list_args::policy(&mut sources, &Default::default(), options.seed)?

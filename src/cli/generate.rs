@@ -6,10 +6,10 @@ use super::Status;
 use super::traffic_args::TrafficArgs;
 use super::values::count;
 use crate::Result;
-use crate::base::error::Context;
+use crate::base::error::{Context, bail};
 use crate::base::log::note;
 use crate::base::text::{counted, grouped};
-use crate::bench::{Generator, RECORDS_PER_FLUSH, Recipe};
+use crate::bench::{FrameSize, Generator, RECORDS_PER_FLUSH, Recipe};
 use crate::capture::{CaptureFormat, CaptureWriter};
 use crate::output::{Content, Destination, OutputFile, refuse_overwrites};
 use crate::packet::LinkType;
@@ -42,7 +42,12 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         ));
         return Ok(Status::Done);
     }
-    let recipe = args.traffic.recipe(args.packets);
+    let size = match args.traffic.frame_size.as_ref().map(|sizes| &sizes.0[..]) {
+        None => FrameSize::Fixed(64),
+        Some(&[size]) => size,
+        Some(_) => bail!("a capture has one --frame-size; for a mix, use imix"),
+    };
+    let recipe = args.traffic.recipe(args.packets, size);
     refuse_overwrites(
         &[],
         &[&args.output, &args.list]

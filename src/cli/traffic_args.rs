@@ -3,6 +3,9 @@
 use super::values::{count, number, share};
 use crate::bench::{FloodKind, FrameSize, Recipe};
 
+const RFC_2544_SIZES: &str = "64,128,256,512,1024,1280,1518";
+const MAX_SIZES: usize = 32;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Synthetic traffic")]
 pub(super) struct TrafficArgs {
@@ -12,9 +15,9 @@ pub(super) struct TrafficArgs {
     /// Flows that the packets are drawn from [default: a tenth of the packets]
     #[arg(long, value_name = "N", value_parser = count(1..=1_000_000_000))]
     flows: Option<u64>,
-    /// Frame size with the checksum, 64 to 1518, or imix. Headers that need more get it
-    #[arg(long, value_name = "BYTES", default_value = "64", value_parser = frame_size)]
-    frame_size: FrameSize,
+    /// Frame size with the checksum: 64 to 9216, or imix. bench takes several with commas, or rfc2544 [default: 64; with --link 64,imix,1518]
+    #[arg(long, value_name = "BYTES", value_parser = frame_sizes)]
+    pub frame_size: Option<FrameSizes>,
     /// The Zipf exponent of packets over flows; 0 is even
     #[arg(long, value_name = "S", default_value = "0.7", value_parser = number(0.0..=4.0))]
     skew: f64,
@@ -42,7 +45,7 @@ pub(super) struct TrafficArgs {
 }
 
 impl TrafficArgs {
-    pub fn recipe(&self, packets: u64) -> Recipe {
+    pub fn recipe(&self, packets: u64, size: FrameSize) -> Recipe {
         let Self {
             entries,
             skew,
@@ -62,7 +65,7 @@ impl TrafficArgs {
             packets,
             entries,
             flows,
-            size: self.frame_size,
+            size,
             skew,
             ipv6_share,
             listed_share,
@@ -73,11 +76,35 @@ impl TrafficArgs {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct FrameSizes(pub Vec<FrameSize>);
+
+fn frame_sizes(text: &str) -> Result<FrameSizes, String> {
+    // The release read one number, which may have a comma in it.
+    if let Ok(size) = frame_size(text) {
+        return Ok(FrameSizes(vec![size]));
+    }
+    let list = text.to_lowercase().replace("rfc2544", RFC_2544_SIZES);
+    let mut sizes = Vec::new();
+    for size in list.split(',').map(|item| frame_size(item.trim())) {
+        let size = size?;
+        if !sizes.contains(&size) {
+            sizes.push(size);
+        }
+    }
+    if sizes.len() > MAX_SIZES {
+        return Err(format!(
+            "at most {MAX_SIZES} sizes can be measured in one run"
+        ));
+    }
+    Ok(FrameSizes(sizes))
+}
+
 fn frame_size(text: &str) -> Result<FrameSize, String> {
     if text.eq_ignore_ascii_case("imix") {
         return Ok(FrameSize::Imix);
     }
-    count(64..=1518)(text)
+    count(64..=FrameSize::MAX as u64)(text)
         .map(|size| FrameSize::Fixed(size as usize))
         .map_err(|error| error + ", or imix")
 }

@@ -66,6 +66,32 @@ pub(super) fn count(range: RangeInclusive<u64>) -> impl Fn(&str) -> Result<u64, 
     }
 }
 
+/// Bits a second, from a link's speed like `10GbE`, `2.5gbit`, `100M` or `40 Gb/s`.
+pub(super) fn link_speed(text: &str) -> Result<f64, String> {
+    const FORM: &str = "write a speed in bits with its unit, like 10GbE, 2.5gbit or 100mbit";
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let mut letters = unit.trim().chars();
+    let scale = match letters.next().map(|prefix| prefix.to_ascii_lowercase()) {
+        Some('k') => 1e3,
+        Some('m') => 1e6,
+        Some('g') => 1e9,
+        Some('t') => 1e12,
+        _ => return Err(FORM.into()),
+    };
+    let rest = letters.as_str();
+    if ["B", "B/s", "Bps"].contains(&rest) {
+        return Err(format!("a capital B is bytes; {FORM}"));
+    }
+    let rest = rest.to_lowercase();
+    if !["", "e", "b", "be", "ige", "bit", "bits", "bps"].contains(&rest.trim_end_matches("/s")) {
+        return Err(FORM.into());
+    }
+    match number.trim().parse::<f64>().map_err(|_| FORM)? * scale {
+        bits @ 1e5..=1e13 => Ok(bits),
+        _ => Err("a link has from 100kbit to 10tbit".into()),
+    }
+}
+
 /// A share from 0 to 1, or a percentage with its sign.
 pub(super) fn share(text: &str) -> Result<f64, String> {
     let number = match text.strip_suffix('%') {
@@ -118,6 +144,20 @@ mod tests {
         assert_eq!(
             ["0", "-1", "1,5", "1.000", "1.2345k", "k", "inf", ""].map(read),
             [None; 8]
+        );
+    }
+
+    #[test]
+    fn speeds_are_bits_with_a_unit() {
+        let speeds = ["10GbE", "2.5gbit", "100mbit", "40 Gb/s", "1G", "25Gbps"];
+        assert_eq!(
+            speeds.map(link_speed),
+            [10e9, 2.5e9, 100e6, 40e9, 1e9, 25e9].map(Ok)
+        );
+        assert!(
+            ["10", "10GB", "GbE", "0G", "-1G", "10Mpps", "2,5G", "1e99G"]
+                .iter()
+                .all(|text| link_speed(text).is_err())
         );
     }
 
