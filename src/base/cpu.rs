@@ -35,6 +35,16 @@ impl Isa {
         found
     }
 
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "avx512",
+        }
+    }
+
     pub fn best() -> Self {
         Self::available().pop().unwrap_or(Self(Level::Portable))
     }

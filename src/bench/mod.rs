@@ -3,6 +3,8 @@
 pub(crate) mod backlog;
 mod example;
 mod expected;
+mod link;
+mod machine;
 mod player;
 mod results;
 mod rig;

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::traffic::FCS_LEN;
@@ -63,6 +64,34 @@ struct Stage {
     latency_ns: Latency,
     #[serde(skip)]
     latency: Histogram<u64>,
+}
+
+/// A figure from several runs.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub(super) struct Spread {
+    pub median: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Spread {
+    /// Of an even number, the median is the lower of the middle two.
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
+        let sorted = values.sorted_by(f64::total_cmp).collect_vec();
+        Self {
+            median: sorted[(sorted.len() - 1) / 2],
+            low: sorted[0],
+            high: sorted[sorted.len() - 1],
+        }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            median: self.median * factor,
+            low: self.low * factor,
+            high: self.high * factor,
+        }
+    }
 }
 
 impl Results {
