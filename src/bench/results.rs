@@ -1,4 +1,4 @@
-//! What `bench` found, for people, as JSON and as an HdrHistogram log.
+//! What `bench` found, as JSON and as an HdrHistogram log.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -9,62 +9,20 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use itertools::Itertools;
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::traffic::FCS_LEN;
-use super::{Settings, Workload};
-use crate::base::text::{counted, grouped, nanoseconds, scaled};
-use crate::output::table::Table;
-use crate::pipeline::{Latency, Options};
-use crate::policy::Policy;
+use super::link::{Answer, wire_bits};
+use super::machine::Machine;
+use super::stages::Measured;
+use crate::pipeline::Latency;
 
-/// The preamble and the gap between frames.
-const OVERHEAD: f64 = 20.0;
-const LINKS: [(&str, f64); 5] = [
+pub(super) const LINKS: [(&str, f64); 5] = [
     ("1GbE", 1.0),
     ("10GbE", 10.0),
     ("25GbE", 25.0),
     ("40GbE", 40.0),
     ("100GbE", 100.0),
 ];
-const CAVEAT: &str = "Packets come from memory: no NIC, driver or kernel is involved, and on a live link those usually set the limit.";
-
-pub(super) struct Measured {
-    pub packets: u64,
-    pub blocked: u64,
-    pub seconds: f64,
-    pub latency: Histogram<u64>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Results {
-    note: &'static str,
-    distinct_packets: usize,
-    working_set_bytes: usize,
-    /// With the frame check sequence, and padded to 64.
-    mean_frame_bytes: f64,
-    entries: u64,
-    capture_threads: usize,
-    workers: usize,
-    offered_pps: Option<u64>,
-    stages: Vec<Stage>,
-    #[serde(skip)]
-    started: SystemTime,
-}
-
-#[derive(Serialize)]
-struct Stage {
-    name: &'static str,
-    packets: u64,
-    blocked: u64,
-    seconds: f64,
-    mpps: f64,
-    gbit_per_second: f64,
-    /// 1 is the full rate.
-    line_rate_share: BTreeMap<&'static str, f64>,
-    latency_ns: Latency,
-    #[serde(skip)]
-    latency: Histogram<u64>,
-}
 
 /// A figure from several runs.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -94,135 +52,193 @@ impl Spread {
     }
 }
 
-impl Results {
-    pub(super) fn new(
-        workload: &Workload,
-        policy: &Policy,
-        options: &Options,
-        settings: &Settings,
-    ) -> Self {
-        let bytes: u64 = workload
-            .packets()
-            .map(|(frame, _)| (u64::from(frame.wire_len) + FCS_LEN as u64).max(64))
-            .sum();
+pub(crate) struct Results {
+    pub(super) machine: Machine,
+    pub(super) conditions: Conditions,
+    pub(super) repeat: usize,
+    /// In bits a second.
+    pub(super) link: Option<f64>,
+    pub(super) sizes: Vec<Size>,
+    pub(super) started: SystemTime,
+}
+
+/// What is the same for every size.
+#[derive(Serialize)]
+pub(super) struct Conditions {
+    /// The captures' names, or how the packets were made up.
+    pub traffic: String,
+    pub entries: u64,
+    pub rules: usize,
+    pub capture_threads: usize,
+    pub workers: usize,
+    pub offered_pps: Option<u64>,
+}
+
+pub(super) struct Size {
+    /// Like `64` or `imix`.
+    pub name: String,
+    pub mean_frame_bytes: f64,
+    /// Before any were repeated.
+    pub distinct_packets: usize,
+    pub working_set_bytes: usize,
+    pub stages: Vec<Stage>,
+    pub answer: Option<Answer>,
+}
+
+/// The median one of a stage's runs.
+#[derive(Serialize)]
+pub(super) struct Stage {
+    pub name: &'static str,
+    packets: u64,
+    blocked: u64,
+    seconds: f64,
+    pub mpps: f64,
+    mpps_low: f64,
+    mpps_high: f64,
+    pub gbit_per_second: f64,
+    /// 1 is the full rate.
+    pub line_rate_share: BTreeMap<&'static str, f64>,
+    pub latency_ns: Latency,
+    /// With those of a backlog that kept growing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_share: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test_call_ns: Option<f64>,
+    #[serde(skip)]
+    latency: Histogram<u64>,
+}
+
+impl Stage {
+    pub fn new(name: &'static str, mut runs: Vec<Measured>, mean_frame_bytes: f64) -> Self {
+        let mpps = Spread::of(runs.iter().map(Measured::mpps));
+        runs.sort_by(|a, b| a.mpps().total_cmp(&b.mpps()));
+        let run = runs.swap_remove((runs.len() - 1) / 2);
+        let gbit_per_second = mpps.median * wire_bits(mean_frame_bytes) / 1e3;
         Self {
-            note: CAVEAT,
-            distinct_packets: workload.distinct,
-            working_set_bytes: workload.size_bytes(),
-            mean_frame_bytes: bytes as f64 / workload.distinct as f64,
-            entries: policy.lists().iter().map(|list| list.entries()).sum(),
-            capture_threads: settings.threads,
-            workers: options.worker_count(),
-            offered_pps: settings.rate,
-            stages: Vec::new(),
-            started: SystemTime::now(),
+            name,
+            packets: run.packets,
+            blocked: run.blocked,
+            seconds: run.seconds,
+            mpps: mpps.median,
+            mpps_low: mpps.low,
+            mpps_high: mpps.high,
+            gbit_per_second,
+            line_rate_share: LINKS
+                .map(|(link, gbits)| (link, gbit_per_second / gbits))
+                .into(),
+            latency_ns: Latency::of(&run.latency),
+            lost: run.lost.map(|trial| trial.lost + trial.stuck),
+            lost_share: run.lost.map(|trial| trial.loss()),
+            test_call_ns: run.call_nanos,
+            latency: run.latency,
         }
     }
 
-    pub(super) fn add(
-        &mut self,
-        name: &'static str,
-        Measured {
-            packets,
-            blocked,
-            seconds,
-            latency,
-        }: Measured,
-    ) {
-        let mpps = packets as f64 / seconds / 1e6;
-        let gbit_per_second = mpps * (self.mean_frame_bytes + OVERHEAD) * 8.0 / 1e3;
-        let line_rate_share = LINKS
-            .map(|(link, gbits)| (link, gbit_per_second / gbits))
-            .into();
-        self.stages.push(Stage {
-            name,
-            packets,
-            blocked,
-            seconds,
-            mpps,
-            gbit_per_second,
-            line_rate_share,
-            latency_ns: Latency::of(&latency),
-            latency,
-        });
+    pub fn spread(&self) -> Spread {
+        Spread {
+            median: self.mpps,
+            low: self.mpps_low,
+            high: self.mpps_high,
+        }
     }
 
-    pub fn text(&self, colour: bool) -> String {
-        let titles = ["filter lookups", "parsing and verdicts", "whole pipeline"];
-        let rates = self.stages.iter().zip(titles).map(|(stage, title)| {
-            let [a, b, c, d, e] =
-                LINKS.map(|(link, _)| grouped((100.0 * stage.line_rate_share[link]) as u64) + "%");
-            [
-                title.into(),
-                format!("{:.2}", stage.mpps),
-                format!("{:.1}", stage.gbit_per_second),
-                a,
-                b,
-                c,
-                d,
-                e,
-            ]
-        });
-        let latencies = self.stages.iter().zip(titles).map(
-            |(
-                Stage {
-                    latency_ns: latency,
-                    ..
-                },
-                title,
-            )| {
-                let [p50, p99, p999, max] =
-                    [latency.p50, latency.p99, latency.p999, latency.max].map(nanoseconds);
-                [title.into(), p50, p99, p999, max]
-            },
-        );
-        let [a, b, c, d, e] = LINKS.map(|(link, _)| link);
-        let pacing = match self.offered_pps {
-            Some(rate) => format!(
-                "The last two stages are offered {}, and their latency counts from when a packet was due.",
-                scaled(rate as f64, "pps")
-            ),
-            None => "Latency is from taking a batch to its verdicts.".into(),
-        };
-        format!(
-            "{} of {:.0} bytes on average, in a working set of {}; {}\n{} and {}\n\n{}{}Gbit/s include Ethernet's 20 bytes a frame. Every stage's verdict counts were checked.\n{pacing}\n{CAVEAT}\n",
-            counted(self.distinct_packets as u64, "packet", "packets"),
-            self.mean_frame_bytes,
-            scaled(self.working_set_bytes as f64, "B"),
-            counted(self.entries, "entry", "entries"),
-            counted(
-                self.capture_threads as u64,
-                "capture thread",
-                "capture threads"
-            ),
-            counted(self.workers as u64, "flow worker", "flow workers"),
-            Table::new(
-                "<>>>>>>>",
-                ["Throughput", "Mpps", "Gbit/s", a, b, c, d, e],
-                rates
-            )
-            .text(colour),
-            Table::new(
-                "<>>>>",
-                ["Latency", "p50", "p99", "p99.9", "max"],
-                latencies
-            )
-            .text(colour),
-        )
+    pub fn title(&self) -> &'static str {
+        match self.name {
+            "lookups" => "filter lookups",
+            "verdicts" => "parsing and verdicts",
+            "pipeline" => "whole pipeline",
+            _ => "kernel program",
+        }
+    }
+}
+
+impl Size {
+    fn json(&self) -> Value {
+        let answer = self.answer.as_ref();
+        let no_loss = answer.map(|answer| answer.no_loss);
+        let partial_loss = answer.map(|answer| answer.partial_loss);
+        json!({
+            "frame_size": self.name,
+            "mean_frame_bytes": self.mean_frame_bytes,
+            "distinct_packets": self.distinct_packets,
+            "link_pps": answer.map(|answer| answer.link_pps),
+            "no_loss_pps": no_loss.map(|rate| rate.median),
+            "no_loss_pps_low": no_loss.map(|rate| rate.low),
+            "no_loss_pps_high": no_loss.map(|rate| rate.high),
+            "partial_loss_pps": partial_loss.map(|rate| rate.median),
+            "partial_loss_pps_low": partial_loss.map(|rate| rate.low),
+            "partial_loss_pps_high": partial_loss.map(|rate| rate.high),
+            "holds": answer.map(Answer::holds),
+            "latencies": answer.map(|answer| &answer.latencies),
+            "alternatives": answer.map(|answer| &answer.alternatives),
+            "stages": self.stages,
+        })
+    }
+}
+
+impl Results {
+    /// `None` without a link.
+    pub fn holds(&self) -> Option<bool> {
+        self.link.map(|_| {
+            self.sizes
+                .iter()
+                .flat_map(|size| &size.answer)
+                .all(Answer::holds)
+        })
     }
 
-    /// One interval for each stage, tagged with its name. Values are nanoseconds.
+    /// The fields at the top describe the first size.
+    pub fn json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            conditions: &'a Conditions,
+            #[serde(flatten)]
+            rest: Value,
+        }
+        let first = &self.sizes[0];
+        let rest = json!({
+            "note": self.caveat(),
+            "distinct_packets": first.distinct_packets,
+            "working_set_bytes": first.working_set_bytes,
+            "mean_frame_bytes": first.mean_frame_bytes,
+            "stages": first.stages,
+            "machine": self.machine,
+            "repeat": self.repeat,
+            "link_bits_per_second": self.link,
+            "holds": self.holds(),
+            "sizes": self.sizes.iter().map(Size::json).collect_vec(),
+
+        });
+        Whole {
+            conditions: &self.conditions,
+            rest,
+        }
+    }
+
+    /// One interval for each stage, tagged with its name, and after the first size with that too.
+    /// Values are nanoseconds.
     pub fn write_log(&self, out: &mut impl Write) -> io::Result<()> {
-        let (mut serializer, mut start) = (V2DeflateSerializer::new(), Duration::ZERO);
+        let mut serializer = V2DeflateSerializer::new();
         let mut log = IntervalLogWriterBuilder::new()
             .with_start_time(self.started)
             .with_base_time(self.started)
             .begin_log_with(out, &mut serializer)?;
-        for stage in &self.stages {
-            let length = Duration::from_secs_f64(stage.seconds);
-            log.write_histogram(&stage.latency, start, length, Tag::new(stage.name))
-                .map_err(|error| io::Error::other(error.to_string()))?;
-            start += length;
+        let mut start = Duration::ZERO;
+        for (position, size) in self.sizes.iter().enumerate() {
+            for stage in &size.stages {
+                let tag = if position == 0 {
+                    stage.name.into()
+                } else {
+                    format!("{}-{}", stage.name, size.name)
+                };
+                let length = Duration::from_secs_f64(stage.seconds);
+                log.write_histogram(&stage.latency, start, length, Tag::new(&tag))
+                    .map_err(|error| io::Error::other(error.to_string()))?;
+                start += length;
+            }
         }
         Ok(())
     }

@@ -1,118 +1,124 @@
-//! The three stages that `bench` times. Each checks its count of blocked packets.
+//! The stages that `bench` times in user space. Each checks its count of blocked packets.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::results::{Measured, Results};
-use super::workload::{Player, Workload};
+use hdrhistogram::Histogram;
+
+use super::backlog::Trial;
+use super::expected::Expected;
+use super::rig::Setup;
 use crate::Result;
 use crate::base::error::bail;
-use crate::capture::Source;
-use crate::packet;
-use crate::packet::BATCH;
-use crate::pipeline::{Builder, Options, latency_histogram};
-use crate::policy::{Family, Lookup, Policy, ProbeCounts};
+use crate::packet::{self, BATCH};
+use crate::pipeline::latency_histogram;
+use crate::policy::{Family, ListSet, Lookup, Policy, ProbeCounts};
 
-pub(crate) struct Settings {
-    pub duration: Duration,
-    /// Packets a second, over all threads.
-    pub rate: Option<u64>,
-    pub threads: usize,
+/// One run of one stage.
+pub(super) struct Measured {
+    pub packets: u64,
+    pub blocked: u64,
+    pub seconds: f64,
+    pub latency: Histogram<u64>,
+    /// Where a rate was offered.
+    pub lost: Option<Trial>,
+    /// For the kernel: what each test call costs besides.
+    pub call_nanos: Option<f64>,
 }
 
-pub(crate) fn measure(
-    workload: &Workload,
-    policy: &Policy,
-    options: &Options,
-    settings: &Settings,
-) -> Result<Results> {
-    let mut results = Results::new(workload, policy, options, settings);
-    results.add("lookups", lookups(workload, policy, options, settings)?);
-    results.add(
-        "verdicts",
-        pipeline(
-            workload,
-            policy,
-            Options {
-                flows: false,
-                ..options.clone()
-            },
-            settings,
-        )?,
-    );
-    results.add(
-        "pipeline",
-        pipeline(workload, policy, options.clone(), settings)?,
-    );
-    Ok(results)
-}
-
-fn check(what: &str, counted: u64, expected: u64) -> Result<()> {
-    if counted != expected {
-        bail!(
-            "the benchmark counted {counted} {what}, where {expected} is right; this is a bug in bloomgate, so please report it"
-        );
+impl Measured {
+    fn nothing() -> Self {
+        Self {
+            packets: 0,
+            blocked: 0,
+            seconds: 0.0,
+            latency: latency_histogram(),
+            lost: None,
+            call_nanos: None,
+        }
     }
-    Ok(())
+
+    pub fn mpps(&self) -> f64 {
+        self.packets as f64 / self.seconds / 1e6
+    }
+}
+
+/// The judged addresses of a workload, and how many of them a lookup must find.
+pub(super) struct Addresses {
+    v4: Vec<u32>,
+    v6: Vec<u128>,
+    listed: u64,
+}
+
+impl Addresses {
+    pub fn of(setup: &Setup<'_>) -> Result<Self> {
+        let Setup {
+            policy, options, ..
+        } = setup;
+        let mut all = Self {
+            v4: Vec::new(),
+            v6: Vec::new(),
+            listed: 0,
+        };
+        for (frame, is_blocked) in setup.workload.packets() {
+            let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else {
+                continue;
+            };
+            for &address in &ip.addresses()[options.judged.sides()] {
+                all.listed += u64::from(match policy.rules() {
+                    // Rules must know of an address on any list.
+                    Some(_) => policy.set_of(address) != ListSet::NONE,
+                    None => {
+                        is_blocked == Some(true)
+                            && (options.judged.sides().len() == 1 || policy.blocks(address))
+                    }
+                });
+                match address {
+                    IpAddr::V4(address) => all.v4.push(address.into()),
+                    IpAddr::V6(address) => all.v6.push(address.into()),
+                }
+            }
+        }
+        if all.v4.is_empty() && all.v6.is_empty() {
+            bail!("the captures hold no IP packet to measure with");
+        }
+        Ok(all)
+    }
 }
 
 /// The filter and the exact table alone, over addresses that were parsed before.
-fn lookups(
-    workload: &Workload,
-    policy: &Policy,
-    options: &Options,
-    settings: &Settings,
+pub(super) fn lookups(
+    setup: &Setup<'_>,
+    addresses: &Addresses,
+    duration: Duration,
 ) -> Result<Measured> {
-    let (mut v4, mut v6, mut expected) = (Vec::<u32>::new(), Vec::<u128>::new(), 0);
-    for (frame, blocked) in workload.packets() {
-        let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else {
-            continue;
-        };
-        for &address in &ip.addresses()[options.judged.sides()] {
-            expected += u64::from(
-                blocked == Some(true)
-                    && (options.judged.sides().len() == 1 || policy.blocks(address)),
-            );
-            match address {
-                IpAddr::V4(address) => v4.push(address.into()),
-                IpAddr::V6(address) => v6.push(address.into()),
-            }
-        }
-    }
-    if v4.is_empty() && v6.is_empty() {
-        bail!("the captures hold no IP packet to measure with");
-    }
-    let nothing = || Measured {
-        packets: 0,
-        blocked: 0,
-        seconds: 0.0,
-        latency: latency_histogram(),
-    };
+    let Addresses { v4, v6, listed } = addresses;
     let started = Instant::now();
     let run = |number: usize| {
-        let (mut measured, mut passes) = (nothing(), 0);
-        while passes == 0 || started.elapsed() < settings.duration {
+        let mut measured = Measured::nothing();
+        let mut passes = 0;
+        while passes == 0 || started.elapsed() < duration {
             look_up(
-                policy,
-                &v4,
-                v4.len() * number / settings.threads,
+                setup.policy,
+                v4,
+                v4.len() * number / setup.threads,
                 &mut measured,
             );
             look_up(
-                policy,
-                &v6,
-                v6.len() * number / settings.threads,
+                setup.policy,
+                v6,
+                v6.len() * number / setup.threads,
                 &mut measured,
             );
             passes += 1;
         }
         (measured, passes)
     };
-    let (mut all, mut passes) = (nothing(), 0);
+    let mut all = Measured::nothing();
+    let mut passes = 0;
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..settings.threads)
-            .map(|number| scope.spawn(move || run(number)))
-            .collect();
+        let threads =
+            Vec::from_iter((0..setup.threads).map(|number| scope.spawn(move || run(number))));
         for thread in threads {
             let (measured, its_passes) = thread
                 .join()
@@ -123,8 +129,8 @@ fn lookups(
         }
     });
     all.seconds = started.elapsed().as_secs_f64();
-    check("blocked addresses", all.blocked, passes * expected)?;
-    all.packets = passes * (v4.len() + v6.len()) as u64 / options.judged.sides().len() as u64;
+    Expected::exactly(passes * listed).check("listed addresses", all.blocked)?;
+    all.packets = passes * (v4.len() + v6.len()) as u64 / setup.options.judged.sides().len() as u64;
     Ok(all)
 }
 
@@ -145,55 +151,19 @@ fn look_up<A: Family>(policy: &Policy, addresses: &[A], start: usize, measured: 
     }
 }
 
-fn pipeline(
-    workload: &Workload,
-    policy: &Policy,
-    options: Options,
-    settings: &Settings,
+/// From a cold start, at `rate` packets a second or flat out.
+pub(super) fn pipeline(
+    setup: &Setup<'_>,
+    rate: Option<u64>,
+    duration: Duration,
 ) -> Result<Measured> {
-    let threads = settings.threads as f64;
-    let player = |number| {
-        Player::new(
-            workload,
-            number as f64 / threads,
-            settings.duration,
-            settings.rate.map(|rate| rate as f64 / threads),
-        )
-    };
-    let mut players: Vec<_> = (0..settings.threads).map(player).collect();
-    let flows = options.flows;
-    let summary = std::thread::scope(|scope| {
-        let sources = players
-            .iter_mut()
-            .map(|player| Box::new(player) as Box<dyn Source>)
-            .collect();
-        Builder::from_sources(policy.clone(), sources)
-            .options(options)
-            .start_in(scope)?
-            .wait()
-            .into_result()
-    })?;
-    check(
-        "packets",
-        summary.packets,
-        players.iter().map(|player| player.played).sum(),
-    )?;
-    check(
-        "blocked packets",
-        summary.verdicts.blocked,
-        players.iter().map(|player| player.blocked).sum(),
-    )?;
-    if flows {
-        check(
-            "packets in flows",
-            summary.flows.lookups + summary.flows.lookups_skipped,
-            summary.verdicts.passed + summary.verdicts.blocked,
-        )?;
-    }
+    let (trial, summary) = setup.run(|rig| rig.offer(rate, duration))?;
     Ok(Measured {
         packets: summary.packets,
         blocked: summary.verdicts.blocked,
         seconds: summary.seconds,
         latency: summary.latency,
+        lost: rate.map(|_| trial),
+        call_nanos: None,
     })
 }

@@ -11,10 +11,10 @@ use etherparse::{IpHeaders, Ipv4Header, Ipv6Header, PacketBuilder};
 use crate::base::address::{Address, IpRange};
 use crate::base::error::Context;
 use crate::base::keys::{derive, mix};
+use crate::base::text::percent;
 use crate::capture::Frame;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
-use crate::policy::Policy;
 use crate::{Result, Timestamp};
 
 /// An output holds what it is given until it is flushed.
@@ -140,10 +140,25 @@ impl Recipe {
         Ok(())
     }
 
-    pub fn policy(&self) -> Result<Policy> {
+    /// All that shapes the packets, but their number and size.
+    pub fn description(&self) -> String {
+        let flood = self
+            .flood
+            .map(|(kind, pps)| format!(", a flood of kind {kind:?} at {pps} to {} pps", self.pps));
+        format!(
+            "synthetic traffic ({} flows, skew {}, {} IPv6, {} listed{})",
+            self.flows,
+            self.skew,
+            percent(self.ipv6_share),
+            percent(self.listed_share),
+            flood.unwrap_or_default()
+        )
+    }
+
+    pub fn list(&self) -> Result<List> {
         let mut text = Vec::new();
         self.write_list(&mut text).at("the synthetic list")?;
-        Policy::new([List::read("synthetic", Action::Block, &text[..])?])
+        List::read("synthetic", Action::Block, &text[..])
     }
 
     fn listed_source(&self, v6: bool, random: u64) -> IpAddr {

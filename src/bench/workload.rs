@@ -1,17 +1,13 @@
 //! Packets in memory, each with the verdict that it must get.
 
-use std::time::{Duration, Instant};
-
 use super::expected::expected_verdict;
 use super::traffic::FCS_LEN;
 use super::{Generator, Recipe};
 use crate::base::cpu::prefetch;
 use crate::base::error::{Context, bail};
 use crate::base::pages::Pages;
-use crate::capture::Batch;
 use crate::capture::live::ring_size;
 use crate::capture::{Frame, Progress, Source};
-use crate::packet::BATCH;
 use crate::packet::LinkType;
 use crate::pipeline::Options;
 use crate::policy::Policy;
@@ -162,85 +158,5 @@ impl Workload {
             link: packet.link,
             direction: None,
         }
-    }
-}
-
-/// Plays a workload in a loop. Packets are stamped when they are played, as a live capture's are.
-pub(super) struct Player<'a> {
-    workload: &'a Workload,
-    at: usize,
-    duration: Duration,
-    /// Between packets, or zero for as fast as they are taken.
-    spacing_nanos: f64,
-    started: Option<Instant>,
-    frames: Vec<Frame<'a>>,
-    /// Packets played, and how many of them must be blocked.
-    pub played: u64,
-    pub blocked: u64,
-}
-
-impl<'a> Player<'a> {
-    /// Starts `share` of the way through, so that threads don't warm the cache for each other.
-    pub fn new(workload: &'a Workload, share: f64, duration: Duration, rate: Option<f64>) -> Self {
-        let at = (share * workload.descriptors.len() as f64) as usize;
-        Self {
-            workload,
-            at,
-            duration,
-            spacing_nanos: rate.map_or(0.0, |rate| 1e9 / rate),
-            started: None,
-            frames: Vec::with_capacity(BATCH),
-            played: 0,
-            blocked: 0,
-        }
-    }
-}
-
-impl Source for &mut Player<'_> {
-    fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
-        const BATCHES_PER_READ: usize = 64;
-        const AHEAD: usize = 32;
-        let started = *self.started.get_or_insert_with(Instant::now);
-        let workload = self.workload;
-        for _ in 0..BATCHES_PER_READ {
-            let mut arrived = Instant::now();
-            let elapsed = arrived - started;
-            let mut count = BATCH.min(workload.descriptors.len() - self.at);
-            if elapsed >= self.duration && self.played > 0 {
-                return Ok(Progress::End);
-            }
-            if self.spacing_nanos > 0.0 {
-                count = count.min(
-                    ((elapsed.as_nanos() as f64 / self.spacing_nanos) as u64 + 1)
-                        .saturating_sub(self.played) as usize,
-                );
-                arrived = started
-                    + Duration::from_nanos((self.played as f64 * self.spacing_nanos) as u64);
-            }
-            if count == 0 {
-                continue;
-            }
-            let time = Timestamp::new(elapsed.as_secs() as i64, elapsed.subsec_nanos().into());
-            let packets = &workload.descriptors[self.at..self.at + count];
-            packets
-                .iter()
-                .take(AHEAD)
-                .for_each(|packet| prefetch(&workload.data, packet.start as usize));
-            self.frames.clear();
-            self.frames
-                .extend(packets.iter().map(|packet| workload.frame(packet, time)));
-            self.blocked += packets
-                .iter()
-                .filter(|packet| packet.blocked == Some(true))
-                .count() as u64;
-            self.at = (self.at + count) % workload.descriptors.len();
-            self.played += count as u64;
-            deliver(Batch {
-                frames: &self.frames,
-                arrived,
-                spacing_nanos: self.spacing_nanos,
-            });
-        }
-        Ok(Progress::More)
     }
 }

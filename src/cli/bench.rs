@@ -1,30 +1,53 @@
 //! `bloomgate bench`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::list_args::{self, ListArgs};
+use super::Status;
+use super::list_args::ListArgs;
+use super::output_args::{Output, print_summary};
+use super::rule_args::RuleArgs;
 use super::traffic_args::TrafficArgs;
-use super::values::{count, duration};
-use super::{Status, colour, print_json, print_text};
+use super::values::{count, duration, link_speed};
 use crate::Result;
 use crate::base::error::Context;
-use crate::bench::{self, Settings, Workload};
+use crate::base::log::warn;
+use crate::base::text::grouped;
+use crate::bench::{self, FrameSize, Plan, Workload};
 use crate::capture::live::MAX_CAPTURE_THREADS;
-use crate::output::{Content, Destination, refuse_overwrites};
+use crate::output::{Content, refuse_overwrites};
 use crate::pipeline::{MAX_WORKERS, Options};
+use crate::policy::{Match, Policy};
 
-/// Measure throughput and latency against line rates, from memory
+const STAGE: Duration = Duration::from_secs(3);
+/// Short enough that three sizes take under two minutes.
+const TRIAL: Duration = Duration::from_millis(300);
+const LINK_SIZES: [FrameSize; 3] = [
+    FrameSize::Fixed(64),
+    FrameSize::Imix,
+    FrameSize::Fixed(1518),
+];
+/// As bits this is a usual link, and as packets it is beyond most machines.
+const RATE_LIKE_BITS: u64 = 100_000_000;
+
+/// Measure whether this machine holds a link
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Captures to use instead of synthetic traffic, of which the first GiB is held
     #[arg(value_name = "CAPTURE", conflicts_with_all = ["TrafficArgs", "packets"])]
     captures: Vec<PathBuf>,
-    /// How long each stage runs
-    #[arg(long, value_name = "D", default_value = "3s", value_parser = duration)]
-    duration: Duration,
-    /// Offer this many packets a second, and count latency from when each was due
-    #[arg(long, value_name = "PPS", value_parser = count(1..=10_000_000_000))]
+    /// Search for the highest rate with no loss, and say whether it holds this link: 10GbE, 2.5gbit, 100mbit
+    #[arg(long, value_name = "SPEED", value_parser = link_speed, conflicts_with = "rate")]
+    link: Option<f64>,
+    /// How long each stage and each trial runs [default: 3s; with --link 300ms]
+    #[arg(long, value_name = "D", value_parser = duration)]
+    duration: Option<Duration>,
+    /// Give each figure as the median of N runs, with their range [default: 1; with --link 3]
+    #[arg(long, value_name = "N", value_parser = count(1..=1000))]
+    repeat: Option<u64>,
+    /// Offer this many packets a second, and count latency and loss from when each was due
+    #[arg(long, value_name = "PPS", value_parser = packet_rate)]
     rate: Option<u64>,
     /// Threads that parse and judge
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64))]
@@ -36,32 +59,50 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value = "4M", value_parser = count(1..=16_000_000))]
     packets: u64,
     /// Write each stage's latency histogram, as an HdrHistogram interval log
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     histogram_log: Option<PathBuf>,
     /// Print the results as JSON
-    #[arg(long)]
+    #[arg(long, help_heading = "Outputs")]
     json: bool,
     #[command(flatten)]
     lists: ListArgs,
     #[command(flatten)]
+    rules: RuleArgs,
+    #[command(flatten)]
     traffic: TrafficArgs,
+}
+
+fn packet_rate(text: &str) -> Result<u64, String> {
+    count(1..=10_000_000_000)(text).map_err(|error| match link_speed(text) {
+        Ok(_) => format!("this takes packets a second; for a speed in bits, use --link {text}"),
+        Err(_) => error,
+    })
 }
 
 pub(super) fn run(args: &Args) -> Result<Status> {
     let mut sources = args.lists.sources()?;
-    let inputs: Vec<&Path> = args
-        .captures
-        .iter()
+    let rules = args.rules.rules_for_captures(&sources)?;
+    let inputs = args.captures.iter().chain(&args.lists.config);
+    let inputs: Vec<&Path> = inputs
         .map(PathBuf::as_path)
         .chain(sources.paths())
-        .chain(args.lists.config.as_deref())
         .collect();
-    refuse_overwrites(&inputs, args.histogram_log.as_deref().as_slice())?;
-    let log = args
-        .histogram_log
-        .as_deref()
-        .map(|path| Destination::new(path).open(Content::Lines))
-        .transpose()?;
+    let outputs = Vec::from_iter(
+        [&args.histogram_log]
+            .into_iter()
+            .filter_map(Option::as_deref),
+    );
+    refuse_overwrites(&inputs, &outputs)?;
+
+    let log = Output::open(&args.histogram_log, Content::Lines)?;
+
+    if let Some(rate) = args.rate.filter(|&rate| rate >= RATE_LIKE_BITS) {
+        warn(format_args!(
+            "--rate is {} packets a second; if you meant bits, use --link, as in --link 10GbE",
+            grouped(rate)
+        ));
+    }
+
     let default = Options::default();
     let options = Options {
         judged: args.lists.judged(),
@@ -71,43 +112,75 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             .map_or(default.workers, |workers| workers as usize),
         ..default
     };
-
-    let size = args
-        .traffic
-        .frame_size
-        .as_ref()
-        .map_or(bench::FrameSize::Fixed(64), |sizes| sizes.0[0]);
-    let recipe = args.traffic.recipe(args.packets, size);
-    let own_lists = !args.lists.block.is_empty() || !args.lists.allow.is_empty();
-    let policy = if own_lists {
-        list_args::policy(&mut sources, &Default::default(), options.seed)?
-    } else {
-        recipe.policy()?
+    let sizes = match &args.traffic.frame_size {
+        Some(sizes) => &sizes.0[..],
+        None if args.link.is_some() => &LINK_SIZES,
+        None => &LINK_SIZES[..1],
     };
-    let mut workload = if args.captures.is_empty() {
-        Workload::generate(&recipe)?
-    } else {
-        Workload::read(super::replay::open(&args.captures)?)?
-    };
-    if own_lists || !args.captures.is_empty() || options.judged != crate::policy::Match::Source {
-        workload.judge_slowly(&policy, &options);
+    let recipe = |position: usize| args.traffic.recipe(args.packets, sizes[position]);
+    let has_own_lists = !args.lists.block.is_empty() || !args.lists.allow.is_empty();
+    let mut lists = sources.load()?;
+    if !has_own_lists {
+        lists.push(Arc::new(recipe(0).list()?));
     }
-    workload.outgrow_the_cache();
-
-    let settings = Settings {
-        duration: args.duration,
+    let policy = Policy::with_rules(lists, &rules, 0, options.seed)?;
+    let is_synthetic = args.captures.is_empty();
+    let plan = Plan {
+        policy: &policy,
+        options,
+        traffic: if is_synthetic {
+            recipe(0).description()
+        } else {
+            super::replay::subject(&args.captures)
+        },
+        sizes: if is_synthetic {
+            sizes.iter().map(|size| size.name()).collect()
+        } else {
+            vec!["your captures".into()]
+        },
+        duration: args
+            .duration
+            .unwrap_or(if args.link.is_some() { TRIAL } else { STAGE }),
+        repeat: args
+            .repeat
+            .unwrap_or(if args.link.is_some() { 3 } else { 1 }) as usize,
         rate: args.rate,
+        link: args.link,
         threads: args.capture_threads as usize,
     };
-    let results = bench::measure(&workload, &policy, &options, &settings)?;
-    if let Some(mut log) = log {
-        log.start()?;
-        results.write_log(&mut log).at("--histogram-log")?;
-        log.commit()?;
-    }
-    if args.json {
-        print_json(&results)
-    } else {
-        print_text(results.text(colour()))
-    }
+    let generator_knows_verdicts =
+        is_synthetic && !has_own_lists && rules.is_empty() && plan.options.judged == Match::Source;
+    let results = bench::measure(&plan, |position| {
+        let mut workload = match is_synthetic {
+            true => Workload::generate(&recipe(position))?,
+            false => Workload::read(super::replay::open(&args.captures)?)?,
+        };
+        if !generator_knows_verdicts {
+            workload.judge_slowly(&policy, &plan.options);
+        }
+        workload.outgrow_the_cache();
+        Ok(workload)
+    })?;
+
+    let write_log = |log: Output| {
+        let mut bytes = Vec::new();
+        results.write_log(&mut bytes).at("--histogram-log")?;
+        log.write(bytes)
+    };
+    let mut errors = Vec::from_iter(log.and_then(|log| write_log(log).err()));
+
+    let uses_stdout = false;
+    errors.extend(
+        print_summary(
+            uses_stdout,
+            args.json.then(|| results.json()).as_ref(),
+            |colour| results.text(colour),
+            || true,
+        )
+        .err(),
+    );
+    Ok(Status::matched_unless(
+        errors,
+        results.holds() != Some(false),
+    ))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::base::address::IpRange;
+use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::feed::ListSources;
 use crate::list::parse_entry;
@@ -27,6 +28,17 @@ pub(super) struct RuleArgs {
 }
 
 impl RuleArgs {
+    /// As [`Self::rules`], for packets that don't say which way they go.
+    pub fn rules_for_captures(&self, lists: &ListSources) -> Result<Arc<Rules>> {
+        let rules = self.rules(lists)?;
+        if rules.needs_direction() && rules.home.is_empty() {
+            bail!(
+                "a rule with `out` or `replies` must know which packets go out; name your own networks with --home PREFIX"
+            );
+        }
+        Ok(rules)
+    }
+
     /// The rules, which may name any of the `lists`. It warns of those that are never reached.
     pub fn rules(&self, lists: &ListSources) -> Result<Arc<Rules>> {
         let names: Vec<_> = lists

@@ -33,35 +33,3 @@ fn generated_traffic_is_seeded_and_gets_the_verdicts_it_was_made_for() {
         );
     }
 }
-
-#[test]
-fn bench_reports_each_stage_on_its_own_traffic_or_the_users() {
-    let dir = Dir::new();
-    for options in [
-        "--entries 1000 --packets 5000 --frame-size 1518 --rate 100k",
-        "scanners.pcap -b blocklist.txt --match either --capture-threads 2",
-    ] {
-        let results = dir
-            .run(&format!(
-                "bloomgate bench --duration 50ms --json --histogram-log h.log {options}"
-            ))
-            .ok()
-            .json();
-        let frame_bits = 8.0 * (results["mean_frame_bytes"].as_f64().unwrap() + 20.0);
-        for name in ["lookups", "verdicts", "pipeline"] {
-            let stage = results["stages"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .find(|stage| stage["name"] == name)
-                .unwrap();
-            let share = stage["mpps"].as_f64().unwrap() * 1e6 * frame_bits / 10e9;
-            assert!(
-                stage["packets"] != 0
-                    && (stage["line_rate_share"]["10GbE"].as_f64().unwrap() / share - 1.0).abs()
-                        < 1e-9
-            );
-            assert!(dir.text("h.log").contains(&format!("Tag={name},")));
-        }
-    }
-}
