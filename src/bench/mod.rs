@@ -3,6 +3,11 @@
 pub(crate) mod backlog;
 mod example;
 mod expected;
+#[cfg_attr(
+    not(all(feature = "xdp", target_os = "linux")),
+    path = "without_kernel.rs"
+)]
+mod kernel;
 mod link;
 mod machine;
 mod player;
@@ -18,6 +23,7 @@ use std::time::{Duration, SystemTime};
 
 pub(crate) use example::write_example;
 use indicatif::{ProgressBar, ProgressStyle};
+use kernel::Kernel;
 use link::Answer;
 use machine::Machine;
 use results::{Conditions, Results, Size, Stage};
@@ -49,6 +55,7 @@ pub(crate) struct Plan<'a> {
     /// Bits a second.
     pub link: Option<f64>,
     pub threads: usize,
+    pub has_kernel: bool,
 }
 
 /// `workload_of` makes the packets of the size at a position. One size is in memory at a time.
@@ -56,6 +63,10 @@ pub(crate) fn measure(
     plan: &Plan<'_>,
     mut workload_of: impl FnMut(usize) -> Result<Workload>,
 ) -> Result<Results> {
+    let mut kernel = plan
+        .has_kernel
+        .then(|| Kernel::load(plan.policy, &plan.options))
+        .transpose()?;
     let mut results = Results {
         machine: Machine::this(),
         conditions: Conditions {
@@ -95,7 +106,7 @@ pub(crate) fn measure(
             mean_frame_bytes: workload.mean_frame_bytes(),
             distinct_packets: workload.distinct,
             working_set_bytes: workload.size_bytes(),
-            stages: plan.stages(&setup, &bar)?,
+            stages: plan.stages(&setup, kernel.as_mut(), &bar)?,
             answer: plan.link.map(find_answer).transpose()?,
         });
     }
@@ -108,14 +119,20 @@ impl Plan<'_> {
     fn progress_bar(&self) -> ProgressBar {
         let repeat = self.repeat as u64;
         let searching = self.link.map_or(0, |_| STEPS_PER_SEARCH * (repeat + 1));
-        let steps = self.sizes.len() as u64 * (repeat * 3 + searching);
+        let steps =
+            self.sizes.len() as u64 * (repeat * (3 + u64::from(self.has_kernel)) + searching);
         let style = ProgressStyle::with_template("{wide_bar} {percent}%, {msg}")
             .expect("the template is a constant");
         console::show(ProgressBar::new(steps).with_style(style))
     }
 
     /// The stages take turns, so that a slow spell of the machine falls on all alike.
-    fn stages(&self, setup: &Setup<'_>, bar: &ProgressBar) -> Result<Vec<Stage>> {
+    fn stages(
+        &self,
+        setup: &Setup<'_>,
+        mut kernel: Option<&mut Kernel>,
+        bar: &ProgressBar,
+    ) -> Result<Vec<Stage>> {
         let addresses = Addresses::of(setup)?;
         let mut runs: [Vec<Measured>; 4] = Default::default();
         for _ in 0..self.repeat {
@@ -129,6 +146,12 @@ impl Plan<'_> {
                 stages::pipeline(&setup.with(false, self.threads), self.rate, self.duration)?,
             );
             keep(2, stages::pipeline(setup, self.rate, self.duration)?);
+            if let Some(kernel) = &mut kernel {
+                keep(
+                    3,
+                    kernel.measure(setup.workload, self.policy, &self.options, self.duration)?,
+                );
+            }
         }
         let named = ["lookups", "verdicts", "pipeline", "kernel"]
             .into_iter()

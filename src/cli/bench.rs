@@ -49,6 +49,9 @@ pub(super) struct Args {
     /// Offer this many packets a second, and count latency and loss from when each was due
     #[arg(long, value_name = "PPS", value_parser = packet_rate)]
     rate: Option<u64>,
+    /// Also time the program that enforce would load. It needs root, and attaches to nothing
+    #[arg(long)]
+    kernel: bool,
     /// Threads that parse and judge
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64))]
     capture_threads: u64,
@@ -147,6 +150,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         rate: args.rate,
         link: args.link,
         threads: args.capture_threads as usize,
+        has_kernel: args.kernel,
     };
     let generator_knows_verdicts =
         is_synthetic && !has_own_lists && rules.is_empty() && plan.options.judged == Match::Source;
