@@ -1,6 +1,7 @@
 //! Synthetic traffic, and the measurements of `bloomgate bench`.
 
 pub(crate) mod backlog;
+mod compare;
 mod example;
 mod expected;
 #[cfg_attr(
@@ -21,6 +22,7 @@ mod workload;
 
 use std::time::{Duration, SystemTime};
 
+pub(crate) use compare::Earlier;
 pub(crate) use example::write_example;
 use indicatif::{ProgressBar, ProgressStyle};
 use kernel::Kernel;
@@ -56,6 +58,7 @@ pub(crate) struct Plan<'a> {
     pub link: Option<f64>,
     pub threads: usize,
     pub has_kernel: bool,
+    pub earlier: Option<Earlier>,
 }
 
 /// `workload_of` makes the packets of the size at a position. One size is in memory at a time.
@@ -83,7 +86,7 @@ pub(crate) fn measure(
         repeat: plan.repeat,
         link: plan.link,
         sizes: Vec::new(),
-
+        comparison: None,
         started: SystemTime::now(),
     };
     let bar = plan.progress_bar();
@@ -110,7 +113,10 @@ pub(crate) fn measure(
             answer: plan.link.map(find_answer).transpose()?,
         });
     }
-
+    results.comparison = plan
+        .earlier
+        .as_ref()
+        .map(|earlier| earlier.compare(&results));
     Ok(results)
 }
 

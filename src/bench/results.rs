@@ -11,6 +11,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::compare::Comparison;
 use super::link::{Answer, wire_bits};
 use super::machine::Machine;
 use super::stages::Measured;
@@ -59,6 +60,7 @@ pub(crate) struct Results {
     /// In bits a second.
     pub(super) link: Option<f64>,
     pub(super) sizes: Vec<Size>,
+    pub(super) comparison: Option<Comparison>,
     pub(super) started: SystemTime,
 }
 
@@ -210,7 +212,7 @@ impl Results {
             "link_bits_per_second": self.link,
             "holds": self.holds(),
             "sizes": self.sizes.iter().map(Size::json).collect_vec(),
-
+            "comparison": self.comparison,
         });
         Whole {
             conditions: &self.conditions,

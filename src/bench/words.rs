@@ -286,7 +286,13 @@ impl Results {
             }
         }
         text.extend(self.link_tables().map(|table| table.text(colour)));
-
+        if let Some(comparison) = &self.comparison {
+            text += &format!(
+                "{}{}\n\n",
+                comparison.table().text(colour),
+                comparison.remarks.join("\n")
+            );
+        }
         text += &self.method();
         if let Some(headline) = self.headline() {
             text += &format!(

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::base::log::warn;
 use crate::base::text::grouped;
-use crate::bench::{self, FrameSize, Plan, Workload};
+use crate::bench::{self, Earlier, FrameSize, Plan, Workload};
 use crate::capture::live::MAX_CAPTURE_THREADS;
 use crate::output::{Content, refuse_overwrites};
 use crate::pipeline::{MAX_WORKERS, Options};
@@ -61,6 +61,9 @@ pub(super) struct Args {
     /// Synthetic packets held in memory and replayed in a loop, up to 1 GiB
     #[arg(long, value_name = "N", default_value = "4M", value_parser = count(1..=16_000_000))]
     packets: u64,
+    /// Set the results beside those of an earlier --json
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
+    compare: Option<PathBuf>,
     /// Write each stage's latency histogram, as an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     histogram_log: Option<PathBuf>,
@@ -85,7 +88,11 @@ fn packet_rate(text: &str) -> Result<u64, String> {
 pub(super) fn run(args: &Args) -> Result<Status> {
     let mut sources = args.lists.sources()?;
     let rules = args.rules.rules_for_captures(&sources)?;
-    let inputs = args.captures.iter().chain(&args.lists.config);
+    let inputs = args
+        .captures
+        .iter()
+        .chain(&args.lists.config)
+        .chain(&args.compare);
     let inputs: Vec<&Path> = inputs
         .map(PathBuf::as_path)
         .chain(sources.paths())
@@ -96,7 +103,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             .filter_map(Option::as_deref),
     );
     refuse_overwrites(&inputs, &outputs)?;
-
+    let earlier = args.compare.as_deref().map(Earlier::read).transpose()?;
     let log = Output::open(&args.histogram_log, Content::Lines)?;
 
     if let Some(rate) = args.rate.filter(|&rate| rate >= RATE_LIKE_BITS) {
@@ -151,6 +158,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         link: args.link,
         threads: args.capture_threads as usize,
         has_kernel: args.kernel,
+        earlier,
     };
     let generator_knows_verdicts =
         is_synthetic && !has_own_lists && rules.is_empty() && plan.options.judged == Match::Source;
