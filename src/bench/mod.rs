@@ -12,6 +12,7 @@ mod kernel;
 mod link;
 mod machine;
 mod player;
+mod report;
 mod results;
 mod rig;
 mod search;

@@ -64,6 +64,9 @@ pub(super) struct Args {
     /// Set the results beside those of an earlier --json
     #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     compare: Option<PathBuf>,
+    /// Write one self-contained HTML page with plots
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
+    report: Option<PathBuf>,
     /// Write each stage's latency histogram, as an HdrHistogram interval log
     #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     histogram_log: Option<PathBuf>,
@@ -98,14 +101,14 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         .chain(sources.paths())
         .collect();
     let outputs = Vec::from_iter(
-        [&args.histogram_log]
+        [&args.histogram_log, &args.report]
             .into_iter()
             .filter_map(Option::as_deref),
     );
     refuse_overwrites(&inputs, &outputs)?;
     let earlier = args.compare.as_deref().map(Earlier::read).transpose()?;
     let log = Output::open(&args.histogram_log, Content::Lines)?;
-
+    let report = Output::open(&args.report, Content::Lines)?;
     if let Some(rate) = args.rate.filter(|&rate| rate >= RATE_LIKE_BITS) {
         warn(format_args!(
             "--rate is {} packets a second; if you meant bits, use --link, as in --link 10GbE",
@@ -180,8 +183,8 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         log.write(bytes)
     };
     let mut errors = Vec::from_iter(log.and_then(|log| write_log(log).err()));
-
-    let uses_stdout = false;
+    errors.extend(report.and_then(|report| report.write(results.report()).err()));
+    let uses_stdout = args.report.as_deref() == Some(Path::new("-"));
     errors.extend(
         print_summary(
             uses_stdout,

@@ -1,5 +1,6 @@
 //! `--report` of a replay or a live run: what was found, when, and last how the run went.
 
+pub(crate) mod curves;
 pub(crate) mod page;
 mod pairs;
 pub(crate) mod plot;
