@@ -1,5 +1,6 @@
 //! The commands that need no privilege, run as a user runs them.
 
+mod bench;
 mod config;
 mod examples;
 mod failures;
