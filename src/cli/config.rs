@@ -66,9 +66,7 @@ pub(super) struct CommandLine {
 }
 
 impl CommandLine {
-    /// A mistake in the arguments themselves ends the process, as `--help` does.
-    pub fn read() -> Result<Self> {
-        let given = Cli::command().get_matches();
+    pub fn new(given: ArgMatches) -> Result<Self> {
         Ok(Self {
             with_settings: add_settings(&given)?,
             given,

@@ -45,7 +45,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show the full-screen view. Leaving it changes nothing
+    /// Show the full-screen view
     Dashboard,
     /// Read the configuration file and the lists again
     Reload {

@@ -41,46 +41,46 @@ pub(super) struct LiveArgs {
     #[arg(long, value_name = "N", value_parser = count(1..=u64::MAX))]
     pub count: Option<u64>,
     /// How packets are captured
-    #[arg(long, default_value = DEFAULT_BACKEND)]
+    #[arg(long, default_value = DEFAULT_BACKEND, help_heading = "Capture")]
     backend: Backend,
     /// Capture threads for each interface
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1..=MAX_CAPTURE_THREADS as u64), help_heading = "Capture")]
     capture_threads: u64,
     /// Also capture packets that are meant for other hosts
-    #[arg(long)]
+    #[arg(long, help_heading = "Capture")]
     promiscuous: bool,
     /// Show a full-screen view
     #[arg(long)]
     pub dashboard: bool,
     /// Serve Prometheus metrics at /metrics, to anyone who can connect
-    #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = host_and_port, help_heading = "Control")]
     pub metrics: Option<String>,
     /// Listen for `bloomgate ctl` on this Unix socket
-    #[arg(long, value_name = "SOCKET")]
+    #[arg(long, value_name = "SOCKET", help_heading = "Control")]
     pub control: Option<PathBuf>,
     /// Ban sources that reach --flood-source-pps for this long. Sources can be spoofed
-    #[arg(long, value_name = "D", value_parser = duration)]
+    #[arg(long, value_name = "D", value_parser = duration, help_heading = "Control")]
     auto_ban: Option<Duration>,
     /// How often to ask whether a list at a URL has changed
-    #[arg(long, value_name = "D", default_value = "1h", value_parser = refresh)]
+    #[arg(long, value_name = "D", default_value = "1h", value_parser = refresh, help_heading = "Control")]
     refresh: Duration,
     /// Keep bans and allows here, so that they outlast a restart
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = "Control")]
     pub state_dir: Option<PathBuf>,
     /// Share bans through a Redis or Valkey server (redis:// or rediss://)
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", help_heading = "Fleet")]
     fleet: Option<String>,
     /// The client certificate for that server, in PEM
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Fleet")]
     fleet_cert: Option<PathBuf>,
     /// Its private key [default: in the certificate's file]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Fleet")]
     fleet_key: Option<PathBuf>,
     /// Trust these authorities for that server, and not the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Fleet")]
     fleet_ca: Option<PathBuf>,
     /// Add to output files that exist, instead of emptying them
-    #[arg(long)]
+    #[arg(long, help_heading = "Control")]
     pub append: bool,
     #[command(flatten)]
     pub lists: ListArgs,

@@ -11,6 +11,7 @@ mod enforce;
 mod filter;
 mod generate;
 mod grep;
+mod help;
 mod hunt;
 mod list_args;
 mod lists;
@@ -42,7 +43,7 @@ const STDOUT: &str = "standard output";
     name = "bloomgate",
     version,
     max_term_width = 110,
-    after_help = "Exit status: 0 done, 1 nothing matched (check, ctl check, filter query), 2 error."
+    after_long_help = "Exit status: 0 done, 1 nothing matched (hunt, grep, triage, check, ctl check, filter query) or the link is not held (bench), 2 error."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -119,7 +120,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<Status> {
-    let given = config::CommandLine::read()?;
+    let matches = match help::with_brief_help(Cli::command()).try_get_matches() {
+        Ok(matches) => matches,
+        Err(error) => return Ok(explain(&error)),
+    };
+    let given = config::CommandLine::new(matches)?;
     match given.command()? {
         Command::Replay(args) => replay::run(&args),
         Command::Hunt(args) => hunt::run(&args),
@@ -137,6 +142,23 @@ fn run() -> Result<Status> {
         Command::Filter(args) => filter::run(&args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),
+    }
+}
+
+/// Prints the help that was asked for, or what is wrong with the arguments.
+fn explain(error: &clap::Error) -> Status {
+    use clap::error::ErrorKind::{MissingRequiredArgument, UnknownArgument};
+    let _ = error.print();
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    if matches!(error.kind(), MissingRequiredArgument | UnknownArgument)
+        && let Some(example) = help::example_of(&command.to_string_lossy())
+    {
+        print_line(format_args!("For example: {example}"));
+    }
+    if error.use_stderr() {
+        Status::Failed
+    } else {
+        Status::Done
     }
 }
 

@@ -21,9 +21,7 @@ use crate::{Error, ErrorKind, Result};
 const SUMMARY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
-#[command(
-    next_help_heading = "Outputs (rows are CSV when FILE ends in .csv, else JSON Lines; - is standard output)"
-)]
+#[command(next_help_heading = "Outputs (FILE.csv is CSV, others JSON Lines; - is standard output)")]
 pub(super) struct OutputArgs {
     /// Print the summary as JSON
     #[arg(long)]

@@ -7,7 +7,7 @@ use crate::support::{Dir, pcap, rows, udp_frame};
 
 /// Adds a command's options with their short forms and choices, and then its subcommands'.
 fn add_options(names: &mut Names, dir: &Dir, command: &str) {
-    let help = dir.run(&format!("{command} -h")).ok().out;
+    let help = dir.run(&format!("{command} --help")).ok().out;
     let mut section = "";
     let mut option = String::new();
     for line in help.lines() {
@@ -31,6 +31,12 @@ fn add_options(names: &mut Names, dir: &Dir, command: &str) {
         if !option.is_empty() {
             names.add(option.clone());
         }
+    }
+    for choice in help
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("- ")?.split(':').next())
+    {
+        names.add(format!("{command} choice {choice}"));
     }
     let unwrapped = help.split_whitespace().collect::<Vec<_>>().join(" ");
     for choices in unwrapped.split("[possible values: ").skip(1) {

@@ -22,7 +22,9 @@ const MAX_ITEMS: u64 = 1_000_000_000_000_000;
 /// Without `--items`, the keys' hashes wait in memory until they are counted.
 const MAX_UNPLANNED: usize = 100_000_000;
 
-/// Size, build and query Bloom filters of any keys. A key is a line that isn't empty
+/// Size, build and query Bloom filters of any keys
+///
+/// A key is a line that isn't empty.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(subcommand)]
@@ -34,7 +36,7 @@ pub(super) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show the size that a filter needs, and the trade between memory and error
+    /// Show the size that a filter needs
     Plan {
         /// Keys that it will hold
         #[arg(long, value_name = "N", value_parser = count(1..=MAX_ITEMS))]
@@ -84,7 +86,7 @@ enum Command {
         #[arg(short = 'v', long)]
         invert_match: bool,
     },
-    /// Join filters that were built with the same --items, --fp-rate and --seed
+    /// Join filters built with the same --items, --fp-rate and --seed
     Merge {
         /// The filters
         #[arg(value_name = "FILE", required = true)]
