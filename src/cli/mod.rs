@@ -17,10 +17,13 @@ mod list_args;
 mod lists;
 mod live_args;
 mod manual;
+mod mistakes;
 mod monitor;
 mod output_args;
 mod replay;
 mod rule_args;
+#[cfg(unix)]
+mod service;
 mod traffic_args;
 mod triage;
 mod values;
@@ -115,6 +118,16 @@ fn unless_closed(error: Error) -> Option<Error> {
 pub fn main() -> ExitCode {
     stderr::show_log();
     let status = run().unwrap_or_else(|error| Status::of(unless_closed(error)));
+    if status == Status::Failed {
+        let words = Vec::from_iter(
+            std::env::args_os()
+                .skip(1)
+                .map(|word| word.to_string_lossy().into_owned()),
+        );
+        if let Some(hint) = mistakes::hint(&words) {
+            print_line(format_args!("hint: {hint}"));
+        }
+    }
     stderr::flush();
     ExitCode::from(status as u8)
 }

@@ -62,6 +62,10 @@ pub(super) fn run_live(
     }
     let hangup = signals::hangups()?;
     if args.validate {
+        #[cfg(unix)]
+        if let Some(config) = &args.lists.config {
+            super::service::warn_of_unreadable(config, reloadable.sources.paths());
+        }
         let contents = describe_lists(&daemon::validate(&settings, reloadable)?);
         return super::print_text(format_args!("the settings are valid: {contents}\n"));
     }

@@ -107,7 +107,7 @@ pub(crate) fn ask(path: &Path, request: &Request) -> Result<Reply> {
     let stream = UnixStream::connect(path).map_err(|error| {
         let fix = match error.kind() {
             io::ErrorKind::PermissionDenied => "only its owner can use it, so try sudo",
-            _ => "is monitor or enforce running with this --control?",
+            _ => "is monitor or enforce running with this --control? For the service, see `systemctl status bloomgate`",
         };
         Error::new(format!("{place}: {error}; {fix}"))
     })?;

@@ -62,7 +62,9 @@ impl State {
             .at(&place)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                bail!("{place}: another bloomgate uses this --state-dir; give each its own")
+                bail!(
+                    "{place}: another bloomgate uses this --state-dir; give each its own, or to watch beside the service use `monitor --dry-run`"
+                )
             }
             outcome => outcome.at(&place)?,
         }

@@ -156,7 +156,7 @@ impl Status {
             return "nothing is dropped".into();
         };
         if self.lists_withheld {
-            return "only a program that was pinned earlier drops anything, until every allowlist is there".into();
+            return "an allowlist is missing, so nothing is dropped, unless an earlier run left its program attached".into();
         }
         let mut modes = xdp.modes.iter().map(|(name, &mode)| match mode {
             "detached" => format!("{name}: not yet"),
@@ -179,7 +179,7 @@ impl Status {
         if self.lists_withheld {
             facts.push((
                 "Lists",
-                "none is in force, since an allowlist is missing".into(),
+                "none is in force, and nor are the bans, since an allowlist is missing; a program that an earlier run left attached goes on dropping".into(),
             ));
         }
         if bans.in_force > 0 || bans.refused > 0 {
@@ -190,7 +190,10 @@ impl Status {
                 format!("{in_force} in force, {automatic} of them automatic; {refused} refused"),
             ));
         }
-        facts.extend(xdp.as_ref().map(|xdp| ("XDP", xdp.fact())));
+        facts.extend(
+            xdp.as_ref()
+                .map(|xdp| ("XDP", xdp.fact(self.lists_withheld))),
+        );
         facts.extend(self.fleet.as_ref().map(|fleet| ("Fleet", fleet.fact())));
         if *allows > 0 {
             facts.push(("Allows", format!("{} in force", grouped(allows))));
@@ -237,12 +240,15 @@ impl Status {
 }
 
 impl Enforcement {
-    fn fact(&self) -> String {
+    fn fact(&self, lists_withheld: bool) -> String {
         let mut modes = self
             .modes
             .iter()
             .map(|(name, mode)| match self.causes.get(name) {
                 Some(cause) => format!("{name} {mode} ({cause})"),
+                None if *mode == "detached" && !lists_withheld => {
+                    format!("{name} {mode} (there is no such interface)")
+                }
                 None => format!("{name} {mode}"),
             });
         format!(

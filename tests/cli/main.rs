@@ -7,6 +7,7 @@ mod failures;
 mod feeds;
 mod filter;
 mod grep;
+mod help;
 mod hunt;
 mod list_sources;
 mod lists;
