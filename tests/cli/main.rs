@@ -12,6 +12,7 @@ mod hunt;
 mod list_sources;
 mod lists;
 mod outputs;
+mod package;
 mod peers;
 mod released;
 mod replay;
