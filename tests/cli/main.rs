@@ -11,6 +11,7 @@ mod help;
 mod hunt;
 mod list_sources;
 mod lists;
+mod manual;
 mod outputs;
 mod package;
 mod peers;

@@ -8,6 +8,7 @@ mod enforce;
 mod fleet;
 mod floods;
 mod list_sources;
+mod manual;
 mod monitoring;
 mod outputs;
 mod persist;

@@ -5,6 +5,7 @@
 #[cfg(target_os = "linux")]
 pub mod flood;
 pub mod http;
+pub mod manual;
 pub mod mmdb;
 #[cfg(target_os = "linux")]
 pub mod net;
