@@ -6,6 +6,7 @@ mod examples;
 mod failures;
 mod feeds;
 mod filter;
+mod floor_plan;
 mod grep;
 mod help;
 mod hunt;
