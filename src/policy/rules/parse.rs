@@ -395,7 +395,11 @@ fn parse_protocols(word: &str) -> Parsed<Numbers> {
     let mut protocols = Vec::new();
     for item in word.split(',') {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
-        protocols.extend(parse_protocol(first)?..=parse_protocol(last)?);
+        let range = parse_protocol(first)?..=parse_protocol(last)?;
+        if range.is_empty() {
+            return Err("a range has its lower number first, like 47-51".into());
+        }
+        protocols.extend(range);
         if item.eq_ignore_ascii_case("icmp") {
             protocols.push(ICMP_V6);
         }

@@ -23,6 +23,8 @@ fn a_wrong_rule_is_refused_at_its_word() {
         ("drop dport", ">>dport<<", "a value must follow"),
         ("drop dport 70000", ">>70000<<", "65535"),
         ("drop dport 9-5", ">>9-5<<", "65535"),
+        ("drop proto 17-6", ">>17-6<<", "lower number first"),
+        ("drop proto 6,50-47", ">>6,50-47<<", "lower number first"),
         ("drop flags sin", ">>sin<<", "`syn`"),
         ("drop not tcp", ">>tcp<<", "only `from`, `to` or `replies`"),
         ("limit 5/m udp", ">>5/m<<", "1000/s"),
