@@ -50,9 +50,6 @@ impl Findings<'_> {
             @if let Some(bars) = self.timeline.bars(NEAR) {
                 h2 { "When" }
                 (plot::stacked(&bars, "Packets of hits", &series, &[]))
-                @if bars.strays > 0 {
-                    p.aside { "The plot leaves out " (counted(bars.strays, "packet", "packets")) " far from the rest in time." }
-                }
             }
             h2 { "What was searched" }
             (page::tables([Table::new("<><", ["List", "entries", ""], lists)]))

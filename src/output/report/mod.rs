@@ -136,9 +136,6 @@ impl ReportSink {
         html! {
             @if let Some(bars) = self.traffic.bars(NEAR) {
                 (plot::stacked(&bars, "Packets", &series, &floods))
-                @if bars.strays > 0 {
-                    p.aside { "The plot leaves out " (counted(bars.strays, "packet", "packets")) " far from the rest in time." }
-                }
             }
         }
     }

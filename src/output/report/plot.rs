@@ -4,7 +4,7 @@ use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::timeline::{Bars, steps};
-use crate::base::text::{age, grouped, scaled};
+use crate::base::text::{age, counted, grouped, scaled};
 use crate::base::time::NANOS_PER_SECOND;
 
 pub(crate) const HEIGHT: f64 = 200.0;
@@ -65,7 +65,7 @@ pub(crate) fn legend(series: &[Series<'_>]) -> Markup {
     }
 }
 
-/// `what` is the thing counted, such as `Packets`. The first series is at the bottom.
+/// Plots packets, which the caption calls `what`. The first series is at the bottom.
 pub(crate) fn stacked<const N: usize>(
     bars: &Bars<N>,
     what: &str,
@@ -75,10 +75,22 @@ pub(crate) fn stacked<const N: usize>(
     let seconds = bars.width / NANOS_PER_SECOND;
     // A rate from less than a second would be one that no second had, and a low one is a fraction.
     let is_rate = seconds >= 1 && highest(bars) >= 10.0 * seconds as f64;
-    stacked_as(is_rate, bars, what, series, bands)
+    html! {
+        (stacked_as(is_rate, bars, what, series, bands))
+        (strays(bars))
+    }
 }
 
-/// As [`stacked`], in rates however short the bars are.
+/// Tells of the packets that the bars leave out, if there are any.
+pub(crate) fn strays<const N: usize>(bars: &Bars<N>) -> Markup {
+    html! {
+        @if bars.strays > 0 {
+            p.aside { "The plot leaves out " (counted(bars.strays, "packet", "packets")) " far from the rest in time." }
+        }
+    }
+}
+
+/// Plots packets or bits as rates, however short the bars are. It says nothing of [`strays`].
 pub(crate) fn stacked_rates<const N: usize>(
     bars: &Bars<N>,
     what: &str,
@@ -189,6 +201,19 @@ pub(crate) fn pixels(value: f64) -> String {
 mod tests {
     use super::super::timeline::Timeline;
     use super::*;
+
+    #[test]
+    fn a_plot_tells_of_the_packets_that_it_leaves_out() {
+        let mut timeline = Timeline::<1>::new();
+        timeline.add(1_000_000 * NANOS_PER_SECOND, 0, 1000);
+        let plot = |timeline: &Timeline<1>| {
+            let bars = timeline.bars(std::time::Duration::from_secs(60)).unwrap();
+            stacked(&bars, "Packets", &[], &[]).0
+        };
+        assert!(!plot(&timeline).contains("leaves out"));
+        timeline.add(0, 0, 2);
+        assert!(plot(&timeline).contains("leaves out 2 packets"));
+    }
 
     #[test]
     fn a_short_capture_has_labels_that_differ_and_counts_for_rates() {

@@ -85,8 +85,12 @@ fn section(
             }
         }
         @for remark in described.remarks() { p { (remark) } }
-        @for (timeline, what) in timelines.into_iter().flatten().zip(["Packets", "Bits"]) {
-            @if let Some(bars) = timeline.bars(NEAR) { (plot::stacked_rates(&bars, what, &series)) }
+        @if let Some([packets, bits]) = timelines {
+            @if let Some(bars) = packets.bars(NEAR) {
+                (plot::stacked_rates(&bars, "Packets", &series))
+                (plot::strays(&bars))
+            }
+            @if let Some(bars) = bits.bars(NEAR) { (plot::stacked_rates(&bars, "Bits", &series)) }
         }
     }
 }
