@@ -91,15 +91,8 @@ fn packet_rate(text: &str) -> Result<u64, String> {
 pub(super) fn run(args: &Args) -> Result<Status> {
     let mut sources = args.lists.sources()?;
     let rules = args.rules.rules_for_captures(&sources)?;
-    let inputs = args
-        .captures
-        .iter()
-        .chain(&args.lists.config)
-        .chain(&args.compare);
-    let inputs: Vec<&Path> = inputs
-        .map(PathBuf::as_path)
-        .chain(sources.paths())
-        .collect();
+    let mut inputs = args.lists.inputs(&args.captures, &sources);
+    inputs.extend(args.compare.as_deref());
     let outputs = Vec::from_iter(
         [&args.histogram_log, &args.report]
             .into_iter()

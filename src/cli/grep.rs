@@ -39,11 +39,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         &args.files
     };
     let mut sources = args.lists.sources()?;
-    let inputs: Vec<&Path> = files
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(sources.paths())
-        .collect();
+    let inputs = args.lists.inputs(files, &sources);
     super::refuse_stdin_twice(&inputs)?;
     crate::output::refuse_overwrites(&inputs, &[Path::new("-")])?;
     let policy = args.lists.searched_for(&mut sources)?;

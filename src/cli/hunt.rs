@@ -56,13 +56,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         bail!("--since must be before --until; a date stands for the start of its day");
     }
     let mut sources = args.lists.sources()?;
-    let named: Vec<&Path> = args
-        .paths
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(sources.paths())
-        .chain(args.lists.config.as_deref())
-        .collect();
+    let named = args.lists.inputs(&args.paths, &sources);
     let outputs: Vec<&Path> = [&args.hits, &args.evidence, &args.report]
         .into_iter()
         .filter_map(Option::as_deref)

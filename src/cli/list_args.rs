@@ -74,6 +74,15 @@ impl ListArgs {
         }
     }
 
+    /// Every file that a command reads: its `own`, those of the lists, and the configuration file.
+    pub fn inputs<'a>(&'a self, own: &'a [PathBuf], sources: &'a ListSources) -> Vec<&'a Path> {
+        own.iter()
+            .map(PathBuf::as_path)
+            .chain(sources.paths())
+            .chain(self.config.as_deref())
+            .collect()
+    }
+
     /// Loads the lists of a command that only looks for their addresses.
     pub fn searched_for(&self, sources: &mut ListSources) -> Result<Policy> {
         if self.block.is_empty() {
