@@ -122,7 +122,7 @@ pub(crate) fn measure(
 }
 
 impl Plan<'_> {
-    /// It goes when it is dropped.
+    /// The bar leaves the screen when it is dropped.
     fn progress_bar(&self) -> ProgressBar {
         let repeat = self.repeat as u64;
         let searching = self.link.map_or(0, |_| STEPS_PER_SEARCH * (repeat + 1));

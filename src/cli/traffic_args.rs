@@ -80,7 +80,7 @@ impl TrafficArgs {
 pub(super) struct FrameSizes(pub Vec<FrameSize>);
 
 fn frame_sizes(text: &str) -> Result<FrameSizes, String> {
-    // The release read one number, which may have a comma in it.
+    // `1,518` is one size, and not a list of two.
     if let Ok(size) = frame_size(text) {
         return Ok(FrameSizes(vec![size]));
     }

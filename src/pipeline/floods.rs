@@ -136,7 +136,7 @@ impl Responder {
             // A source that goes on flooding is named again in the next second.
             let _ = host.flooding_sources.try_send(sources);
         }
-        // On a live link, that would be a few late packets.
+        // On a live link, a second that comes again holds only a few late packets, so it is skipped.
         if second.number >= self.next_second || self.options.clock == Clock::Packets {
             self.mitigate(second, detector, policy);
         }
