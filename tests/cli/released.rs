@@ -1,4 +1,4 @@
-//! The options and the offline outputs of release be038ac are all still there.
+//! The options and the offline outputs that a release's manual names are all still there.
 
 use std::net::Ipv4Addr;
 

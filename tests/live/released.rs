@@ -1,4 +1,4 @@
-//! The status, events and metrics of release be038ac's live commands are all still there.
+//! The status fields, events and metrics that a release's manual names are all still there.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -1,4 +1,4 @@
-//! Holds the program to the names that a release gave its users.
+//! Holds the program to the names that a release's manual gave its users.
 //!
 //! A test collects the names that the program has now, one a line. Each line of the release's file
 //! in `tests/fixtures/released/` must be among them. New names are free.
