@@ -8,12 +8,11 @@ pub(crate) mod mitigation;
 mod pattern;
 pub(crate) mod sample;
 #[cfg(test)]
-mod scenes;
+pub(crate) mod scenes;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod traffic;
-pub(crate) mod triage;
 pub(crate) mod vectors;
 mod window;
 

@@ -10,12 +10,12 @@ use tempfile::NamedTempFile;
 use super::Status;
 use super::output_args::{Output, print_summary};
 use crate::Result;
-use crate::attack::triage::{Captures, triage};
 use crate::base::error::Context;
 use crate::base::log::warn;
 use crate::feed::Atlas;
-use crate::output::triage::{Export, Findings, Timelines, borrowed_baseline};
 use crate::output::{Content, console, refuse_overwrites};
+use crate::triage::findings::{Export, Findings, Timelines, borrowed_baseline};
+use crate::triage::{Captures, triage};
 
 /// Find what an attack is made of, and the rules that stop it
 #[derive(clap::Args)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// From the top, as in docs/architecture.md.
 const ROWS: [&[&str]; 8] = [
     &["cli"],
-    &["daemon", "hunt", "bench"],
+    &["daemon", "hunt", "triage", "bench"],
     &["control", "output", "xdp"],
     &["pipeline", "feed"],
     &["attack"],

@@ -8,12 +8,12 @@ use itertools::Itertools;
 pub(crate) use report::Timelines;
 use serde::Serialize;
 
-use super::table::Table;
 use crate::attack::sample::{heaviest, weight_of};
-use crate::attack::triage::{Attack, Triage};
 use crate::attack::{Remedy, Vector};
 use crate::base::text::{counted, grouped, percent, period, printable, scaled};
 use crate::feed::Atlas;
+use crate::output::table::Table;
+use crate::triage::{Attack, Triage};
 
 const TOP_ORIGINS: usize = 5;
 

@@ -5,6 +5,7 @@
 
 mod count;
 mod find;
+pub(crate) mod findings;
 mod rises;
 mod sources;
 #[cfg(test)]
@@ -16,8 +17,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub(crate) use count::Counted;
 use serde::Serialize;
 
-use super::sample::{Sample, Sampler};
-use super::{Seen, Vector};
+use crate::attack::sample::{Sample, Sampler};
+use crate::attack::{Seen, Vector};
 use crate::base::address::IpRange;
 use crate::capture::{CaptureFiles, Frame, Progress, Source};
 use crate::{Error, Result, Timestamp};

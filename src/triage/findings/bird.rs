@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::attack::triage::Attack;
 use crate::attack::{Remedy, Vector};
 use crate::base::address::IpRange;
 use crate::packet::headers::ACK;
 use crate::policy::rules::Limit;
+use crate::triage::Attack;
 
 /// The type of the extended community that gives bytes a second, where zero means to discard.
 const TRAFFIC_RATE: u32 = 0x8006_0000;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::{Described, Export, Findings};
-use crate::attack::triage::Counted;
 use crate::attack::vectors::MAX_VECTORS;
 use crate::base::text::printable;
 use crate::output::report::page;
 use crate::output::report::plot::{self, Series};
 use crate::output::report::timeline::Timeline;
+use crate::triage::Counted;
 
 const COLOURS: [&str; MAX_VECTORS] = [
     "red", "amber", "purple", "green", "brown", "pink", "teal", "grey",
