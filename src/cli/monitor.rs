@@ -19,7 +19,7 @@ use crate::daemon::signals::{self, Hangup};
 use crate::daemon::socket::ControlSocket;
 use crate::daemon::{self, Daemon, KernelSettings, ReadConfig, Reloadable, Settings, Starting};
 use crate::output::{Destination, OnLoss, console};
-use crate::pipeline::{Builder, Clock, Handle, OnError, Options, Outcome, Run, WhenFull};
+use crate::pipeline::{Builder, Clock, Handle, LiveHost, OnError, Options, Outcome, Run, WhenFull};
 use crate::policy::Policy;
 
 /// How long the end of a run waits for the terminal to be given back.
@@ -92,7 +92,7 @@ pub(super) fn run_live(
     let (banner, flooding_sources) = crossbeam_channel::bounded(QUEUED_FLOOD_SECONDS);
     let builder = Builder::from_sources(starting.policy(), capture.open()?)
         .options(options)
-        .on_host(daemon::live_host(banner));
+        .on_host(LiveHost::new(banner));
     let on_error = outputs.on_error;
     let run = outputs.add_to(builder).start()?;
 

@@ -13,9 +13,10 @@ use super::{Commit, Controller, GuardedLists, MAX_BANS, Protected, Role};
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
+use crate::host::Connection;
 use crate::list::{Action, Holding, List};
 use crate::policy::overrides::{Holder, NEVER};
-use crate::policy::rules::{Connection, Opener};
+use crate::policy::rules::Opener;
 
 /// How a refusal by the guard starts.
 pub(crate) const LOCKOUT: &str = "this would lock you out";

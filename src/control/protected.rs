@@ -7,7 +7,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use serde::{Deserialize, Serialize};
 
 use crate::base::address::IpRange;
-use crate::policy::rules::{Connection, Essential, Essentials};
+use crate::host::Connection;
+use crate::policy::rules::{Essential, Essentials};
 
 /// What a protected address is to this host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::Daemon;
 use crate::Result;
 use crate::base::log::warn;
-use crate::policy::rules::{Connection, Opener};
+use crate::host::Connection;
+use crate::policy::rules::Opener;
 
 impl Daemon {
     /// Looking up the servers' names may take long, so it goes on in the background.

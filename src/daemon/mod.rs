@@ -7,16 +7,17 @@ mod clock;
 mod cut_off;
 #[cfg_attr(not(feature = "fleet"), path = "without/fleet.rs")]
 mod fleet;
-mod host;
 mod journal;
 #[cfg_attr(
     not(all(feature = "xdp", target_os = "linux")),
     path = "without/kernel.rs"
 )]
 mod kernel;
+mod last_network;
 mod lists;
 pub(crate) mod metrics;
 mod owner;
+mod protected;
 #[cfg(unix)]
 mod requests;
 mod server;
@@ -33,7 +34,6 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 pub(crate) use fleet::Fleet;
-pub(crate) use host::live_host;
 pub(crate) use kernel::detach;
 use lists::Lists;
 use owner::{Job, Owner};

@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, select};
 
 use super::clock::Clock;
-use super::host::{Host, under_way};
 use super::kernel::{Kernel, Program};
+use super::protected::Host;
 use super::state::State;
 use super::status::Enforcement;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::base::log::warn;
 use crate::control::{Change, Command, Controller, GuardedLists, Held, Now};
+use crate::host::under_way;
 use crate::list::List;
 use crate::pipeline::{Handle, catching_panics};
 use crate::policy::overrides::{Ends, Prefix};

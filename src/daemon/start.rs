@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicBool;
 
 use crossbeam_channel::{Receiver, bounded};
 
-use super::host::Host;
 use super::kernel::{self, Kernel};
 use super::lists::{Copies, FirstLoad, Lists, Plan};
 use super::owner::Owner;
+use super::protected::Host;
 use super::state::{self, State};
 use super::{Daemon, Reloadable, Settings};
 use crate::Result;

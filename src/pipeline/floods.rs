@@ -11,14 +11,15 @@ use super::event::{EventKind, FloodSource, FloodSources};
 use super::outlets::Outlets;
 use super::{Clock, Flood, Options};
 use crate::Timestamp;
-use crate::attack::mitigation::{Amount, Context, MAX_ANALYSES, Services};
+use crate::attack::mitigation::{Amount, Context, MAX_ANALYSES};
 use crate::attack::{Alert, Finding, FloodDetector, History, Rule, Second, vectors};
 use crate::base::address::IpRange;
 use crate::base::log::note;
 use crate::base::sync::lock;
 use crate::base::time::NANOS_PER_SECOND;
+use crate::host::{self, Earlier, Services};
 use crate::policy::Policy;
-use crate::policy::rules::{Earlier, Essential};
+use crate::policy::rules::Essential;
 
 /// Episodes that the summary describes. Events have them all.
 const KEPT_EPISODES: usize = 100;
@@ -29,6 +30,16 @@ pub(crate) struct LiveHost {
     pub flooding_sources: Sender<Vec<IpRange>>,
     pub services: fn() -> Services,
     pub under_way: fn() -> Earlier,
+}
+
+impl LiveHost {
+    pub fn new(flooding_sources: Sender<Vec<IpRange>>) -> Self {
+        Self {
+            flooding_sources,
+            services: host::services,
+            under_way: host::under_way,
+        }
+    }
 }
 
 /// The floods of a run.

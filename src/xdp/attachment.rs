@@ -10,7 +10,7 @@ use super::{Program, failed};
 use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::text::printable;
-use crate::capture::live::links::{self, Framing};
+use crate::host::links::{self, Framing};
 
 impl Mode {
     pub fn name(self) -> &'static str {

@@ -8,8 +8,8 @@ use super::Program;
 use super::sys::{self, Link};
 use crate::Result;
 use crate::base::error::Context;
-use crate::capture::live::links::Framing;
-use crate::capture::live::tc;
+use crate::host::links::Framing;
+use crate::host::tc;
 
 const DOING: &str = "attaching the tc program for outgoing packets";
 // Each pin is named as the interface's XDP link is, with one of these in front.

@@ -41,7 +41,7 @@ use tables::Tables;
 pub(crate) use timing::Timing;
 
 use crate::base::error::{bail, causes};
-use crate::capture::live::links::Framing;
+use crate::host::links::Framing;
 use crate::policy::rules::{Essential, Essentials};
 use crate::policy::{Match, Policy};
 use crate::{Error, Result};

@@ -13,7 +13,7 @@ use super::sys::{Link, Mode, is_bpf_file_system};
 use super::{Attachment, states};
 use crate::Result;
 use crate::base::error::{Context, bail};
-use crate::capture::live::{links, tc};
+use crate::host::{links, tc};
 
 const PREFIX: &str = "xdp-";
 

@@ -12,7 +12,8 @@ use super::{FILLING, Pins, cell_array, failed};
 use crate::Result;
 use crate::base::error::Context;
 use crate::base::keys;
-use crate::policy::rules::{Buckets, Earlier, Exchanges, Overflows, Rules};
+use crate::host::Earlier;
+use crate::policy::rules::{Buckets, Exchanges, Overflows, Rules};
 
 /// How the names of their pins start.
 pub(super) const PREFIX: &str = "state-";

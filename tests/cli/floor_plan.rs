@@ -10,7 +10,7 @@ const ROWS: [&[&str]; 8] = [
     &["pipeline", "feed"],
     &["attack"],
     &["policy", "flow", "capture"],
-    &["bloom", "packet", "list"],
+    &["bloom", "packet", "list", "host"],
     &["base"],
 ];
 

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::attack::vectors::Scene;
 use crate::attack::{Class, Remedy, Seen, Vector};
+use crate::host::Services;
 use crate::packet::headers::{TCP, UDP};
 use crate::policy::rules::Numbers;
 
@@ -16,15 +17,6 @@ const AIMED_SHARE: f64 = 0.05;
 /// A rule that would have to name more is a limit instead.
 const MAX_SPARED_RANGES: usize = 100;
 const MAX_SPARED_PEERS: usize = 16;
-
-/// The ports on which this host listens.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Services {
-    pub tcp: Vec<u16>,
-    pub udp: Vec<u16>,
-    /// Besides 22.
-    pub ssh: Vec<u16>,
-}
 
 /// The vector as it may be enforced, and the text of its rule. `None` if it is all SSH.
 pub(super) fn made_safe(

@@ -8,7 +8,6 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(crate) use guard::Services;
 use serde::Serialize;
 
 use super::flood::QUIET_SECONDS;
@@ -17,6 +16,7 @@ use super::vectors::{self, Baseline, MAX_VECTORS, Scene};
 use super::{Excess, History, Pattern, Rule, Second, Seen};
 use crate::Timestamp;
 use crate::base::address::IpRange;
+use crate::host::Services;
 use crate::policy::Policy;
 use crate::policy::rules::{MAX_RULES, Probe, RuleAction};
 

@@ -8,11 +8,14 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use socket2::{Domain, SockFilter, Socket, Type};
 
+use crate::host::links;
+use crate::host::sys::{check, set_option};
+
 /// An interface's index, which changes when it is made anew. `any` has index 0.
 pub(crate) fn index_of(name: &str) -> Option<u32> {
     if name.len() >= libc::IFNAMSIZ {
         // Only an alternative name can be this long, and the call below takes none such.
-        let mut links = super::links::all().ok()?.into_iter();
+        let mut links = links::all().ok()?.into_iter();
         let link = links.find(|link| link.other_names.iter().any(|other| other == name))?;
         return Some(link.index);
     }
@@ -20,25 +23,6 @@ pub(crate) fn index_of(name: &str) -> Option<u32> {
     // SAFETY: the argument is a C string that outlives the call.
     let index = unsafe { libc::if_nametoindex(text.as_ptr()) };
     (index != 0 || name == super::ANY).then_some(index)
-}
-
-/// Sets an option whose structure is made of 32-bit words, as all of packet(7)'s can be.
-pub(super) fn set_option(
-    socket: &Socket,
-    level: c_int,
-    option: c_int,
-    words: &[u32],
-) -> io::Result<()> {
-    // SAFETY: the pointer and the length are those of `words`.
-    check(unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            option,
-            words.as_ptr().cast(),
-            size_of_val(words) as u32,
-        )
-    })
 }
 
 /// A packet socket that receives nothing until [`Self::accept`].
@@ -162,14 +146,6 @@ const NO_ADDRESS: libc::sockaddr_ll = libc::sockaddr_ll {
     sll_halen: 0,
     sll_addr: [0; 8],
 };
-
-fn check(result: c_int) -> io::Result<()> {
-    if result == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::last_os_error())
-    }
-}
 
 /// The blocks of a TPACKET_V3 ring, which the kernel and this thread hand back and forth.
 pub(super) struct Blocks {

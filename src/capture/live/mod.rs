@@ -1,15 +1,9 @@
 //! Packets from network interfaces.
 
 #[cfg(target_os = "linux")]
-pub(crate) mod links;
-#[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
-mod netlink;
-#[cfg(target_os = "linux")]
 mod offload;
-#[cfg(target_os = "linux")]
-mod openers;
 mod portable;
 #[cfg(target_os = "linux")]
 mod repeats;
@@ -18,14 +12,12 @@ mod ring;
 #[cfg(target_os = "linux")]
 mod ring_packet;
 pub(crate) mod ring_size;
-#[cfg(target_os = "linux")]
-pub(crate) mod tc;
 
 use std::io;
 
 use itertools::Itertools;
 #[cfg(target_os = "linux")]
-pub(crate) use {linux::index_of, openers::opened_here};
+pub(crate) use linux::index_of;
 
 use super::Source;
 use crate::base::error::bail;
@@ -68,12 +60,6 @@ pub(crate) fn index_of(name: &str) -> Option<u32> {
     found
         .map(|interface| interface.index)
         .or((name == ANY).then_some(0))
-}
-
-/// Only Linux tells which end opened a connection.
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn opened_here() -> std::collections::HashMap<u64, bool> {
-    Default::default()
 }
 
 impl LiveCapture {

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::links;
 use crate::base::log::warn;
 use crate::base::sync::lock;
 use crate::base::text::grouped;
+use crate::host::links;
 
 /// An Ethernet header with two VLAN tags, and the checksum that some cards keep.
 const LINK_OVERHEAD: u32 = 14 + 8 + 4;

@@ -7,8 +7,6 @@ use std::time::Instant;
 use pnet_datalink::{self as datalink, Channel, Config, DataLinkReceiver, NetworkInterface};
 
 #[cfg(target_os = "linux")]
-use super::links::{self, Framing};
-#[cfg(target_os = "linux")]
 use super::linux::PacketSocket;
 #[cfg(target_os = "linux")]
 use super::offload::{Longest, OffloadWatch};
@@ -17,6 +15,8 @@ use super::repeats::RepeatFilter;
 use super::{ANY, TIMEOUT, index_of};
 use crate::base::log::{note, warn};
 use crate::capture::{Batch, Frame, Progress, Source};
+#[cfg(target_os = "linux")]
+use crate::host::links::{self, Framing};
 use crate::packet::LinkType;
 use crate::{Result, Timestamp};
 

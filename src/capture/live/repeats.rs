@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use socket2::SockFilter;
 
-use super::links::{self, Link};
 use super::linux::PacketSocket;
 use crate::base::log::warn;
+use crate::host::links::{self, Link};
 
 /// Interfaces that join several ports. Open vSwitch isn't one: its ports have packets of their own.
 const JOINING_KINDS: [&str; 3] = ["bridge", "bond", "team"];

@@ -11,11 +11,12 @@ use super::offload::{Longest, OffloadWatch};
 use super::repeats::RepeatFilter;
 use super::ring_packet::PacketHeader;
 use super::ring_size::{self, BLOCK_LEN, BLOCK_TIMEOUT, HEADERS_LEN, HEADROOM};
-use super::{ANY, LiveCapture, TIMEOUT, links};
+use super::{ANY, LiveCapture, TIMEOUT};
 use crate::Result;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::{Batch, Progress, Source};
+use crate::host::links;
 use crate::packet::BATCH;
 
 /// How often to look whether the name has passed to another interface.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::error::Context;
 use crate::base::log::{note, warn};
-use crate::capture::live::links;
+use crate::host::links;
 use crate::xdp::{Attachment, Mode, Pins, Program};
 use crate::{Error, Result};
 

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use drops::Drops;
 use interface::Interface;
 
-use super::host::under_way;
 use super::status::Enforcement;
 use super::{Daemon, KernelSettings, XdpMode};
 use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::log::warn;
-use crate::capture::live::{index_of, links};
+use crate::capture::live::index_of;
 use crate::control::Now;
+use crate::host::{links, under_way};
 use crate::pipeline::{DropRow, Handle, Options};
 use crate::policy::Policy;
 use crate::policy::rules::{Essentials, Rules};

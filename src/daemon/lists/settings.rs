@@ -6,9 +6,9 @@ use super::Reloaded;
 use super::plan::{Plan, Slot, Watched, first_version};
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
-use crate::daemon::host::free_memory_bytes;
 use crate::daemon::{Daemon, Reloadable, Tuning};
 use crate::feed::{self, Candidate, Checks, ListSpec};
+use crate::host::free_memory_bytes;
 use crate::policy::rules::Rules;
 use crate::{Error, Result};
 

@@ -3,11 +3,11 @@
 //! UDP has no handshake, so what strangers open is kept too: our answer to them must open nothing.
 //! That has a table of its own, which a flood may fill without harm to the others.
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::key_table::{Key, Table, halves};
 use super::peer_side;
+use crate::host::{Connection, Earlier};
 use crate::packet::headers::{ACK, FIN, Field, Headers, RST, SYN, TCP, UDP};
 
 const OWN_TCP: Table = Table::first(131_072);
@@ -33,20 +33,6 @@ const FIN_OUT: u64 = 4;
 const SHORT: u64 = 30_000;
 const LONG: u64 = 120_000;
 const ESTABLISHED: u64 = 5 * 86_400_000;
-
-/// A TCP connection of this host.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Connection {
-    pub own: SocketAddr,
-    pub peer: SocketAddr,
-}
-
-/// What this host is doing when tracking begins.
-pub(crate) struct Earlier {
-    /// Those that it has opened.
-    pub connections: Vec<Connection>,
-    pub udp_server_ports: Vec<u16>,
-}
 
 impl Connection {
     /// One of its packets.

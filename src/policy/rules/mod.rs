@@ -20,13 +20,14 @@ use std::sync::Arc;
 
 pub(crate) use buckets::{Buckets, Limit};
 pub(crate) use essentials::{Essential, Essentials};
-pub(crate) use exchanges::{Connection, Earlier, Exchanges};
+pub(crate) use exchanges::Exchanges;
 pub(crate) use numbers::Numbers;
 pub(crate) use parse::{parse_flags, parse_protocol};
 pub(crate) use state::{Overflows, RuleState};
 pub(crate) use tables::{Fields, RuleSet, RuleTables};
 
 use crate::base::address::IpRange;
+use crate::host::Connection;
 use crate::list::List;
 use crate::packet::headers::{ACK, Field, Headers, SYN};
 

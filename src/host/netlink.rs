@@ -2,14 +2,16 @@
 
 use std::io::{self, Read};
 use std::iter;
+use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use socket2::{Domain, Socket, Type};
 
-use super::linux::set_option;
+use super::sys::set_option;
 
 /// The kernel fills a reply up to 32 KiB.
 const REPLY_LEN: usize = 64 << 10;
+const REPLY_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A `nlmsghdr`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -46,7 +48,7 @@ impl Netlink {
     pub fn new(protocol: libc::c_int) -> io::Result<Self> {
         let domain = Domain::from(libc::AF_NETLINK);
         let socket = Socket::new(domain, Type::RAW, Some(protocol.into()))?;
-        socket.set_read_timeout(Some(super::TIMEOUT))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         // An error then comes with the kernel's words for it, and without a copy of the request.
         for option in [libc::NETLINK_EXT_ACK, libc::NETLINK_CAP_ACK] {
             let _ = set_option(&socket, libc::SOL_NETLINK, option, &[1]);

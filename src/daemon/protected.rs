@@ -1,25 +1,14 @@
-//! What this host is and has: its protected addresses, and its free memory.
-//!
-//! All is read from Linux's `/proc` and `/run`. Elsewhere those files are absent, and name nothing.
+//! Keeps the addresses that this host can't do without up to date.
 
-mod memory;
-mod network;
-mod services;
-mod sessions;
-mod sockets;
-
-use std::fs;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-pub(super) use memory::free_memory_bytes;
-use network::LastNetwork;
-pub(crate) use services::live_host;
-use sessions::Sessions;
-pub(super) use sockets::under_way;
+use ipnet::IpNet;
 
-use crate::control::Protected;
+use super::last_network::LastNetwork;
+use crate::control::{Protected, Role};
+use crate::host::{Sessions, network};
 use crate::policy::Match;
 
 /// Between commands, the protected addresses are read again this often.
@@ -48,11 +37,17 @@ impl Host {
     }
 
     pub fn refresh(&mut self) {
-        let mut protected = network::find();
+        let mut protected = network_addresses();
         if let Some(last) = &mut self.last_network {
             last.complete(&mut protected);
         }
-        self.sessions.add_to(&mut protected);
+        self.sessions.refresh();
+        for &peer in self.sessions.peers() {
+            protected.add(peer, Role::SessionPeer);
+        }
+        for &connection in self.sessions.connections() {
+            protected.add_session(connection);
+        }
         if self.judged != Match::Source {
             protected.add_neighbour_groups();
         }
@@ -79,20 +74,24 @@ impl Host {
     }
 }
 
-fn read_text(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
-}
-
-fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
-    table.lines().map(|line| line.split_whitespace().collect())
-}
-
-/// An address as `/proc/net` prints it: 32-bit words in this machine's byte order.
-fn from_words(hex: &str) -> Option<IpAddr> {
-    let word = |at: usize| u32::from_str_radix(hex.get(8 * at..8 * at + 8)?, 16).ok();
-    if hex.len() == 8 {
-        return Some(Ipv4Addr::from(word(0)?.to_ne_bytes()).into());
+/// This host's own addresses, its gateways and its resolvers.
+fn network_addresses() -> Protected {
+    let mut protected = Protected::default();
+    for interface in pnet_datalink::interfaces() {
+        for own in &interface.ips {
+            protected.add(own.ip(), Role::Own);
+            if let Ok(network) = IpNet::new(own.ip(), own.prefix()) {
+                protected
+                    .networks
+                    .push((network.into(), interface.name.clone()));
+            }
+        }
     }
-    let bytes: [u8; 16] = bytemuck::cast([word(0)?, word(1)?, word(2)?, word(3)?]);
-    Some(Ipv6Addr::from(bytes).to_canonical())
+    for address in network::gateways() {
+        protected.add(address, Role::Gateway);
+    }
+    for address in network::resolvers() {
+        protected.add(address, Role::Resolver);
+    }
+    protected
 }

@@ -10,13 +10,11 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::read_text;
-use super::sockets::Sockets;
+use super::sockets::{Connection, Sockets};
 use crate::base::log::warn;
-use crate::control::{Protected, Role};
-use crate::policy::rules::Connection;
 
 #[derive(Default)]
-pub(super) struct Sessions {
+pub(crate) struct Sessions {
     /// The peers and the sockets' inodes that sessions had the last time. The table of sockets is slow to
     /// read on a busy host, so that waits until they change.
     seen: (Vec<IpAddr>, Vec<String>),
@@ -25,7 +23,15 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    pub fn add_to(&mut self, protected: &mut Protected) {
+    pub fn peers(&self) -> &[IpAddr] {
+        &self.seen.0
+    }
+
+    pub fn connections(&self) -> &[Connection] {
+        &self.connections
+    }
+
+    pub fn refresh(&mut self) {
         let from_logind = logind_peers();
         let from_utmp = utmp_peers(&fs::read("/var/run/utmp").unwrap_or_default(), is_running);
         let mut inodes = Vec::new();
@@ -56,12 +62,6 @@ impl Sessions {
         if seen != self.seen {
             self.connections = connections_of(&Sockets::read(), &seen.0, &seen.1);
             self.seen = seen;
-        }
-        for &peer in &self.seen.0 {
-            protected.add(peer, Role::SessionPeer);
-        }
-        for &connection in &self.connections {
-            protected.add_session(connection);
         }
     }
 }

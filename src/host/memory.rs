@@ -5,7 +5,7 @@ use std::path::Path;
 use super::read_text;
 
 /// The least of what the system, the control group and the process's own limits leave.
-pub(in crate::daemon) fn free_memory_bytes() -> Option<u64> {
+pub(crate) fn free_memory_bytes() -> Option<u64> {
     let status = read_text("/proc/self/status");
     let limits = read_text("/proc/self/limits");
     let left_of =

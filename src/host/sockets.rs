@@ -4,13 +4,26 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use super::{from_words, read_text, rows};
-use crate::policy::rules::{Connection, Earlier};
 
 // From net/tcp_states.h.
 const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
 const TIME_WAIT: u8 = 6;
 const LISTENING: u8 = 10;
+
+/// A TCP connection of this host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Connection {
+    pub own: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+/// What this host is doing when tracking begins.
+pub(crate) struct Earlier {
+    /// Those that it has opened.
+    pub connections: Vec<Connection>,
+    pub udp_server_ports: Vec<u16>,
+}
 
 pub(super) struct Socket {
     pub connection: Connection,
@@ -79,7 +92,7 @@ impl Sockets {
     }
 }
 
-pub(in crate::daemon) fn under_way() -> Earlier {
+pub(crate) fn under_way() -> Earlier {
     let range = read_text("/proc/sys/net/ipv4/ip_local_port_range");
     let ends: Vec<u16> = range
         .split_whitespace()
@@ -100,7 +113,7 @@ pub(in crate::daemon) fn under_way() -> Earlier {
 fn own_connections(is_ephemeral: impl Fn(u16) -> bool) -> Vec<Connection> {
     let sockets = Sockets::read();
     let listening = sockets.listening_ports(&[]);
-    let openers = crate::capture::live::opened_here();
+    let openers = super::opened_here();
     let is_own = |socket: &&Socket| {
         let port = socket.connection.own.port();
         let told = socket

@@ -2,24 +2,20 @@
 
 use std::path::PathBuf;
 
-use crossbeam_channel::Sender;
-
 use super::sessions::{entries, socket_inodes};
-use super::sockets::{Sockets, under_way};
+use super::sockets::Sockets;
 use super::{read_text, rows};
-use crate::attack::mitigation::Services;
-use crate::base::address::IpRange;
-use crate::pipeline::LiveHost;
 
-pub(crate) fn live_host(flooding_sources: Sender<Vec<IpRange>>) -> LiveHost {
-    LiveHost {
-        flooding_sources,
-        services,
-        under_way,
-    }
+/// The ports on which this host listens.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Services {
+    pub tcp: Vec<u16>,
+    pub udp: Vec<u16>,
+    /// Besides 22.
+    pub ssh: Vec<u16>,
 }
 
-fn services() -> Services {
+pub(crate) fn services() -> Services {
     let tcp = Sockets::read();
     let all = tcp.listening_ports(&[]);
     // Only root can see whose sockets they are, and the configuration may be closed to others too.

@@ -14,7 +14,7 @@ const REQUEST_LEN: usize = 56;
 const MESSAGE_LEN: usize = 72;
 
 /// By the inodes of their sockets, whether this host opened them, as far as the kernel tells.
-pub(crate) fn opened_here() -> HashMap<u64, bool> {
+pub(super) fn opened_here() -> HashMap<u64, bool> {
     let mut found = HashMap::new();
     for family in [libc::AF_INET, libc::AF_INET6] {
         // An `inet_diag_req_v2`.

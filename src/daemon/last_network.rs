@@ -1,69 +1,24 @@
-//! This host's own addresses, its gateways and its resolvers.
+//! The protected addresses of the last boot, in `network.json`.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{from_words, read_text, rows};
+use super::state;
 use crate::base::atomic_file;
 use crate::base::log::warn;
 use crate::control::{Protected, Role};
-use crate::daemon::state;
+use crate::host::read_text;
 use crate::output::json_line;
 
 const FORMAT: &str = "bloomgate-network";
 const VERSION: u32 = 1;
 /// How long after the start a host without a gateway is taken to be booting.
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
-
-pub(super) fn find() -> Protected {
-    let mut protected = Protected::default();
-    for interface in pnet_datalink::interfaces() {
-        for own in &interface.ips {
-            protected.add(own.ip(), Role::Own);
-            if let Ok(network) = IpNet::new(own.ip(), own.prefix()) {
-                protected
-                    .networks
-                    .push((network.into(), interface.name.clone()));
-            }
-        }
-    }
-    for address in gateways(
-        &read_text("/proc/net/route"),
-        &read_text("/proc/net/ipv6_route"),
-    ) {
-        protected.add(address, Role::Gateway);
-    }
-    for path in ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"] {
-        for address in resolvers(&read_text(path)) {
-            protected.add(address, Role::Resolver);
-        }
-    }
-    protected
-}
-
-fn gateways(v4_routes: &str, v6_routes: &str) -> Vec<IpAddr> {
-    let v6_gateway = |row: Vec<&str>| u128::from_str_radix(row.get(4)?, 16).ok();
-    let v6 = rows(v6_routes)
-        .filter_map(v6_gateway)
-        .map(|bits| Ipv6Addr::from_bits(bits).into());
-    rows(v4_routes)
-        .filter_map(|row| from_words(row.get(2)?))
-        .chain(v6)
-        .collect()
-}
-
-fn resolvers(resolv_conf: &str) -> Vec<IpAddr> {
-    rows(resolv_conf)
-        .filter(|row| row.first() == Some(&"nameserver"))
-        .filter_map(|row| row.get(1)?.split('%').next()?.parse().ok())
-        .collect()
-}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Saved {
@@ -142,38 +97,19 @@ fn parse(text: &str) -> Option<Saved> {
     (saved.format == FORMAT && saved.version == VERSION).then_some(saved)
 }
 
-#[cfg(all(test, target_endian = "little"))]
+#[cfg(test)]
 mod tests {
     use super::*;
-
-    fn texts(addresses: impl IntoIterator<Item = IpAddr>) -> Vec<String> {
-        addresses
-            .into_iter()
-            .map(|address| address.to_string())
-            .collect()
-    }
-
-    #[test]
-    fn gateways_and_resolvers_are_read_in_both_families() {
-        let v4 = "Iface\tDestination\tGateway \tFlags\neth0\t00000000\t010200C0\t0003\n";
-        let v6 = format!(
-            "{0} 00 {0} 00 fe800000000000000000000000000001 00000400\n",
-            "0".repeat(32)
-        );
-        assert_eq!(texts(gateways(v4, &v6)), ["192.0.2.1", "fe80::1"]);
-        let conf = "# nameserver 192.0.2.9\nnameserver 192.0.2.53\nnameserver fe80::53%eth0\n";
-        assert_eq!(texts(resolvers(conf)), ["192.0.2.53", "fe80::53"]);
-    }
 
     #[test]
     fn a_file_of_format_version_1_protects_until_there_is_a_gateway() {
         let directory = tempfile::tempdir().unwrap();
-        let fixture = include_str!("../../../tests/fixtures/network-v1.json");
+        let fixture = include_str!("../../tests/fixtures/network-v1.json");
         std::fs::write(directory.path().join(state::NETWORK), fixture).unwrap();
         let at_boot = || {
             let mut protected = Protected::default();
             LastNetwork::read(directory.path()).complete(&mut protected);
-            texts(protected.roles.into_keys())
+            Vec::from_iter(protected.roles.keys().map(IpAddr::to_string))
         };
         assert_eq!(at_boot(), ["192.0.2.1", "192.0.2.7", "2001:db8::53"]);
 
