@@ -15,8 +15,9 @@ use crate::base::error::Context;
 use crate::base::sync::lock;
 use crate::base::time::UNKNOWN_NANOS;
 use crate::capture::{CaptureFiles, Frame, Progress, Source};
+use crate::judge::{Fields, Judge};
 use crate::packet::{self, headers::Headers};
-use crate::pipeline::{Fields, Judge, Options};
+use crate::pipeline::Options;
 use crate::policy::{Cause, Match, PolicyHandle};
 
 /// A thread hands its hits over after this many of their packets, and at the end of each file.
@@ -66,7 +67,7 @@ impl<'a> Searcher<'a> {
         Self {
             hunt,
             pass,
-            judge: Judge::with_fields(&policy, &options, Fields::default()),
+            judge: Judge::with_fields(&policy, options.judge_settings(), Fields::default()),
             blocked: Vec::new(),
             hits: Hits::default(),
             times: Vec::new(),

@@ -4,9 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::judge::{Decision, Judge};
 use crate::Timestamp;
 use crate::capture::{Direction, Frame};
+use crate::judge::{Decision, Judge};
 use crate::packet::LinkType;
 use crate::policy::{Cause, Policy, Verdict};
 

@@ -1,11 +1,11 @@
 use aya::programs::{TestRun, TestRunOptions};
 
 use super::*;
-use crate::pipeline::rule_tests::cases::{
+use crate::judge::rule_tests::cases::{
     TABLE_RULES, essentials, policy, random_packet, random_rules, table,
 };
-use crate::pipeline::rule_tests::packets::{Packet, from};
-use crate::pipeline::rule_tests::twin::Twin;
+use crate::judge::rule_tests::packets::{Packet, from};
+use crate::judge::rule_tests::twin::Twin;
 use crate::policy::ListCounts;
 
 fn load(policy: &Policy) -> Program {

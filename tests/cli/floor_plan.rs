@@ -8,7 +8,7 @@ const ROWS: [&[&str]; 8] = [
     &["daemon", "hunt", "triage", "bench"],
     &["control", "output", "xdp"],
     &["pipeline", "feed"],
-    &["attack"],
+    &["judge", "attack"],
     &["policy", "flow", "capture"],
     &["bloom", "packet", "list", "host"],
     &["base"],

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use super::cases::{Answer, essentials};
+use crate::judge::RuleCount;
 use crate::packet::headers::{ACK, Field, Headers, SYN, TCP, UDP};
 use crate::packet::{self, LinkType};
-use crate::pipeline::RuleCount;
 use crate::policy::Policy;
 use crate::policy::rules::{Limit, Probe, RuleAction};
 

@@ -8,22 +8,25 @@ use cases::{Answer, TABLE_RULES, policy, random_packet, random_rules, table};
 use packets::{Packet, SYN, from};
 use twin::Twin;
 
-use super::{Clock, Judge, Options, RuleCount};
+use super::{Fields, Judge, RuleCount, Setting, Settings};
 use crate::Timestamp;
 use crate::capture::{Direction, Frame};
 use crate::packet::{BATCH, LinkType};
-use crate::policy::{Policy, Verdict};
+use crate::policy::{Match, Policy, Verdict};
 
 const START: u64 = 1_800_000_000_000_000_000;
 
 fn live_judge(policy: &Policy) -> Judge {
-    Judge::new(
-        &policy.clone().into(),
-        &Options {
-            clock: Clock::System,
-            ..Options::default()
-        },
-    )
+    let settings = Settings {
+        judged: Match::Source,
+        decap: false,
+        setting: Setting::Live,
+    };
+    let fields = Fields {
+        places: true,
+        ..Fields::default()
+    };
+    Judge::with_fields(&policy.clone().into(), settings, fields)
 }
 
 /// The batch judge's answers and counts, for packets that are `gap_nanos` apart.

@@ -4,8 +4,8 @@
 //! other. The second is for the rest, which take from a bucket or may be part of an exchange. A
 //! replay takes that one in the order of capture.
 
+use super::Settings;
 use super::columns::Columns;
-use super::{Clock, Options};
 use crate::base::address::Address;
 use crate::base::cpu::Isa;
 use crate::capture::{Direction, Frame};
@@ -17,7 +17,7 @@ use crate::policy::rules::{
 use crate::policy::{Cause, ListSet, Policy};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Setting {
+pub(crate) enum Setting {
     Replay,
     Live,
     /// The kernel has run the rules, and these are the packets that it let through.
@@ -43,7 +43,7 @@ impl std::ops::AddAssign for RuleCount {
     }
 }
 
-pub(super) struct RuleJudge {
+pub(crate) struct RuleJudge {
     setting: Setting,
     decap: bool,
     isa: Isa,
@@ -99,14 +99,9 @@ struct Context<'a> {
 }
 
 impl RuleJudge {
-    pub fn new(options: &Options) -> Box<Self> {
-        let setting = match options.clock {
-            _ if options.kernel_drops => Setting::BehindKernel,
-            Clock::System => Setting::Live,
-            Clock::Packets => Setting::Replay,
-        };
+    pub fn new(options: Settings) -> Box<Self> {
         Box::new(Self {
-            setting,
+            setting: options.setting,
             decap: options.decap,
             isa: Isa::best(),
             sets: [[ListSet::NONE; 2]; BATCH],

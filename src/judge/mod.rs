@@ -1,15 +1,32 @@
 //! Judging: from the columns of a batch to a decision for each packet.
 
+pub(crate) mod columns;
+#[cfg(test)]
+pub(crate) mod rule_tests;
+mod rules;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Options;
-use super::columns::{AddressColumns, Columns, Fields, Place};
-use super::rule_judge::RuleJudge;
+pub(crate) use columns::Fields;
+use columns::{AddressColumns, Columns, Place};
+use rules::RuleJudge;
+pub(crate) use rules::{RuleCount, Setting};
+
 use crate::capture::Frame;
 use crate::packet::BATCH;
-use crate::policy::{Cause, Family, ListSet, Lookup, Policy, PolicyHandle, ProbeCounts, Verdict};
+use crate::policy::{
+    Cause, Family, ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts, Verdict,
+};
+
+/// How a judge works, whatever its policy.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub judged: Match,
+    pub decap: bool,
+    pub setting: Setting,
+}
 
 /// What was decided about one packet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,38 +44,26 @@ pub struct Decision {
 pub struct Judge {
     handle: PolicyHandle,
     policy: Arc<Policy>,
-    options: Options,
+    options: Settings,
     sides: Range<usize>,
     // The rest describes the last batch.
-    pub(super) columns: Box<Columns>,
-    pub(super) v4: FamilyJudge<u32>,
-    pub(super) v6: FamilyJudge<u128>,
+    pub(crate) columns: Box<Columns>,
+    pub(crate) v4: FamilyJudge<u32>,
+    pub(crate) v6: FamilyJudge<u128>,
     /// By position in the batch.
-    pub(super) causes: Box<[Cause; BATCH]>,
-    pub(super) probes: ProbeCounts,
-    pub(super) rules: Box<RuleJudge>,
+    pub(crate) causes: Box<[Cause; BATCH]>,
+    pub(crate) probes: ProbeCounts,
+    pub(crate) rules: Box<RuleJudge>,
     /// The last batch had rules, and so may have left a cause on any packet.
     had_rules: bool,
 }
 
 impl Judge {
-    /// A judge that follows `policy`. Of the options, it takes `judged` and `decap`.
-    pub fn new(policy: &PolicyHandle, options: &Options) -> Self {
-        Self::with_fields(
-            policy,
-            options,
-            Fields {
-                places: true,
-                ..Fields::default()
-            },
-        )
-    }
-
-    pub(crate) fn with_fields(policy: &PolicyHandle, options: &Options, fields: Fields) -> Self {
+    pub(crate) fn with_fields(policy: &PolicyHandle, options: Settings, fields: Fields) -> Self {
         Self {
             handle: policy.clone(),
             policy: policy.get(),
-            options: options.clone(),
+            options,
             sides: options.judged.sides(),
             columns: Columns::new(fields, options.decap),
             v4: FamilyJudge::new(),
@@ -113,22 +118,22 @@ impl Judge {
     }
 
     /// Takes up the policy that is in force.
-    pub(super) fn refresh_policy(&mut self) {
+    pub(crate) fn refresh_policy(&mut self) {
         self.handle.refresh(&mut self.policy);
     }
 
     /// A new judge with the same settings.
-    pub(super) fn another(&self) -> Self {
-        Self::with_fields(&self.handle, &self.options, self.columns.fields)
+    pub(crate) fn another(&self) -> Self {
+        Self::with_fields(&self.handle, self.options, self.columns.fields)
     }
 
     /// Takes up the policy of another judge.
-    pub(super) fn follow(&mut self, other: &Self) {
+    pub(crate) fn follow(&mut self, other: &Self) {
         self.policy = Arc::clone(&other.policy);
     }
 
     /// Parses at most [`BATCH`] frames, and judges them as far as that needs no earlier packet.
-    pub(super) fn begin_batch(&mut self, frames: &[Frame<'_>]) {
+    pub(crate) fn begin_batch(&mut self, frames: &[Frame<'_>]) {
         self.v4.forget(&self.columns.v4, &mut self.causes);
         self.v6.forget(&self.columns.v6, &mut self.causes);
         self.probes = ProbeCounts::default();
@@ -182,7 +187,7 @@ impl Judge {
     }
 
     /// Runs the rules on the frames of [`Self::begin_batch`]. One without a time gets `nanos_before`.
-    pub(super) fn finish_batch(&mut self, frames: &[Frame<'_>], nanos_before: u64) {
+    pub(crate) fn finish_batch(&mut self, frames: &[Frame<'_>], nanos_before: u64) {
         if self.had_rules {
             self.rules
                 .finish(&self.policy, frames, nanos_before, &mut self.causes);
@@ -192,7 +197,7 @@ impl Judge {
     }
 
     /// For each match of a `log` rule among the `len` packets, the packet's position and a cause that names the rule.
-    pub(super) fn logged(&self, len: usize) -> impl Iterator<Item = (usize, Cause)> {
+    pub(crate) fn logged(&self, len: usize) -> impl Iterator<Item = (usize, Cause)> {
         let logged = if self.had_rules {
             &self.rules.logged()[..len]
         } else {
@@ -215,7 +220,7 @@ impl Judge {
 
     /// It needs [`Fields::places`].
     #[inline]
-    pub(super) fn decision(&self, position: usize) -> Decision {
+    pub(crate) fn decision(&self, position: usize) -> Decision {
         let cause = self.causes[position];
         let verdict = match self.columns.places[position] {
             Place::Skipped(why) => Verdict::of_skipped(why),
@@ -227,7 +232,7 @@ impl Judge {
 
     /// The positions of the blocked packets, in no stated order.
     #[inline(always)]
-    pub(super) fn blocked_positions(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn blocked_positions(&self) -> impl Iterator<Item = usize> {
         let v4 = self
             .v4
             .blocked_rows()
@@ -249,7 +254,7 @@ impl fmt::Debug for Judge {
 }
 
 /// The part of a judge for IPv4, or that for IPv6.
-pub(super) struct FamilyJudge<A> {
+pub(crate) struct FamilyJudge<A> {
     /// For the sources, and for the destinations.
     lookups: [Box<Lookup<A>>; 2],
     blocked_rows: Box<[u16; BATCH]>,

@@ -23,7 +23,7 @@ pub(crate) struct Fields {
 }
 
 /// The packets of one family, a row each.
-pub(super) struct AddressColumns<A> {
+pub(crate) struct AddressColumns<A> {
     len: usize,
     /// Each packet's position in the batch.
     positions: [u16; BATCH],
@@ -81,13 +81,13 @@ impl<A: Address> AddressColumns<A> {
 
 /// Where a packet's addresses are: its row among those of its family.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(crate) enum Place {
     V4(u16),
     V6(u16),
     Skipped(Skip),
 }
 
-pub(super) struct Columns {
+pub(crate) struct Columns {
     pub fields: Fields,
     decap: bool,
     pub v4: AddressColumns<u32>,
