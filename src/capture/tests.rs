@@ -1,6 +1,8 @@
 use std::io::{self, Cursor, Read, Write};
 
 use super::*;
+use crate::Timestamp;
+use crate::packet::LinkType;
 
 type Owned = (Vec<u8>, u32, Timestamp, LinkType);
 
