@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::{Class, Seen};
 use crate::base::address::IpRange;
+use crate::packet::Side;
 use crate::packet::headers::{ACK, FIN, Field, ICMP, ICMP_V6, RST, SYN, TCP, UDP};
 use crate::policy::rules::{Limit, Numbers};
 
@@ -57,8 +58,8 @@ impl Pattern {
         self.protocols.single() == Some(protocol.into())
     }
 
-    /// The source's (0) or the destination's (1), if it names just one.
-    pub fn single_port(&self, side: usize) -> Option<u16> {
+    /// The port at one side, if it names just one.
+    pub fn single_port(&self, side: Side) -> Option<u16> {
         Some(self.ports[side].as_ref()?.single()? as u16)
     }
 
@@ -76,7 +77,7 @@ impl Pattern {
     #[inline(always)]
     pub fn matches_anywhere(&self, packet: &Seen) -> bool {
         let shape = packet.shape;
-        let meets_port = |side: usize| {
+        let meets_port = |side: Side| {
             let ports = self.ports[side].as_ref();
             ports.is_none_or(|wanted| meets(shape.ports, |ports| wanted.contains(ports[side])))
         };
@@ -85,8 +86,8 @@ impl Pattern {
                 .flags
                 .as_ref()
                 .is_none_or(|wanted| meets(shape.tcp_flags, |flags| wanted.contains(flags)))
-            && meets_port(0)
-            && meets_port(1)
+            && meets_port(Side::Source)
+            && meets_port(Side::Destination)
             && (shape.is_fragment || !self.wants_fragment)
             && self
                 .lengths

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use crate::base::address::Address;
 use crate::capture::Frame;
+use crate::packet::Side;
 use crate::packet::headers::{ACK, Field, Fragment, Headers, ICMP, ICMP_V6, RST, SYN, TCP, UDP};
 use crate::packet::{self, FastPath};
 
@@ -79,8 +80,8 @@ impl Shape {
         }
     }
 
-    /// The source's (0) or the destination's (1).
-    pub fn port(self, side: usize) -> Option<u16> {
+    /// The port at one side.
+    pub fn port(self, side: Side) -> Option<u16> {
         self.ports.known().map(|ports| ports[side])
     }
 

@@ -3,10 +3,11 @@
 use crate::Result;
 use crate::base::error::bail;
 use crate::capture::Frame;
+use crate::packet::Side;
 use crate::packet::{self, headers::Headers};
 use crate::pipeline::Options;
 use crate::policy::Policy;
-use crate::policy::rules::{Essentials, Probe, RuleAction, peer_side};
+use crate::policy::rules::{Essentials, Probe, RuleAction};
 
 /// Whether a frame is blocked. `None` where that depends on a bucket, on an exchange, or on whether
 /// the link is a live one.
@@ -19,15 +20,17 @@ pub(super) fn expected_verdict(
         return Some(false);
     };
     let addresses = ip.addresses();
-    let is_listed = addresses[options.judged.sides()]
+    let is_listed = options
+        .judged
+        .sides()
         .iter()
-        .any(|&address| policy.blocks(address));
+        .any(|&side| policy.blocks(addresses[side]));
     let Some(rules) = policy.rules().map(|tables| &tables.rules) else {
         return Some(is_listed);
     };
     let headers = Headers::of(ip, frame.uncaptured());
     let is_outgoing = rules.is_home(addresses[0]);
-    let is_allowed = policy.allows(addresses[peer_side(is_outgoing)]);
+    let is_allowed = policy.allows(addresses[Side::of_peer(is_outgoing)]);
     let verdict = |is_reply| {
         let probe = Probe {
             headers,

@@ -64,7 +64,8 @@ impl Addresses {
             let Ok(ip) = packet::decode(frame.link, frame.data, options.decap) else {
                 continue;
             };
-            for &address in &ip.addresses()[options.judged.sides()] {
+            for &side in options.judged.sides() {
+                let address = ip.addresses()[side];
                 all.listed += u64::from(match policy.rules() {
                     // Rules must know of an address on any list.
                     Some(_) => policy.set_of(address) != ListSet::NONE,

@@ -16,6 +16,7 @@ use crate::base::sync::lock;
 use crate::base::time::UNKNOWN_NANOS;
 use crate::capture::{CaptureFiles, Frame, Progress, Source};
 use crate::judge::{Fields, Judge};
+use crate::packet::Side;
 use crate::packet::{self, headers::Headers};
 use crate::pipeline::Options;
 use crate::policy::{Cause, Match, PolicyHandle};
@@ -195,20 +196,21 @@ impl<'a> Searcher<'a> {
         };
         let headers = Headers::of(ip, frame.uncaptured());
         let [source, destination] = headers.addresses;
-        let from_listed = cause.blocks_side(0).then_some((
+        let from_listed = cause.blocks_side(Side::Source).then_some((
             Party::Listed,
             Pair {
                 listed: source,
                 host: destination,
             },
         ));
-        let to_listed = (cause.blocks_side(1) && source != destination).then_some((
-            Party::Host,
-            Pair {
-                listed: destination,
-                host: source,
-            },
-        ));
+        let to_listed =
+            (cause.blocks_side(Side::Destination) && source != destination).then_some((
+                Party::Host,
+                Pair {
+                    listed: destination,
+                    host: source,
+                },
+            ));
         for (sender, pair) in from_listed.into_iter().chain(to_listed) {
             let sighting = Sighting::of(&headers, sender, position, frame.wire_len);
             let known = self.hits.entry(pair).and_modify(|hit| hit.add(&sighting));

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use crate::base::address::Address;
 use crate::base::cpu::prefetch;
 use crate::capture::{Direction, Frame};
+use crate::packet::Side;
 use crate::packet::{self, BATCH, Details, FastPath, Ip, Skip, Transport};
 
 /// How many frames before its turn a frame is fetched, and which of its bytes.
@@ -55,7 +56,7 @@ impl<A: Address> AddressColumns<A> {
 
     /// The sources (0) or the destinations (1).
     #[inline(always)]
-    pub fn side(&self, side: usize) -> &[A] {
+    pub fn side(&self, side: Side) -> &[A] {
         &self.addresses[side][..self.len]
     }
 

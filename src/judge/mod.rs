@@ -6,7 +6,6 @@ pub(crate) mod rule_tests;
 mod rules;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use columns::Fields;
@@ -16,6 +15,7 @@ pub(crate) use rules::{RuleCount, Setting};
 
 use crate::capture::Frame;
 use crate::packet::BATCH;
+use crate::packet::Side;
 use crate::policy::{
     Cause, Family, ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts, Verdict,
 };
@@ -45,7 +45,7 @@ pub struct Judge {
     handle: PolicyHandle,
     policy: Arc<Policy>,
     options: Settings,
-    sides: Range<usize>,
+    sides: &'static [Side],
     // The rest describes the last batch.
     pub(crate) columns: Box<Columns>,
     pub(crate) v4: FamilyJudge<u32>,
@@ -105,7 +105,7 @@ impl Judge {
     }
 
     /// The sources (0) or the destinations (1) of the last batch, of IPv4 and of IPv6.
-    pub(crate) fn addresses(&self, side: usize) -> (&[u32], &[u128]) {
+    pub(crate) fn addresses(&self, side: Side) -> (&[u32], &[u128]) {
         (self.columns.v4.side(side), self.columns.v6.side(side))
     }
 
@@ -144,7 +144,7 @@ impl Judge {
         if self.had_rules {
             return self.match_rules(frames);
         }
-        for side in self.sides.clone() {
+        for &side in self.sides {
             self.v4.judge_side(
                 &self.policy,
                 &self.columns.v4,
@@ -167,7 +167,7 @@ impl Judge {
         let Some(tables) = policy.rules() else { return };
         let sets = &mut self.rules.sets;
         sets.fill([ListSet::NONE; 2]);
-        for (side, is_needed) in tables.needs_side.into_iter().enumerate() {
+        for (side, is_needed) in Side::BOTH.into_iter().zip(tables.needs_side) {
             let is_judged = self.sides.contains(&side);
             let mut keep = |position: usize, set: ListSet| {
                 sets[position][side] = set;
@@ -290,7 +290,7 @@ impl<A: Family> FamilyJudge<A> {
         &mut self,
         policy: &Policy,
         columns: &AddressColumns<A>,
-        side: usize,
+        side: Side,
         probes: &mut ProbeCounts,
         keep: &mut impl FnMut(usize, ListSet),
     ) {
@@ -301,7 +301,7 @@ impl<A: Family> FamilyJudge<A> {
 
     fn gather_blocked(&mut self, columns: &AddressColumns<A>, causes: &[Cause; BATCH]) {
         let mut len = 0;
-        for row in 0..columns.side(0).len() {
+        for row in 0..columns.side(Side::Source).len() {
             self.blocked_rows[len % BATCH] = row as u16;
             len += usize::from(causes[columns.position(row)].blocks());
         }
@@ -313,7 +313,7 @@ impl<A: Family> FamilyJudge<A> {
         &mut self,
         policy: &Policy,
         columns: &AddressColumns<A>,
-        side: usize,
+        side: Side,
         causes: &mut [Cause; BATCH],
         probes: &mut ProbeCounts,
     ) {

@@ -9,10 +9,11 @@ use super::columns::Columns;
 use crate::base::address::Address;
 use crate::base::cpu::Isa;
 use crate::capture::{Direction, Frame};
+use crate::packet::Side;
 use crate::packet::headers::Headers;
 use crate::packet::{self, BATCH, FastPath};
 use crate::policy::rules::{
-    Essentials, Exchanges, Fields, MAX_RULES, Rule, RuleAction, RuleSet, RuleTables, peer_side,
+    Essentials, Exchanges, Fields, MAX_RULES, Rule, RuleAction, RuleSet, RuleTables,
 };
 use crate::policy::{Cause, ListSet, Policy};
 
@@ -328,7 +329,7 @@ impl RuleJudge {
         let is_essential = |essentials: &Essentials| {
             essentials.spare(&Headers::of(ip, frame.uncaptured()), is_outgoing)
         };
-        if self.sets[position][peer_side(is_outgoing)].is_allowed()
+        if self.sets[position][Side::of_peer(is_outgoing)].is_allowed()
             || context.essentials.is_some_and(is_essential)
         {
             return false;

@@ -9,7 +9,8 @@ use super::question::Question;
 use crate::base::address::IpRange;
 use crate::base::text::{clock, printable};
 use crate::list::Action;
-use crate::policy::rules::{RuleAction, peer_side};
+use crate::packet::Side;
+use crate::policy::rules::RuleAction;
 use crate::policy::{self, BAN, Policy, Reason, Verdict};
 use crate::{Result, Timestamp};
 
@@ -66,8 +67,8 @@ impl<'a> Answer<'a> {
         judged: policy::Match,
     ) -> Result<Self> {
         let probe = question.probe(address)?;
-        let is_judged =
-            question.direction.is_none() || judged.sides().contains(&peer_side(probe.is_outgoing));
+        let is_judged = question.direction.is_none()
+            || judged.sides().contains(&Side::of_peer(probe.is_outgoing));
         let lines = policy.explain(address).into_iter();
         let mut answer = Self {
             address,

@@ -8,6 +8,7 @@ use super::outlets::Outlets;
 use crate::Timestamp;
 use crate::attack::{Hits, Sighting};
 use crate::base::time::NANOS_PER_SECOND;
+use crate::packet::Side;
 use crate::policy::{Cause, Policy};
 
 const LINES_PER_HIT: usize = 16;
@@ -39,7 +40,10 @@ impl HitReporter {
         cause: Cause,
     ) {
         self.advance(outlets, time);
-        for side in (0..2).filter(|&side| cause.blocks_side(side)) {
+        for side in Side::BOTH
+            .into_iter()
+            .filter(|&side| cause.blocks_side(side))
+        {
             match self.hits.see(addresses[side], cause.rule_number(), time) {
                 Sighting::Known => {}
                 Sighting::LeftOut => self.leave_out(outlets, time, 1),
@@ -77,12 +81,7 @@ impl HitReporter {
     }
 }
 
-fn hit(
-    policy: &Policy,
-    [source, destination]: [IpAddr; 2],
-    side: usize,
-    cause: Cause,
-) -> EventKind {
+fn hit(policy: &Policy, [source, destination]: [IpAddr; 2], side: Side, cause: Cause) -> EventKind {
     let address = [source, destination][side];
     let lists: Vec<_> = policy
         .lists_of(cause.of_side(side))

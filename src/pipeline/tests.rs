@@ -206,7 +206,12 @@ fn batches_give_the_verdicts_of_single_frames() {
                 .iter()
                 .filter_map(|packet| crate::packet::decode(LinkType::RAW, packet, false).ok());
             let expected = decoded
-                .filter(|ip| ip.addresses()[judged.sides()].iter().any(is_on_list))
+                .filter(|ip| {
+                    judged
+                        .sides()
+                        .iter()
+                        .any(|&side| is_on_list(&ip.addresses()[side]))
+                })
                 .count();
             let named = decisions
                 .iter()

@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 use super::sets::ListSet;
 use super::{BAN, Policy};
 use crate::list::Action;
+use crate::packet::Side;
 
 /// Why a packet was blocked. It is small enough to keep for each packet, and
 /// [`Policy::lists_of`] turns it into names.
@@ -20,9 +21,9 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Whether the packet's source (0) or its destination (1) is blocked.
+    /// Whether the address at this side of the packet is blocked.
     #[inline(always)]
-    pub(crate) fn blocks_side(self, side: usize) -> bool {
+    pub(crate) fn blocks_side(self, side: Side) -> bool {
         self.sets[side].blocks()
     }
 
@@ -31,16 +32,19 @@ impl Cause {
         self.sets != [ListSet::NONE; 2]
     }
 
-    /// 0 if the source is blocked, and else 1.
+    /// The source if that is blocked, and else the destination.
     #[inline(always)]
-    pub(crate) fn first_side(self) -> usize {
-        usize::from(!self.blocks_side(0))
+    pub(crate) fn first_side(self) -> Side {
+        match self.blocks_side(Side::Source) {
+            true => Side::Source,
+            false => Side::Destination,
+        }
     }
 
-    /// The part of the cause that is about the source (0) or the destination (1).
-    pub(crate) fn of_side(mut self, side: usize) -> Self {
+    /// The part of the cause that is about one side.
+    pub(crate) fn of_side(mut self, side: Side) -> Self {
         if self.rule.is_none() {
-            self.sets[1 - side] = ListSet::NONE;
+            self.sets[side.other()] = ListSet::NONE;
         }
         self
     }
@@ -55,9 +59,9 @@ impl Cause {
         self.sets[0].is_banned() | self.sets[1].is_banned()
     }
 
-    /// Adds what a lookup in `policy` found for the source (0) or the destination (1).
+    /// Adds what a lookup in `policy` found for one side.
     #[inline(always)]
-    pub(crate) fn add(&mut self, policy: &Policy, side: usize, set: ListSet) {
+    pub(crate) fn add(&mut self, policy: &Policy, side: Side, set: ListSet) {
         self.policy_id = policy.compiled.id;
         self.sets[side] = set;
     }
@@ -93,9 +97,9 @@ impl Policy {
     pub(crate) fn caught_by(&self, position: usize, sets: [ListSet; 2]) -> Cause {
         let subject = self
             .rules()
-            .map_or(0, |tables| tables.namings[position].subject);
+            .map_or(Side::Source, |tables| tables.namings[position].subject);
         Cause {
-            sets: [0, 1].map(|side| sets[side].bare(side == subject)),
+            sets: Side::BOTH.map(|side| sets[side].bare(side == subject)),
             ..self.passed_by(position)
         }
     }
@@ -107,7 +111,7 @@ impl Policy {
             .rules()
             .zip(cause.rule)
             .map(|(tables, number)| &tables.namings[usize::from(number.get()) - 1]);
-        for (side, set) in cause.sets.into_iter().enumerate() {
+        for (side, set) in Side::BOTH.into_iter().zip(cause.sets) {
             self.compiled.sets.for_each(set, &mut |position| {
                 let is_behind = match naming {
                     Some(naming) => naming.lists[side].contains(&position),

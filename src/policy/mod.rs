@@ -53,6 +53,7 @@ pub(crate) use sets::ListSet;
 pub(crate) use {prefilter::Prefilter, ranges::RangeTable};
 
 use crate::Result;
+use crate::packet::Side;
 
 use crate::base::error::Context;
 use crate::base::keys;
@@ -109,12 +110,11 @@ pub enum Match {
 }
 
 impl Match {
-    /// 0 is the source and 1 the destination.
-    pub(crate) fn sides(self) -> std::ops::Range<usize> {
+    pub(crate) fn sides(self) -> &'static [Side] {
         match self {
-            Self::Source => 0..1,
-            Self::Destination => 1..2,
-            Self::Either => 0..2,
+            Self::Source => &[Side::Source],
+            Self::Destination => &[Side::Destination],
+            Self::Either => &Side::BOTH,
         }
     }
 }
@@ -262,9 +262,10 @@ impl Policy {
     pub fn judge(&self, link: LinkType, frame: &[u8], judged: Match) -> Verdict {
         match packet::decode(link, frame, false) {
             Ok(ip)
-                if ip.addresses()[judged.sides()]
+                if judged
+                    .sides()
                     .iter()
-                    .any(|&address| self.blocks(address)) =>
+                    .any(|&side| self.blocks(ip.addresses()[side])) =>
             {
                 Verdict::Blocked
             }

@@ -108,7 +108,7 @@ fn batch_names<A: Family + TryFrom<u128>>(
         lookup.skips_prefilter = rng.u8(..4) == 0;
         for found in lookup.run(policy, numbers, &mut ProbeCounts::default()) {
             let mut cause = Cause::default();
-            cause.add(policy, 0, found.set);
+            cause.add(policy, Side::Source, found.set);
             names[usize::from(found.row)].1 = policy
                 .lists_of(cause)
                 .into_iter()
@@ -270,7 +270,7 @@ fn counts_follow_the_names_of_lists_and_a_cause_needs_its_own_policy() {
     let mut counts = ListCounts::default();
     let causes = [&old, &new].map(|policy| {
         let mut cause = Cause::default();
-        for side in 0..2 {
+        for side in Side::BOTH {
             cause.add(policy, side, policy.set_of([192, 0, 2, 1].into()));
         }
         counts.follow(policy);

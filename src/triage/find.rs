@@ -12,6 +12,7 @@ use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::attack::vectors::{self, Baseline, Scene, Vector};
 use crate::base::address::IpRange;
 use crate::base::time::NANOS_PER_SECOND;
+use crate::packet::Side;
 use crate::packet::headers::{ACK, SYN};
 
 pub(crate) const MAX_ATTACKS: usize = 32;
@@ -265,7 +266,7 @@ impl Search<'_> {
 fn is_never_ordinary(vector: &Vector) -> bool {
     match vector.pattern.single_flags() {
         Some(flags) => flags & (SYN | ACK) != ACK,
-        None => vector.pattern.ports[1].is_none() || vector.pattern.flags.is_some(),
+        None => vector.pattern.ports[Side::Destination].is_none() || vector.pattern.flags.is_some(),
     }
 }
 

@@ -5,6 +5,7 @@ use super::find::attacks;
 use crate::attack::sample::{Sample, Sampler, weight_of};
 use crate::attack::scenes::*;
 use crate::attack::{Remedy, Seen};
+use crate::packet::Side;
 use crate::packet::headers::{ACK, FIN, Field, ICMP, SYN, UDP};
 use crate::policy::rules::{Probe, Rules};
 
@@ -257,7 +258,7 @@ fn a_sample_stands_for_its_packets_and_keeps_the_quiet_seconds() {
     let (flood, quiet): (Vec<_>, Vec<_>) = sampler
         .finish()
         .into_iter()
-        .partition(|sample| sample.packet.shape.port(0) == Some(123));
+        .partition(|sample| sample.packet.shape.port(Side::Source) == Some(123));
     assert!(flood.len() < 8000 && (weight_of(&flood) / 200_000.0 - 1.0).abs() < 0.05);
     assert!(quiet.len() > 300 && (weight_of(&quiet) / 500.0 - 1.0).abs() < 0.1);
 }

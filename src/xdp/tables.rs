@@ -10,6 +10,7 @@ use super::layout::{self, Address, Cell, Node, RuleSettings, Settings, V4Span, V
 use crate::Result;
 use crate::base::error::bail;
 use crate::bloom::BitArray;
+use crate::packet::Side;
 use crate::policy::rules::{RuleAction, RuleTables};
 use crate::policy::{Family, Policy, Prefilter, RangeTable};
 
@@ -52,7 +53,7 @@ impl<'a> Tables<'a> {
             filter_keys,
             filter_words: filter.words().len() as u32,
             network_len: prefilter.network_len,
-            judges: [0, 1].map(|side| choices.judged.sides().contains(&side).into()),
+            judges: Side::BOTH.map(|side| choices.judged.sides().contains(&side).into()),
             families: [
                 tables.add_family::<u32>(policy, covers_at[0], prefilter.v4_cover.top_bits)?,
                 tables.add_family::<u128>(policy, covers_at[1], prefilter.v6_cover.top_bits)?,

@@ -9,6 +9,7 @@ use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::attack::vectors::Scene;
 use crate::attack::{Class, Remedy, Seen, Vector};
 use crate::host::Services;
+use crate::packet::Side;
 use crate::packet::headers::{TCP, UDP};
 use crate::policy::rules::Numbers;
 
@@ -33,8 +34,10 @@ pub(super) fn made_safe(
     let is_tcp = vector.pattern.is(TCP);
     let shows_ports = samples
         .iter()
-        .any(|sample| sample.packet.shape.port(1).is_some());
-    let mut ports = vector.pattern.ports[1].clone().unwrap_or(any_port.clone());
+        .any(|sample| sample.packet.shape.port(Side::Destination).is_some());
+    let mut ports = vector.pattern.ports[Side::Destination]
+        .clone()
+        .unwrap_or(any_port.clone());
     if is_tcp {
         ports = ports.without(&Numbers::of(services.ssh.iter().copied().chain([22])));
     }
@@ -47,7 +50,7 @@ pub(super) fn made_safe(
             sample
                 .packet
                 .shape
-                .port(1)
+                .port(Side::Destination)
                 .is_some_and(|port| listening.contains(port))
         };
         let aimed = weight_of(samples.iter().copied().filter(is_aimed));
@@ -64,7 +67,7 @@ pub(super) fn made_safe(
         return None;
     }
     if ports != any_port {
-        vector.pattern.ports[1] = Some(ports);
+        vector.pattern.ports[Side::Destination] = Some(ports);
     }
     let hit_transfer = |packet: &Seen| vector.pattern.matches(packet).then_some(packet.source);
     let peers = heaviest(&scene.transfers, hit_transfer)
@@ -85,13 +88,16 @@ pub(super) fn made_safe(
 fn used_ports(scene: &Scene, is_tcp: bool) -> Vec<u16> {
     let is_call = |packet: &Seen| match is_tcp {
         true => packet.shape.is_opening_syn(),
-        false => packet.shape.class() == Class::Udp && packet.shape.port(1) <= packet.shape.port(0),
+        false => {
+            packet.shape.class() == Class::Udp
+                && packet.shape.port(Side::Destination) <= packet.shape.port(Side::Source)
+        }
     };
     let usual = scene.baseline.iter().flat_map(|baseline| &baseline.samples);
     let called = heaviest(usual, |packet| {
         packet
             .shape
-            .port(1)
+            .port(Side::Destination)
             .filter(|_| is_call(packet) && !packet.is_solicited)
     });
     called

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::attack::{Class, Pattern, Seen};
 use crate::base::address::IpRange;
+use crate::packet::Side;
 use crate::packet::headers::TCP;
 use crate::policy::rules::Numbers;
 
@@ -42,7 +43,7 @@ impl Cluster {
         let has_several_sources = |&port: &u16| {
             let from_port = members
                 .clone()
-                .filter(|sample| sample.packet.shape.port(0) == Some(port));
+                .filter(|sample| sample.packet.shape.port(Side::Source) == Some(port));
             !from_port.map(|sample| sample.packet.source).all_equal()
         };
         if class == Class::Other {
@@ -53,15 +54,19 @@ impl Cluster {
                 cluster.pattern.wants_fragment = cluster.pattern.is(TCP);
             }
         } else {
-            let mut services = values_above(SHARED_SOURCE_PORT, &|packet| packet.shape.port(0));
+            let mut services = values_above(SHARED_SOURCE_PORT, &|packet| {
+                packet.shape.port(Side::Source)
+            });
             services.retain(has_several_sources);
             if !services.is_empty() {
                 services.truncate(if takes_all_services { usize::MAX } else { 1 });
-                cluster.pattern.ports[0] = Some(Numbers::of(services));
-            } else if let Some(&port) =
-                values_above(COMMON_DESTINATION_PORT, &|packet| packet.shape.port(1)).first()
+                cluster.pattern.ports[Side::Source] = Some(Numbers::of(services));
+            } else if let Some(&port) = values_above(COMMON_DESTINATION_PORT, &|packet| {
+                packet.shape.port(Side::Destination)
+            })
+            .first()
             {
-                cluster.pattern.ports[1] = Some(Numbers::of([port]));
+                cluster.pattern.ports[Side::Destination] = Some(Numbers::of([port]));
             }
         }
         cluster.samples = members

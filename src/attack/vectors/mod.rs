@@ -14,6 +14,7 @@ pub(crate) use scene::{Baseline, Scene};
 
 use super::sample::{Sample, weight_of};
 use super::{Pattern, Remedy};
+use crate::packet::Side;
 use crate::policy::rules::Limit;
 
 pub(crate) const MAX_VECTORS: usize = 8;
@@ -123,8 +124,8 @@ fn advise(scene: &Scene, cluster: &Cluster, left: &[Sample], total: f64) -> Opti
     }
     let is_harmful = best.worth() <= 0.0;
     // Where nothing shows what customers send, whatever goes to a service may be theirs.
-    let may_be_customers =
-        is_harmful || scene.baseline.is_none() && best.pattern.single_port(1).is_some();
+    let may_be_customers = is_harmful
+        || scene.baseline.is_none() && best.pattern.single_port(Side::Destination).is_some();
     let is_vector = match best.share {
         ..MIN_SHARE => false,
         ..MIN_SHARE_IN_DOUBT => {

@@ -1,6 +1,7 @@
 //! What vectors are called.
 
 use crate::attack::{Pattern, flag_names};
+use crate::packet::Side;
 use crate::packet::headers::{ACK, FIN, ICMP, RST, SYN, TCP, UDP};
 
 const SYN_ACK: u8 = SYN | ACK;
@@ -42,7 +43,9 @@ const REFLECTORS: [(u16, &str); 30] = [
 ];
 
 pub(super) fn reflector_of(pattern: &Pattern) -> Option<&'static str> {
-    let port = pattern.single_port(0).filter(|_| pattern.is(UDP))?;
+    let port = pattern
+        .single_port(Side::Source)
+        .filter(|_| pattern.is(UDP))?;
     REFLECTORS
         .iter()
         .find(|(known, _)| *known == port)
@@ -51,7 +54,9 @@ pub(super) fn reflector_of(pattern: &Pattern) -> Option<&'static str> {
 
 pub(super) fn is_reflected(pattern: &Pattern) -> bool {
     let is_answer = matches!(pattern.single_flags(), Some(SYN_ACK | RST | RST_ACK));
-    let is_from_servers = pattern.single_port(0).is_some_and(|port| port < 1024);
+    let is_from_servers = pattern
+        .single_port(Side::Source)
+        .is_some_and(|port| port < 1024);
     reflector_of(pattern).is_some() || is_answer && is_from_servers
 }
 
@@ -79,7 +84,7 @@ pub(super) fn name_of(pattern: &Pattern) -> String {
             None => "Odd-protocol".into(),
         },
     };
-    match pattern.single_port(0) {
+    match pattern.single_port(Side::Source) {
         _ if pattern.wants_fragment => format!("{what} fragments"),
         Some(port) if pattern.sources.is_empty() => format!("{what} {kind} from port {port}"),
         _ => format!("{what} {kind}"),

@@ -9,6 +9,7 @@ use super::PRICE_OF_HARM;
 use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::attack::{Pattern, Seen};
 use crate::base::address::IpRange;
+use crate::packet::Side;
 use crate::packet::headers::{Field, TCP, UDP};
 use crate::policy::rules::Numbers;
 
@@ -40,7 +41,7 @@ impl Choice {
 #[derive(Clone, Copy)]
 enum Dimension {
     /// The source's (0) or the destination's (1).
-    Port(usize),
+    Port(Side),
     Length,
 }
 
@@ -159,11 +160,11 @@ impl Caught {
     /// A baseline can't show every customer, so what costs nothing is worth adding. A reflector's
     /// port says enough, and would be lost with the attacker's next choice of servers.
     fn add_free_conditions(&mut self) {
-        if self.pattern.ports[0].is_some() && super::names::is_reflected(&self.pattern) {
+        if self.pattern.ports[Side::Source].is_some() && super::names::is_reflected(&self.pattern) {
             return;
         }
-        self.narrow_if_free(self.with_values(Dimension::Port(1), MAX_VALUES));
-        self.narrow_if_free(self.with_values(Dimension::Port(0), 1));
+        self.narrow_if_free(self.with_values(Dimension::Port(Side::Destination), MAX_VALUES));
+        self.narrow_if_free(self.with_values(Dimension::Port(Side::Source), 1));
         self.narrow_if_free(Some(Pattern {
             wants_fragment: true,
             ..self.pattern.clone()
@@ -180,9 +181,9 @@ impl Caught {
         // baseline hasn't seen, so half an attack is not worth a condition on those.
         let mut offers = Vec::new();
         for (dimension, must_keep) in [
-            (Dimension::Port(1), 0.4),
+            (Dimension::Port(Side::Destination), 0.4),
             (Dimension::Length, 0.4),
-            (Dimension::Port(0), 0.9),
+            (Dimension::Port(Side::Source), 0.9),
         ] {
             let try_out = |pattern| self.try_values(dimension, pattern);
             offers.push((self.with_values(dimension, MAX_RANGES).map(try_out), 0.9));

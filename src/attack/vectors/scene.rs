@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 use crate::attack::sample::{Sample, heaviest, thinned, weight_of};
 use crate::attack::{Class, Pattern, Seen};
 use crate::base::address::IpRange;
+use crate::packet::Side;
 use crate::packet::headers::UDP;
 
 /// Of each direction, and of a baseline.
@@ -105,8 +106,8 @@ type FlowKey = (Option<u8>, [(IpAddr, Option<u16>); 2]);
 
 fn flow_of(packet: &Seen, is_outgoing: bool) -> FlowKey {
     let mut ends = [
-        (packet.source, packet.shape.port(0)),
-        (packet.destination, packet.shape.port(1)),
+        (packet.source, packet.shape.port(Side::Source)),
+        (packet.destination, packet.shape.port(Side::Destination)),
     ];
     ends.rotate_left(is_outgoing.into());
     (packet.shape.protocol.known(), ends)
@@ -200,7 +201,9 @@ impl Scene {
         let packets_per_flow = cluster.samples.len() as f64 / flows as f64;
         let has_own_baseline = self.own_baseline().is_some();
         let is_quic = cluster.class == Class::Udp
-            && (0..2).any(|side| cluster.pattern.single_port(side) == Some(QUIC_PORT));
+            && Side::BOTH
+                .into_iter()
+                .any(|side| cluster.pattern.single_port(side) == Some(QUIC_PORT));
         // Forged packets each have a flow of their own.
         if self.may_be_one_way
             && !has_own_baseline
@@ -210,8 +213,8 @@ impl Scene {
             return true;
         }
         if packets_per_flow >= LONG_FLOW_SAMPLES {
-            let is_download =
-                cluster.class == Class::TCP_DATA || is_quic && cluster.pattern.ports[0].is_some();
+            let is_download = cluster.class == Class::TCP_DATA
+                || is_quic && cluster.pattern.ports[Side::Source].is_some();
             let full = cluster
                 .samples
                 .iter()
@@ -271,7 +274,7 @@ impl Scene {
 
     /// The weight of its packets to ports from which the target sends a fair amount back.
     fn served(&self, cluster: &Cluster) -> f64 {
-        let port_at = |side: usize| {
+        let port_at = |side: Side| {
             move |packet: &Seen| {
                 packet
                     .shape
@@ -279,8 +282,10 @@ impl Scene {
                     .filter(|_| packet.shape.class() == cluster.class)
             }
         };
-        let sent: HashMap<_, _> = heaviest(&self.outgoing, port_at(0)).into_iter().collect();
-        let got = heaviest(&cluster.samples, port_at(1)).into_iter();
+        let sent: HashMap<_, _> = heaviest(&self.outgoing, port_at(Side::Source))
+            .into_iter()
+            .collect();
+        let got = heaviest(&cluster.samples, port_at(Side::Destination)).into_iter();
         got.filter(|(port, got)| sent.get(port).is_some_and(|&sent| sent >= 0.3 * got))
             .map(|(_, got)| got)
             .sum()
@@ -303,7 +308,7 @@ impl Scene {
                     .is_some_and(|protocol| pattern.is(protocol))
                     && packet
                         .shape
-                        .port(1)
+                        .port(Side::Destination)
                         .is_some_and(|port| services.contains(port))
             }
             [None, Some(_)] => false,

@@ -20,6 +20,7 @@ use siphasher::sip128::SipHasher13;
 use super::archive::Archive;
 use crate::base::log::warn;
 use crate::packet::BATCH;
+use crate::packet::Side;
 use crate::pipeline::Judge;
 use crate::policy::{Family, Lookup, Policy, ProbeCounts};
 
@@ -57,7 +58,7 @@ impl Gathered {
 
     /// Takes those of the judge's last batch.
     pub fn add(&mut self, judge: &Judge) {
-        for (v4, v6) in [0, 1].map(|side| judge.addresses(side)) {
+        for (v4, v6) in Side::BOTH.map(|side| judge.addresses(side)) {
             self.v4.add(v4);
             self.v6.add(v6);
         }

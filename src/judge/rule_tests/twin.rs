@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use super::cases::{Answer, essentials};
 use crate::judge::RuleCount;
 use crate::packet::headers::{ACK, Field, Headers, SYN, TCP, UDP};
-use crate::packet::{self, LinkType};
+use crate::packet::{self, LinkType, Side};
 use crate::policy::Policy;
 use crate::policy::rules::{Limit, Probe, RuleAction};
 
@@ -26,7 +26,7 @@ pub struct Twin {
 
 fn exchange_of(headers: &Headers, is_outgoing: bool) -> Option<Exchange> {
     let protocol = headers.protocol.known()?;
-    let side = usize::from(is_outgoing);
+    let side = Side::of_peer(is_outgoing);
     let echo_kinds = if is_outgoing { [8, 128] } else { [0, 129] };
     let echo = headers
         .icmp
@@ -40,7 +40,7 @@ fn exchange_of(headers: &Headers, is_outgoing: bool) -> Option<Exchange> {
         protocol,
         headers.addresses[side],
         ports[side],
-        ports[1 - side],
+        ports[side.other()],
     ))
 }
 

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use foldhash::HashMap;
 
 use crate::Timestamp;
+use crate::packet::Side;
 use crate::pipeline::JudgedPacket;
 
 /// The packets of further pairs are only counted.
@@ -39,7 +40,7 @@ impl Pairs {
         }
         let pair = self.known.entry(key).or_insert_with(|| Pair {
             addresses,
-            is_blocked: [0, 1].map(|side| cause.blocks_side(side)),
+            is_blocked: Side::BOTH.map(|side| cause.blocks_side(side)),
             rule_number: cause.rule_number(),
             first: packet.time,
             last: packet.time,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::peer_side;
+use crate::packet::Side;
 use crate::packet::headers::{Field, Headers, TCP, UDP};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ pub(crate) struct Essentials(pub BTreeSet<Essential>);
 
 impl Essentials {
     pub fn spare(&self, headers: &Headers, is_outgoing: bool) -> bool {
-        let side = peer_side(is_outgoing);
+        let side = Side::of_peer(is_outgoing);
         let peer = headers.addresses[side];
         if let Some(icmp) = headers.icmp {
             return is_link_upkeep(headers, icmp.kind)
@@ -38,7 +38,7 @@ impl Essentials {
             return false;
         };
         let peer_port = ports[side];
-        let own_port = ports[1 - side];
+        let own_port = ports[side.other()];
         let dhcp_ports = if headers.is_v6() {
             [547, 546]
         } else {

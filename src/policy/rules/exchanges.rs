@@ -6,8 +6,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::key_table::{Key, Table, halves};
-use super::peer_side;
 use crate::host::{Connection, Earlier};
+use crate::packet::Side;
 use crate::packet::headers::{ACK, FIN, Field, Headers, RST, SYN, TCP, UDP};
 
 const OWN_TCP: Table = Table::first(131_072);
@@ -243,12 +243,12 @@ fn exchange_of(headers: &Headers, is_outgoing: bool) -> Option<(Table, Key)> {
         },
         _ => return None,
     };
-    let peer = peer_side(is_outgoing);
-    let [own_high, own_low] = halves(headers.addresses[1 - peer]);
+    let peer = Side::of_peer(is_outgoing);
+    let [own_high, own_low] = halves(headers.addresses[peer.other()]);
     let [peer_high, peer_low] = halves(headers.addresses[peer]);
     let rest = u64::from(protocol)
         | u64::from(headers.is_v6()) << 8
-        | u64::from(ports[1 - peer]) << 16
+        | u64::from(ports[peer.other()]) << 16
         | u64::from(ports[peer]) << 32;
     Some((
         if protocol == TCP { OWN_TCP } else { OWN_OTHER },

@@ -29,6 +29,7 @@ pub(crate) use tables::{Fields, RuleSet, RuleTables};
 use crate::base::address::IpRange;
 use crate::host::Connection;
 use crate::list::List;
+use crate::packet::Side;
 use crate::packet::headers::{ACK, Field, Headers, SYN};
 
 pub(crate) const MAX_RULES: usize = 256;
@@ -65,8 +66,7 @@ pub(crate) struct Rule {
 /// A `from` or a `to`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct AddressTest {
-    /// 0 is the source and 1 the destination.
-    side: usize,
+    side: Side,
     is_negated: bool,
     lists: Vec<String>,
     ranges: Vec<IpRange>,
@@ -97,12 +97,6 @@ pub(crate) struct Probe {
 pub(crate) enum Opener {
     Host,
     Peer,
-}
-
-/// The source of an incoming packet, and the destination of an outgoing one.
-#[inline(always)]
-pub(crate) fn peer_side(is_outgoing: bool) -> usize {
-    is_outgoing.into()
 }
 
 impl Rule {
@@ -144,7 +138,7 @@ impl Rule {
 
     pub fn matches(&self, probe: &Probe, lists: &[Arc<List>]) -> bool {
         let headers = &probe.headers;
-        let meets_port = |side: usize| {
+        let meets_port = |side: Side| {
             self.meets(
                 headers.ports.map(|ports| ports[side]),
                 self.ports[side].as_ref(),
@@ -152,7 +146,7 @@ impl Rule {
             )
         };
         let meets_address = |test: &AddressTest| {
-            let is_known = probe.knows_own_address || test.side == peer_side(probe.is_outgoing);
+            let is_known = probe.knows_own_address || test.side == Side::of_peer(probe.is_outgoing);
             is_known && test.has(headers.addresses[test.side], lists) != test.is_negated
         };
         self.is_outgoing == probe.is_outgoing
@@ -160,8 +154,8 @@ impl Rule {
             && !(probe.is_reply && self.spares_reply)
             && (headers.fragment.is_some() || !self.wants_fragment)
             && self.meets(headers.protocol, self.protocols.as_ref(), Numbers::contains)
-            && meets_port(0)
-            && meets_port(1)
+            && meets_port(Side::Source)
+            && meets_port(Side::Destination)
             && self.meets(headers.tcp_flags, self.flags.as_ref(), Numbers::contains)
             && self
                 .length
@@ -270,7 +264,7 @@ impl Rules {
 
     /// The first rule that might decide on a packet, if its address at this end were known.
     pub fn needing_own_address(&self, probe: &Probe, lists: &[Arc<List>]) -> Option<usize> {
-        let own_side = 1 - peer_side(probe.is_outgoing);
+        let own_side = Side::of_peer(probe.is_outgoing).other();
         self.all.iter().position(|rule| {
             if probe.knows_own_address
                 || rule.action == RuleAction::Log

@@ -10,6 +10,7 @@ use crate::base::error::bail;
 use crate::base::keys;
 use crate::base::text::{excerpt, grouped};
 use crate::list::parse_entry;
+use crate::packet::Side;
 use crate::packet::headers::{ACK, FIN, ICMP, ICMP_V6, RST, SYN, TCP, UDP, WITH_PORTS};
 use crate::{Error, ErrorKind, Result};
 
@@ -259,7 +260,11 @@ impl<'a> Parser<'a> {
 
     fn address_test(&mut self, side: &str, is_negated: bool) -> Parsed<AddressTest> {
         let mut test = AddressTest {
-            side: usize::from(side == "to"),
+            side: if side == "to" {
+                Side::Destination
+            } else {
+                Side::Source
+            },
             is_negated,
             lists: Vec::new(),
             ranges: Vec::new(),

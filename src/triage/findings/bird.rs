@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use crate::attack::{Remedy, Vector};
 use crate::base::address::IpRange;
+use crate::packet::Side;
 use crate::packet::headers::ACK;
 use crate::policy::rules::Limit;
 use crate::triage::Attack;
@@ -59,7 +60,10 @@ fn routes(attack: &Attack, vector: &Vector, version: u8) -> String {
         "{protocol} {}",
         pattern.protocols.written("..", ", ")
     )];
-    for (field, numbers) in [("dport", &pattern.ports[1]), ("sport", &pattern.ports[0])] {
+    for (field, numbers) in [
+        ("dport", &pattern.ports[Side::Destination]),
+        ("sport", &pattern.ports[Side::Source]),
+    ] {
         parts.extend(
             numbers
                 .as_ref()

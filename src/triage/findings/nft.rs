@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::attack::{Remedy, Vector, flag_names};
+use crate::packet::Side;
 use crate::policy::rules::{Limit, Numbers};
 
 const TABLE: &str = "inet bloomgate_triage";
@@ -39,8 +40,8 @@ fn rule(vector: &Vector, number: usize) -> String {
     }
     words.push(format!("meta l4proto {}", set(&pattern.protocols)));
     for (field, numbers) in [
-        ("th sport", &pattern.ports[0]),
-        ("th dport", &pattern.ports[1]),
+        ("th sport", &pattern.ports[Side::Source]),
+        ("th dport", &pattern.ports[Side::Destination]),
         ("meta length", &pattern.lengths),
     ] {
         words.extend(
