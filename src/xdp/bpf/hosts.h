@@ -39,12 +39,27 @@ INLINE u32 set_in_bucket(const union cell *cell, const int is_v6, struct address
 	return set;
 }
 
+// The bucket at which the search for a host starts.
+INLINE u32 home_bucket(const int is_v6, struct address address)
+{
+	u64 key = settings.families[is_v6].hosts_key;
+	u32 hash = scramble(fingerprint(is_v6, address, key) ^ key);
+	return reduce(hash, settings.families[is_v6].bucket_count);
+}
+
+// The list set of a host that is in its home bucket, as nearly all are. Otherwise zero.
+INLINE u32 find_host_at_home(const int is_v6, struct address address)
+{
+	u32 position = settings.families[is_v6].hosts_at + home_bucket(is_v6, address);
+	const union cell *cell = value_at(&tables, position);
+	return cell ? set_in_bucket(cell, is_v6, address) : 0;
+}
+
 // The list set of a host, or zero.
 INLINE u32 find_host(const int is_v6, struct address address)
 {
-	u64 key = settings.families[is_v6].hosts_key;
 	u32 bucket_count = settings.families[is_v6].bucket_count;
-	u32 bucket = reduce(scramble(fingerprint(is_v6, address, key) ^ key), bucket_count);
+	u32 bucket = home_bucket(is_v6, address);
 #pragma nounroll
 	for (int step = 0; step < MAX_BUCKETS_SEARCHED; step++) {
 		const union cell *cell = value_at(&tables, settings.families[is_v6].hosts_at + bucket);

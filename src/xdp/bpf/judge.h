@@ -7,31 +7,53 @@
 #include "prefilter.h"
 #include "ranges.h"
 
-INLINE u32 find_exactly(const int is_v6, struct address address)
+// The searches with loops are functions apart, so that the verifier reads each loop only once.
+
+APART u32 find_host_v4(u32 low)
 {
-	u32 set = find_host(is_v6, address);
-	if (!set)
-		set = find_range(&settings.families[is_v6].ranges, is_v6, address);
-	if (set & ALLOWED)
-		return set;
-	return set | find_overrides(is_v6, address);
+	return find_host(0, (struct address){ 0, low });
 }
 
-APART u32 find_exactly_v4(u32 low)
+APART u32 find_host_v6(u64 high, u64 low)
 {
-	return find_exactly(0, (struct address){ 0, low });
+	return find_host(1, (struct address){ high, low });
 }
 
-APART u32 find_exactly_v6(u64 high, u64 low)
+APART u32 find_range_v4(u32 low)
 {
-	return find_exactly(1, (struct address){ high, low });
+	return find_range(&settings.families[0].ranges, 0, (struct address){ 0, low });
+}
+
+APART u32 find_range_v6(u64 high, u64 low)
+{
+	return find_range(&settings.families[1].ranges, 1, (struct address){ high, low });
+}
+
+APART u32 find_overrides_v4(u32 low)
+{
+	return find_overrides(0, (struct address){ 0, low });
+}
+
+APART u32 find_overrides_v6(u64 high, u64 low)
+{
+	return find_overrides(1, (struct address){ high, low });
 }
 
 // The list set of an address. Without rules, one that blocks nothing may come out as zero.
 // Bans have their bits in the prefilter too.
 INLINE u32 judge(const int is_v6, struct address address)
 {
-	if (!may_be_blocked(is_v6, address))
+	u32 set = 0;
+	if (may_be_host(is_v6, address)) {
+		set = find_host_at_home(is_v6, address);
+		if (!set)
+			set = is_v6 ? find_host_v6(address.high, address.low) : find_host_v4(address.low);
+	} else if (!may_be_in_range(is_v6, address)) {
 		return 0;
-	return is_v6 ? find_exactly_v6(address.high, address.low) : find_exactly_v4(address.low);
+	}
+	if (!set)
+		set = is_v6 ? find_range_v6(address.high, address.low) : find_range_v4(address.low);
+	if ((set & ALLOWED) || !has_overrides())
+		return set;
+	return set | (is_v6 ? find_overrides_v6(address.high, address.low) : find_overrides_v4(address.low));
 }

@@ -8,6 +8,12 @@
 
 #define MAX_PROBES 64
 
+// Zero until the first ban or allow.
+INLINE int has_overrides(void)
+{
+	return value_at(&overrides, 0) != 0;
+}
+
 // The ends of one prefix, or zero.
 APART u64 find_ends(u64 high, u64 low, u64 tag)
 {

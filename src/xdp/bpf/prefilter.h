@@ -32,11 +32,15 @@ INLINE int is_covered(const int is_v6, struct address address)
 	return has_bits(settings.families[is_v6].cover_at, bit / 64, 1ull << (bit % 64));
 }
 
-// Zero means that the address is certainly not blocked.
-INLINE int may_be_blocked(const int is_v6, struct address address)
+// Zero means that no list has the address as a host, and that no ban is for it alone.
+INLINE int may_be_host(const int is_v6, struct address address)
 {
-	if (filter_may_contain(fingerprint(is_v6, address, settings.fingerprint_key)))
-		return 1;
+	return filter_may_contain(fingerprint(is_v6, address, settings.fingerprint_key));
+}
+
+// Zero means that the address is in no range that blocks, and with rules in no range at all.
+INLINE int may_be_in_range(const int is_v6, struct address address)
+{
 	if (is_covered(is_v6, address))
 		return 1;
 	struct address network = { 0, address.high >> (64 - settings.network_len) };
