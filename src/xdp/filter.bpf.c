@@ -20,8 +20,7 @@ INLINE int drops(void *context, const int is_skb, u32 at, u32 end, struct packet
 		if (!is_dropped_by_policy())
 			return 0;
 	}
-	count_dropped();
-	add_to_row();
+	record_this_drop();
 	return 1;
 }
 

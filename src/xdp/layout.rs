@@ -221,6 +221,8 @@ pub(super) struct CpuCounts {
     // The rest is the program's own. Each allowance is a tick, and how much of it is used.
     allowances: [[u32; 2]; 3],
     recent: [Recent; RECENT_SLOTS],
+    /// For each of this CPU's [`DropRow`]s, some bits of its key's hash. A free row has zero.
+    row_tags: [u16; DROP_ROWS_PER_CPU],
 }
 
 /// A dropped or logged packet. In each pair, the source comes first.

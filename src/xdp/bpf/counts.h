@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "hash.h"
 #include "packet.h"
 
 #define SAMPLES_PER_TICK 100
@@ -15,6 +16,19 @@ INLINE int may_have(struct allowance *allowance, u32 tick, const u32 max)
 		return 0;
 	allowance->used++;
 	return 1;
+}
+
+// What the evidence keeps of a packet, beside its length.
+INLINE struct drop_key key_of(const struct headers *headers, u32 source_set, u32 destination_set, u32 rule_number)
+{
+	return (struct drop_key){
+		.addresses = { headers->addresses[SOURCE], headers->addresses[DESTINATION] },
+		.sets = { source_set, destination_set },
+		.is_v6 = headers->is_v6,
+		.protocol = headers->protocol,
+		.port = headers->ports[DESTINATION],
+		.rule_number = rule_number,
+	};
 }
 
 INLINE void count_for_set(struct cpu_counts *counts, u64 number)
@@ -50,61 +64,66 @@ INLINE void count_for_lists(struct cpu_counts *counts, const u32 sets[2])
 	count_for_set(counts, source ? source : destination);
 }
 
+INLINE void count_dropped(struct cpu_counts *counts, const struct drop_key *key, u64 bytes)
+{
+	if (!key->rule_number)
+		count_for_lists(counts, key->sets);
+	if ((key->sets[SOURCE] | key->sets[DESTINATION]) & BANNED)
+		counts->totals.banned += 1;
+	counts->totals.dropped.bytes += bytes;
+	counts->totals.dropped.packets += 1;
+}
+
 // Sends a sample when an address is new to this CPU, and then once a tick while it keeps sending.
-APART int take_sample(u32 source_set, u32 destination_set, u32 rule_number, u32 is_logged)
+INLINE void take_sample(struct cpu_counts *counts, u32 tick, const struct drop_key *key, u64 bytes,
+			const int is_logged)
+{
+	struct address address = key->addresses[SOURCE];
+	if (!BLOCKS(key->sets[SOURCE]))
+		address = key->addresses[DESTINATION];
+	u32 kind = key->is_v6 | key->rule_number << 1;
+	u64 hash = (address.high ^ address.low ^ (u64)kind << 40) * GOLDEN_RATIO;
+	struct recent *recent = &counts->recent[hash >> 56];
+	struct amount amount = { 1, bytes };
+	int is_known = recent->address.low == address.low && recent->address.high == address.high &&
+		       recent->kind == kind;
+	if (is_known) {
+		recent->amount.packets += 1;
+		recent->amount.bytes += bytes;
+		if (recent->tick == tick)
+			return;
+		amount = recent->amount;
+	}
+	struct sample *sample = 0;
+	if (may_have(&counts->samples, tick, SAMPLES_PER_TICK))
+		sample = ring_reserve(&samples, sizeof *sample, 0);
+	if (!sample) {
+		counts->totals.unsampled += !is_known;
+		return;
+	}
+	*sample = (struct sample){
+		.addresses = { key->addresses[SOURCE], key->addresses[DESTINATION] },
+		.amount = amount,
+		.sets = { key->sets[SOURCE], key->sets[DESTINATION] },
+		.is_v6 = key->is_v6,
+		.rule_number = key->rule_number,
+		.is_logged = is_logged,
+	};
+	ring_submit(sample, NO_WAKEUP);
+	*recent = (struct recent){ .address = address, .kind = kind, .tick = tick };
+}
+
+// Samples the packet at hand for a `log` rule.
+APART int log_packet(u32 source_set, u32 destination_set, u32 rule_number)
 {
 	const struct packet *packet = this_packet();
 	struct cpu_counts *counts = value_at(&cpu_counts, 0);
 	const u32 *tick = value_at(&ticks, 0);
 	if (!packet || !counts || !tick)
 		return 0;
-	const struct headers *headers = &packet->headers;
-	struct address address = BLOCKS(source_set) ? headers->addresses[SOURCE] : headers->addresses[DESTINATION];
-	u32 kind = headers->is_v6 | rule_number << 1;
-	u64 hash = (address.high ^ address.low ^ (u64)kind << 40) * 0x9e3779b97f4a7c15;
-	struct recent *recent = &counts->recent[hash >> 56];
-	struct amount amount = { 1, packet->bytes };
-	int is_known = recent->address.low == address.low && recent->address.high == address.high &&
-		       recent->kind == kind;
-	if (is_known) {
-		recent->amount.packets += 1;
-		recent->amount.bytes += amount.bytes;
-		if (recent->tick == *tick)
-			return 0;
-		amount = recent->amount;
-	}
-	struct sample *sample = 0;
-	if (may_have(&counts->samples, *tick, SAMPLES_PER_TICK))
-		sample = ring_reserve(&samples, sizeof *sample, 0);
-	if (!sample) {
-		counts->totals.unsampled += !is_known;
-		return 0;
-	}
-	*sample = (struct sample){
-		.addresses = { headers->addresses[SOURCE], headers->addresses[DESTINATION] },
-		.amount = amount,
-		.sets = { source_set, destination_set },
-		.is_v6 = headers->is_v6,
-		.rule_number = rule_number,
-		.is_logged = is_logged,
-	};
-	ring_submit(sample, NO_WAKEUP);
-	*recent = (struct recent){ .address = address, .kind = kind, .tick = *tick };
+	struct drop_key key = key_of(&packet->headers, source_set, destination_set, rule_number);
+	take_sample(counts, *tick, &key, packet->bytes, 1);
 	return 0;
-}
-
-APART int count_dropped(void)
-{
-	const struct packet *packet = this_packet();
-	struct cpu_counts *counts = value_at(&cpu_counts, 0);
-	if (!packet || !counts)
-		return 0;
-	if (!packet->rule_number)
-		count_for_lists(counts, packet->sets);
-	counts->totals.banned += ((packet->sets[SOURCE] | packet->sets[DESTINATION]) & BANNED) != 0;
-	counts->totals.dropped.bytes += packet->bytes;
-	counts->totals.dropped.packets += 1;
-	return take_sample(packet->sets[SOURCE], packet->sets[DESTINATION], packet->rule_number, 0);
 }
 
 INLINE void count_unparsed(void)

@@ -6,67 +6,121 @@
 
 #define EVICTIONS_PER_TICK 1000
 #define COPIES_PER_TICK 100
-#define KEY_WORDS (sizeof(struct drop_key) / 8)
+
+// The hash leaves out the list sets, so that the CPU can work it out while it waits for them.
+INLINE u64 hash_of_drop(const struct drop_key *key)
+{
+	const struct address *source = &key->addresses[SOURCE];
+	const struct address *destination = &key->addresses[DESTINATION];
+	u64 hash = source->high * GOLDEN_RATIO;
+	hash = (hash ^ hash >> 32 ^ destination->high) * GOLDEN_RATIO;
+	hash = (hash ^ hash >> 32 ^ source->low) * GOLDEN_RATIO;
+	hash = (hash ^ hash >> 32 ^ destination->low) * GOLDEN_RATIO;
+	u64 rest = key->port | (u64)key->protocol << 17 | key->rule_number << 32;
+	return (hash ^ hash >> 32 ^ rest) * GOLDEN_RATIO;
+}
 
 INLINE int has_key(const struct drop_row *row, const struct drop_key *key)
 {
-	u64 difference = 0;
+	const struct drop_key *held = &row->key;
+	u64 difference = held->rule_number ^ key->rule_number;
 #pragma unroll
-	for (int at = 0; at < KEY_WORDS; at++)
-		difference |= ((const u64 *)&row->key)[at] ^ ((const u64 *)key)[at];
-	return row->serial && !difference;
+	for (int side = SOURCE; side <= DESTINATION; side++) {
+		difference |= held->addresses[side].high ^ key->addresses[side].high;
+		difference |= held->addresses[side].low ^ key->addresses[side].low;
+		difference |= held->sets[side] ^ key->sets[side];
+	}
+	difference |= (held->is_v6 ^ key->is_v6) | (held->protocol ^ key->protocol) | (held->port ^ key->port);
+	return !difference;
 }
 
-// A row only grows, and user space takes the differences. A new key gets the older of two rows, once
-// that one's last state has been sent.
-APART int add_to_row(void)
+// The position in `drop_rows` of one of this CPU's rows.
+INLINE u32 place_of(u32 slot)
 {
-	const struct packet *packet = this_packet();
-	struct cpu_counts *counts = value_at(&cpu_counts, 0);
-	const u32 *tick = value_at(&ticks, 0);
-	if (!packet || !counts || !tick)
+	return current_cpu() * DROP_ROWS_PER_CPU + slot;
+}
+
+// The row in this slot if it has the key, and otherwise null. The tags are small enough to stay in
+// the cache, so a flood of new keys reads no row.
+INLINE struct drop_row *row_with_key(const struct cpu_counts *counts, u64 slot, u16 tag, const struct drop_key *key)
+{
+	if (counts->row_tags[slot] != tag)
 		return 0;
-	const struct headers *headers = &packet->headers;
-	struct drop_key key = {
-		.addresses = { headers->addresses[SOURCE], headers->addresses[DESTINATION] },
-		.sets = { packet->sets[SOURCE], packet->sets[DESTINATION] },
-		.is_v6 = headers->is_v6,
-		.protocol = headers->protocol,
-		.port = headers->ports[DESTINATION],
-		.rule_number = packet->rule_number,
-	};
-	u64 hash = 0;
-#pragma unroll
-	for (int at = 0; at < KEY_WORDS; at++)
-		hash = (hash + ((const u64 *)&key)[at]) * 0x9e3779b97f4a7c15 + (hash >> 32);
-	u32 place = current_cpu() * DROP_ROWS_PER_CPU + (hash >> 54);
-	struct drop_row *row = value_at(&drop_rows, place);
-	struct drop_row *other = value_at(&drop_rows, place ^ 1);
+	struct drop_row *row = value_at(&drop_rows, place_of(slot));
+	return row && has_key(row, key) ? row : 0;
+}
+
+// Gives a new key the older row of the pair that `slot` is in, once that row's last state has been
+// sent. Null if the row can't be sent.
+INLINE struct drop_row *claim_row(struct cpu_counts *counts, u32 tick, u64 slot, u16 tag, const struct drop_key *key)
+{
+	int is_pair_full = counts->row_tags[slot] && counts->row_tags[slot ^ 1];
+	if (is_pair_full && !may_have(&counts->evictions, tick, EVICTIONS_PER_TICK))
+		return 0;
+	struct drop_row *row = value_at(&drop_rows, place_of(slot));
+	struct drop_row *other = value_at(&drop_rows, place_of(slot ^ 1));
 	if (!row || !other)
 		return 0;
-	int is_known = has_key(row, &key);
-	if (!is_known && ((is_known = has_key(other, &key)) || other->tick < row->tick)) {
+	if (other->tick < row->tick) {
 		row = other;
-		place ^= 1;
+		slot ^= 1;
 	}
-	if (!is_known) {
-		if (row->serial && (!may_have(&counts->evictions, *tick, EVICTIONS_PER_TICK) ||
-				    ring_output(&evicted_rows, row, sizeof *row, NO_WAKEUP) != 0)) {
-			counts->totals.without_row++;
-			return 0;
-		}
-		// User space reads from the front, so it sees two serials alike only around one key.
-		row->serial_again = row->serial + 1;
-		BARRIER();
-		row->place = place;
-		row->key = key;
-		row->amount = (struct amount){ 0, 0 };
-		BARRIER();
-		row->serial += 1;
+	if (row->serial && ring_output(&evicted_rows, row, sizeof *row, NO_WAKEUP) != 0)
+		return 0;
+	// User space reads from the front, so it sees two serials alike only around one key.
+	row->serial_again = row->serial + 1;
+	BARRIER();
+	row->place = place_of(slot);
+	row->key = *key;
+	row->amount = (struct amount){ 0, 0 };
+	BARRIER();
+	row->serial += 1;
+	counts->row_tags[slot] = tag;
+	return row;
+}
+
+// A row only grows, and user space takes the differences.
+INLINE void add_to_row(struct cpu_counts *counts, u32 tick, const struct drop_key *key, u64 bytes)
+{
+	u64 hash = hash_of_drop(key);
+	u64 slot = hash >> 54;
+	u16 tag = (hash >> 38) | 1;
+	struct drop_row *row = row_with_key(counts, slot, tag, key);
+	if (!row)
+		row = row_with_key(counts, slot ^ 1, tag, key);
+	if (!row)
+		row = claim_row(counts, tick, slot, tag, key);
+	if (!row) {
+		counts->totals.without_row++;
+		return;
 	}
-	row->tick = *tick;
-	row->amount.bytes += packet->bytes;
+	row->tick = tick;
+	row->amount.bytes += bytes;
 	row->amount.packets += 1;
+}
+
+// Counts a dropped packet, samples it, and adds it to its row. The steps are inlined, because a call
+// is costly where the kernel guards each return against speculation.
+INLINE void record_drop(const struct drop_key *key, u64 bytes)
+{
+	struct cpu_counts *counts = value_at(&cpu_counts, 0);
+	const u32 *tick = value_at(&ticks, 0);
+	if (!counts || !tick)
+		return;
+	count_dropped(counts, key, bytes);
+	take_sample(counts, *tick, key, bytes, 0);
+	add_to_row(counts, *tick, key, bytes);
+}
+
+// As `record_drop`, for the packet at hand.
+APART int record_this_drop(void)
+{
+	const struct packet *packet = this_packet();
+	if (!packet)
+		return 0;
+	struct drop_key key = key_of(&packet->headers, packet->sets[SOURCE], packet->sets[DESTINATION],
+				     packet->rule_number);
+	record_drop(&key, packet->bytes);
 	return 0;
 }
 

@@ -4,6 +4,9 @@
 
 #include "layout.h"
 
+// Multiplying by this number mixes every bit of a word into its top bits.
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15
+
 INLINE u32 scramble(u32 value)
 {
 	value = (value ^ (value >> 16)) * 0x85ebca6b;

@@ -195,6 +195,7 @@ struct cpu_counts {
 	struct allowance evictions;
 	struct allowance copies;
 	struct recent recent[RECENT_SLOTS];
+	u16 row_tags[DROP_ROWS_PER_CPU];
 };
 
 struct sample {

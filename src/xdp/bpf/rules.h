@@ -115,7 +115,7 @@ APART int run_next_rule(void)
 	u32 source_set = caught_set(packet, rule, SOURCE);
 	u32 destination_set = caught_set(packet, rule, DESTINATION);
 	if (rule->action == LOG) {
-		take_sample(source_set, destination_set, number, 1);
+		log_packet(source_set, destination_set, number);
 		return GOES_ON;
 	}
 	if (is_spared())
