@@ -2,6 +2,7 @@
 // out. `build.sh` compiles this to filter.bpf.o.
 
 #include "bpf/evidence.h"
+#include "bpf/fast_path.h"
 #include "bpf/headers.h"
 #include "bpf/rules.h"
 
@@ -24,63 +25,95 @@ INLINE int drops(void *context, const int is_skb, u32 at, u32 end, struct packet
 	return 1;
 }
 
-INLINE u32 blocking_set(const u8 *addresses, const int is_v6, const enum side side)
+INLINE u32 blocking_set(const u8 *ip, const int is_v6, const enum side side)
 {
 	if (!settings.judges[side])
 		return 0;
-	u32 set = judge(is_v6, address_at(addresses + side * (is_v6 ? 16 : 4), is_v6));
+	u32 set = judge(is_v6, address_of_side(ip, is_v6, side));
 	return BLOCKS(set) ? set : 0;
 }
 
-// Without rules, an unlisted packet costs just this. `addresses` are the two in an IP header.
-INLINE int may_drop(const u8 *addresses, const int is_v6, u32 sets[2])
+// An incoming frame. Its first piece is from `data` to `end`.
+struct frame {
+	struct xdp_md *context;
+	enum framing framing;
+	const u8 *data;
+	const u8 *end;
+	// How many bytes of a tunnel's outer headers come first.
+	u64 outer_len;
+};
+
+INLINE int has_ethernet(const struct frame *frame)
+{
+	return frame->framing == ETHERNET || frame->framing == ETHERNET_IN_PIECES;
+}
+
+INLINE u32 len_with_all_pieces(const struct frame *frame)
+{
+	return frame->framing == ETHERNET_IN_PIECES ? frame_len(frame->context) : frame->end - frame->data;
+}
+
+// Stands in for an XDP action when the packet needs `filter_fully`.
+enum { NOT_DONE = -1 };
+
+// Without rules, this passes every unlisted packet and drops the plain listed ones. It leaves the
+// sets that block the packet in `sets`.
+INLINE int filter_quickly(const struct frame *frame, const u8 *ip, const int is_v6, u32 sets[2])
 {
 	if (settings.rules.are_in_use)
-		return 1;
-	sets[SOURCE] = blocking_set(addresses, is_v6, SOURCE);
-	sets[DESTINATION] = blocking_set(addresses, is_v6, DESTINATION);
-	return (sets[SOURCE] | sets[DESTINATION]) != 0;
+		return NOT_DONE;
+	sets[SOURCE] = blocking_set(ip, is_v6, SOURCE);
+	sets[DESTINATION] = blocking_set(ip, is_v6, DESTINATION);
+	if (!(sets[SOURCE] | sets[DESTINATION]))
+		return XDP_PASS;
+	struct drop_key key;
+	if (settings.copies_frames || !read_plain_key(ip, frame->end, is_v6, &key))
+		return NOT_DONE;
+	key.sets[SOURCE] = sets[SOURCE];
+	key.sets[DESTINATION] = sets[DESTINATION];
+	record_drop(&key, len_with_all_pieces(frame) - frame->outer_len);
+	return XDP_DROP;
+}
+
+// Reads all of a packet's headers, runs the rules if there are any, and copies a dropped frame on request.
+INLINE int filter_fully(const struct frame *frame, const u8 *ip, const u32 sets[2])
+{
+	struct packet *packet = this_packet();
+	if (!packet)
+		return XDP_PASS;
+	u32 ip_at = ip - frame->data;
+	u32 len = len_with_all_pieces(frame);
+	packet->bytes = len - frame->outer_len;
+	packet->sets[SOURCE] = sets[SOURCE];
+	packet->sets[DESTINATION] = sets[DESTINATION];
+	if (!drops(frame->context, 0, ip_at, len, packet))
+		return XDP_PASS;
+	struct frame_copy *copy = settings.copies_frames ? start_copy(packet, has_ethernet(frame)) : 0;
+	if (copy)
+		copy_frame(frame->context, frame->outer_len, copy);
+	return XDP_DROP;
 }
 
 INLINE int filter(struct xdp_md *context, const enum framing framing)
 {
-	const int has_ethernet = framing == ETHERNET || framing == ETHERNET_IN_PIECES;
 	const u8 *data = (void *)(long)context->data;
 	const u8 *end = (void *)(long)context->data_end;
 	const u8 *at = data;
 	if (framing == WRAPPED)
 		skip_outer_headers(&at, end);
-	u64 start = (at - data) & 0xff;
-	u16 type = has_ethernet ? skip_ethernet(&at, end) : IPV4;
+	const struct frame frame = { context, framing, data, end, .outer_len = (at - data) & 0xff };
+	u16 type = has_ethernet(&frame) ? skip_ethernet(&at, end) : IPV4;
 	int has_ip = (type == IPV4 || type == IPV6) && at + IPV4_HEADER_LEN <= end;
 	u32 sets[2] = {};
+	int action = XDP_PASS;
 	// As in user space, the version field decides the family.
-	if (has_ip && at[0] >= 0x45 && at[0] <= 0x4f) {
-		if (!may_drop(at + IPV4_SOURCE_AT, 0, sets))
-			return XDP_PASS;
-	} else if (has_ip && at[0] >> 4 == 6 && at + IPV6_HEADER_LEN <= end) {
-		if (!may_drop(at + IPV6_SOURCE_AT, 1, sets))
-			return XDP_PASS;
-	} else {
-		if (type != ARP)
-			count_unparsed();
-		return XDP_PASS;
-	}
-
-	struct packet *packet = this_packet();
-	if (!packet)
-		return XDP_PASS;
-	u32 ip_at = at - data;
-	u32 len = framing == ETHERNET_IN_PIECES ? frame_len(context) : end - data;
-	packet->bytes = len - start;
-	packet->sets[SOURCE] = sets[SOURCE];
-	packet->sets[DESTINATION] = sets[DESTINATION];
-	if (!drops(context, 0, ip_at, len, packet))
-		return XDP_PASS;
-	struct frame_copy *copy = settings.copies_frames ? start_copy(packet, has_ethernet) : 0;
-	if (copy)
-		copy_frame(context, start, copy);
-	return XDP_DROP;
+	if (has_ip && at[0] >= 0x45 && at[0] <= 0x4f)
+		action = filter_quickly(&frame, at, 0, sets);
+	else if (has_ip && at[0] >> 4 == 6 && at + IPV6_HEADER_LEN <= end)
+		action = filter_quickly(&frame, at, 1, sets);
+	else if (type != ARP)
+		count_unparsed();
+	return action == NOT_DONE ? filter_fully(&frame, at, sets) : action;
 }
 
 INLINE int filter_outgoing(struct __sk_buff *skb, const int has_ethernet)

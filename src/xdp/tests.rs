@@ -5,6 +5,7 @@ use aya::programs::{TestRun, TestRunOptions};
 use super::*;
 
 use crate::base::address::IpRange;
+use crate::judge::rule_tests::cases::random_packet;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::pipeline::tests::udp;
@@ -253,6 +254,44 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
         }
     }
     assert!(verdicts.iter().all(|&count| count > 5000), "{verdicts:?}");
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_fast_path_keeps_the_same_evidence_as_reading_all_headers() {
+    let everything = List::read("x", Action::Block, &b"0.0.0.0/0\n::/0\n"[..]).unwrap();
+    let policy = Policy::new([everything]).unwrap();
+    // A program that copies frames never takes the fast path.
+    let mut programs = [false, true].map(|copies_frames| {
+        let choices = Choices {
+            judged: Match::Source,
+            copies_frames,
+        };
+        Program::load(OBJECT, choices, &policy).unwrap()
+    });
+    let mut rng = fastrand::Rng::with_seed(6);
+    let mut with_port = 0;
+    for _ in 0..2000 {
+        let mut frame = random_packet(&mut rng).frame();
+        // Damage falls on the lengths, the fragment's bits and the protocol of an untagged frame.
+        if rng.u8(..3) == 0 {
+            frame[rng.usize(14..24)] = rng.u8(..) >> rng.u8(..8);
+        }
+        if rng.u8(..6) == 0 {
+            frame.truncate(rng.usize(34..60));
+        }
+        let [fast, full] = programs.each_mut().map(|program| {
+            drops(program, "bloomgate", &frame);
+            let counters = &mut program.counters;
+            let rows = counters.take().unwrap().by_kind.into_iter();
+            let rows = Vec::from_iter(rows.map(|(kind, amount)| (kind, amount.bytes)));
+            counters.tick().unwrap();
+            rows
+        });
+        assert_eq!(fast, full, "{frame:02x?}");
+        with_port += usize::from(fast.iter().any(|row| row.0.destination_port.is_some()));
+    }
+    assert!((500..1500).contains(&with_port), "{with_port}");
 }
 
 #[test]

@@ -119,8 +119,8 @@ INLINE int read_headers(void *context, const int is_skb, u32 at, u32 end, struct
 	if (ip[0] >= 0x45 && ip[0] <= 0x4f) {
 		u32 more_and_offset = be16(ip + 6) & 0x3fff;
 		headers->is_v6 = 0;
-		headers->addresses[SOURCE] = address_at(ip + IPV4_SOURCE_AT, 0);
-		headers->addresses[DESTINATION] = address_at(ip + IPV4_SOURCE_AT + 4, 0);
+		headers->addresses[SOURCE] = address_of_side(ip, 0, SOURCE);
+		headers->addresses[DESTINATION] = address_of_side(ip, 0, DESTINATION);
 		headers->fragment = more_and_offset & 0x1fff ? LATER_FRAGMENT : more_and_offset ? FIRST_FRAGMENT : WHOLE;
 		headers->fragment_id = be16(ip + 4);
 		headers->hop_limit = ip[8];
@@ -133,8 +133,8 @@ INLINE int read_headers(void *context, const int is_skb, u32 at, u32 end, struct
 		if (!(ip = view(context, is_skb, at, copy, IPV6_HEADER_LEN)))
 			return 0;
 		headers->is_v6 = 1;
-		headers->addresses[SOURCE] = address_at(ip + IPV6_SOURCE_AT, 1);
-		headers->addresses[DESTINATION] = address_at(ip + IPV6_SOURCE_AT + 16, 1);
+		headers->addresses[SOURCE] = address_of_side(ip, 1, SOURCE);
+		headers->addresses[DESTINATION] = address_of_side(ip, 1, DESTINATION);
 		headers->fragment = WHOLE;
 		headers->hop_limit = ip[7];
 		headers->protocol = ip[6];

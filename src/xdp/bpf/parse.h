@@ -47,10 +47,13 @@ INLINE void skip_outer_headers(const u8 **at, const u8 *end)
 		*at = outer + 4 * (outer[0] & 15);
 }
 
-INLINE struct address address_at(const u8 *bytes, const int is_v6)
+// One of the two addresses in the IP header at `ip`.
+INLINE struct address address_of_side(const u8 *ip, const int is_v6, const enum side side)
 {
-	if (!is_v6)
-		return (struct address){ 0, __builtin_bswap32(*(const u32 *)bytes) };
-	const u64 *halves = (const u64 *)bytes;
+	if (!is_v6) {
+		const u32 *addresses = (const u32 *)(ip + IPV4_SOURCE_AT);
+		return (struct address){ 0, __builtin_bswap32(addresses[side]) };
+	}
+	const u64 *halves = (const u64 *)(ip + IPV6_SOURCE_AT) + 2 * side;
 	return (struct address){ __builtin_bswap64(halves[0]), __builtin_bswap64(halves[1]) };
 }
