@@ -50,7 +50,7 @@ use overrides::{Ends, OverrideTable, Prefix};
 use rules::{RuleState, RuleTables, Rules};
 pub(crate) use sets::ListSet;
 #[cfg(all(feature = "xdp", target_os = "linux"))]
-pub(crate) use {prefilter::Prefilter, ranges::RangeTable};
+pub(crate) use {hosts::HostTable, prefilter::Prefilter, ranges::RangeTable};
 
 use crate::Result;
 use crate::packet::Side;

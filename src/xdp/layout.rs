@@ -88,7 +88,26 @@ pub(super) struct Settings {
     pub rules: RuleSettings,
     /// 1 if dropped frames are copied for user space.
     pub copies_frames: u32,
-    pub unused: u32,
+    pub compact: CompactTable,
+}
+
+/// See [`CompactHosts`](super::compact::CompactHosts). All zero if there is no such table.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct CompactTable {
+    pub hash_key: u32,
+    pub buckets_at: u32,
+    pub bucket_count: u32,
+}
+
+/// Eight slots, which fill in order. Each has two bytes of a host's hash, and its list set's code.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct CompactBucket {
+    pub low_bytes: [u8; 8],
+    pub high_bytes: [u8; 8],
+    /// A free slot has zero.
+    pub codes: [u16; 8],
 }
 
 /// See [`RuleTables`](crate::policy::rules::RuleTables). All zero without rules.

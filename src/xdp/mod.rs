@@ -3,6 +3,7 @@
 //! New lists are loaded as a new program, which then takes the old one's place on each interface.
 
 mod attachment;
+mod compact;
 mod counts;
 mod egress;
 mod evidence;

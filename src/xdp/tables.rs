@@ -5,14 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Choices;
-use super::layout::{self, Address, Cell, Node, RuleSettings, Settings, V4Span, V6Span};
+use super::compact::CompactHosts;
+use super::layout::{
+    self, Address, Cell, CompactBucket, CompactTable, Node, RuleSettings, Settings, V4Span, V6Span,
+};
+use super::{Choices, FILLING};
 use crate::Result;
-use crate::base::error::bail;
+use crate::base::error::{Context, bail};
+use crate::base::keys;
 use crate::bloom::BitArray;
 use crate::packet::Side;
 use crate::policy::rules::{RuleAction, RuleTables};
-use crate::policy::{Family, Policy, Prefilter, RangeTable};
+use crate::policy::{Family, HostTable, Policy, Prefilter, RangeTable};
 
 /// As in `bpf/hosts.h`. With random hash keys, the chance of a longer search is below one in 10^8.
 const MAX_BUCKETS_SEARCHED: usize = 64;
@@ -32,6 +36,38 @@ struct Part<'a> {
 enum Content<'a> {
     Bits(&'a BitArray),
     Bytes(Cow<'a, [u8]>),
+    Compact(Vec<CompactBucket>),
+}
+
+/// A table of hosts, ready to be laid out.
+struct Hosts<'a> {
+    hash_key: u64,
+    bucket_count: u32,
+    buckets: Cow<'a, [u8]>,
+}
+
+impl<'a> Hosts<'a> {
+    fn new<A: Family>(table: &'a HostTable<A>) -> Result<Self> {
+        if table.longest_search() > MAX_BUCKETS_SEARCHED {
+            bail!(
+                Limit,
+                "the hosts of the lists collide under these hash keys; use another --seed, or none"
+            );
+        }
+        Ok(Self {
+            hash_key: table.hash_key,
+            bucket_count: table.buckets.len() as u32,
+            buckets: bytemuck::cast_slice(&table.buckets).into(),
+        })
+    }
+
+    fn into_owned(self) -> Hosts<'static> {
+        Hosts {
+            hash_key: self.hash_key,
+            bucket_count: self.bucket_count,
+            buckets: self.buckets.into_owned().into(),
+        }
+    }
 }
 
 impl<'a> Tables<'a> {
@@ -48,6 +84,8 @@ impl<'a> Tables<'a> {
         let prefilter = &policy.compiled.prefilter;
         let (mut tables, covers_at) = Self::of_prefilter(prefilter);
         let (filter, filter_keys) = prefilter.filter.parts();
+        let (compact, v4_hosts) = tables.add_compact(&policy.compiled.v4.hosts)?;
+        let v6_hosts = Hosts::new(&policy.compiled.v6.hosts)?;
         let settings = Settings {
             fingerprint_key: prefilter.fingerprint_key,
             filter_keys,
@@ -55,14 +93,24 @@ impl<'a> Tables<'a> {
             network_len: prefilter.network_len,
             judges: Side::BOTH.map(|side| choices.judged.sides().contains(&side).into()),
             families: [
-                tables.add_family::<u32>(policy, covers_at[0], prefilter.v4_cover.top_bits)?,
-                tables.add_family::<u128>(policy, covers_at[1], prefilter.v6_cover.top_bits)?,
+                tables.add_family::<u32>(
+                    policy,
+                    v4_hosts,
+                    covers_at[0],
+                    prefilter.v4_cover.top_bits,
+                ),
+                tables.add_family::<u128>(
+                    policy,
+                    v6_hosts,
+                    covers_at[1],
+                    prefilter.v6_cover.top_bits,
+                ),
             ],
             rules: policy
                 .rules()
                 .map_or(RuleSettings::zeroed(), |rules| tables.add_rules(rules)),
             copies_frames: choices.copies_frames.into(),
-            unused: 0,
+            compact,
         };
         Ok((tables, settings))
     }
@@ -104,27 +152,37 @@ impl<'a> Tables<'a> {
         }
     }
 
+    /// Adds a compact table of `hosts` if they suit one. Returns it, and the hosts that it lacks.
+    fn add_compact(&mut self, hosts: &'a HostTable<u32>) -> Result<(CompactTable, Hosts<'a>)> {
+        let Some(compact) = CompactHosts::new(hosts) else {
+            return Ok((CompactTable::zeroed(), Hosts::new(hosts)?));
+        };
+        // Hosts overflow in groups with like hashes, so their own table needs another key.
+        let seed = keys::derive(hosts.hash_key, "overflow");
+        let overflow = HostTable::of_entries(&compact.overflow, seed).at(FILLING)?;
+        let table = CompactTable {
+            hash_key: compact.hash_key,
+            bucket_count: compact.buckets.len() as u32,
+            buckets_at: self.add(Content::Compact(compact.buckets)),
+        };
+        Ok((table, Hosts::new(&overflow)?.into_owned()))
+    }
+
     fn add_family<A: Family>(
         &mut self,
         policy: &'a Policy,
+        hosts: Hosts<'a>,
         cover_at: u32,
         cover_bits: u32,
-    ) -> Result<layout::Family> {
-        let tables = A::tables(policy);
-        if tables.hosts.longest_search() > MAX_BUCKETS_SEARCHED {
-            bail!(
-                Limit,
-                "the hosts of the lists collide under these hash keys; use another --seed, or none"
-            );
-        }
-        Ok(layout::Family {
-            hosts_key: tables.hosts.hash_key,
-            hosts_at: self.add(borrowed(&tables.hosts.buckets)),
-            bucket_count: tables.hosts.buckets.len() as u32,
+    ) -> layout::Family {
+        layout::Family {
+            hosts_key: hosts.hash_key,
+            hosts_at: self.add(Content::Bytes(hosts.buckets)),
+            bucket_count: hosts.bucket_count,
             cover_at,
             cover_bits,
-            ranges: self.add_ranges(&tables.ranges),
-        })
+            ranges: self.add_ranges(&A::tables(policy).ranges),
+        }
     }
 
     fn add_ranges<A: Family>(&mut self, table: &'a RangeTable<A>) -> layout::RangeTable {
@@ -164,6 +222,7 @@ impl<'a> Tables<'a> {
         let len_bytes = match &content {
             Content::Bits(bits) => size_of_val(bits.words()),
             Content::Bytes(bytes) => bytes.len(),
+            Content::Compact(buckets) => size_of_val(&buckets[..]),
         };
         self.cells += len_bytes.div_ceil(size_of::<Cell>());
         self.parts.push(Part {
@@ -187,17 +246,21 @@ impl<'a> Tables<'a> {
                         place.store(word.load(Relaxed), Relaxed);
                     }
                 }
-                Content::Bytes(bytes) => {
-                    let (words, rest) = bytes.as_chunks::<8>();
-                    let mut last = [0; 8];
-                    last[..rest.len()].copy_from_slice(rest);
-                    let padded = words.iter().chain((!rest.is_empty()).then_some(&last));
-                    for (place, &word) in places.iter().zip(padded) {
-                        place.store(u64::from_ne_bytes(word), Relaxed);
-                    }
-                }
+                Content::Bytes(bytes) => write_bytes(bytes, places),
+                Content::Compact(buckets) => write_bytes(bytemuck::cast_slice(buckets), places),
             }
         }
+    }
+}
+
+/// Pads the last word with zeros.
+fn write_bytes(bytes: &[u8], places: &[AtomicU64]) {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let mut last = [0; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    let padded = words.iter().chain((!rest.is_empty()).then_some(&last));
+    for (place, &word) in places.iter().zip(padded) {
+        place.store(u64::from_ne_bytes(word), Relaxed);
     }
 }
 

@@ -1,18 +1,19 @@
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use aya::programs::{TestRun, TestRunOptions};
 
 use super::*;
 
-use crate::base::address::IpRange;
+use crate::base::address::{Address, IpRange};
 use crate::judge::rule_tests::cases::random_packet;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::pipeline::tests::udp;
-use crate::policy::ListCounts;
 use crate::policy::Verdict::{self, Blocked, NotIp, Passed, Undecoded};
 use crate::policy::overrides::{Holder, OverrideIndex};
 use crate::policy::tests::{edges, overridden, random_lists, random_overrides, random_range};
+use crate::policy::{ListCounts, ListSet};
 
 fn load(judged: Match, policy: &Policy) -> Program {
     Program::load(
@@ -337,6 +338,43 @@ fn heavily_overlapping_lists_give_the_same_verdicts_and_counts() {
         std::array::from_fn(|list| counted.get(list, &list.to_string())),
         expected
     );
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn lists_in_the_compact_table_give_the_same_causes() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let hosts: Vec<_> = (0..300_000).map(|_| rng.u32(..) & !1).collect();
+    let lists = [
+        ("first", Action::Block, &hosts[..200_000], ""),
+        ("second", Action::Block, &hosts[150_000..], "16.0.0.0/4\n"),
+        ("friends", Action::Allow, &hosts[..20_000], ""),
+    ];
+    let lists = lists.map(|(name, action, hosts, ranges)| {
+        let lines = hosts.iter().map(|&host| format!("{}\n", host.ip()));
+        let text = String::from_iter(lines) + ranges;
+        List::read(name, action, text.as_bytes()).unwrap()
+    });
+    let policy = Policy::compile(lists.map(Arc::new).into(), 0, 7).unwrap();
+    let mut program = load(Match::Source, &policy);
+    assert!(program.list_bytes < size_of_val(&*policy.compiled.v4.hosts.buckets));
+
+    // Each group is small enough that every drop gets a row.
+    for group in hosts.chunks(500).step_by(5) {
+        let mut expected = HashSet::new();
+        for source in group.iter().flat_map(|&host| [host, host + 1]) {
+            let set = policy.compiled.v4.get(source);
+            let packet = udp(source.ip(), source.ip(), 1);
+            assert_eq!(drops(&mut program, "bloomgate_raw", &packet), set.blocks());
+            if set.blocks() {
+                expected.insert((source.ip(), policy.cause([set, ListSet::NONE])));
+            }
+        }
+        let rows = program.counters.take().unwrap().by_kind.into_iter();
+        let seen = rows.map(|(kind, _)| (kind.addresses[0], kind.cause));
+        assert_eq!(HashSet::from_iter(seen), expected);
+        program.counters.tick().unwrap();
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "compact.h"
 #include "hash.h"
 #include "maps.h"
 
@@ -50,12 +51,14 @@ INLINE u32 home_bucket(const int is_v6, struct address address)
 // The list set of a host that is in its home bucket, as nearly all are. Otherwise zero.
 INLINE u32 find_host_at_home(const int is_v6, struct address address)
 {
+	if (!is_v6 && settings.compact.bucket_count)
+		return find_compact_host(address.low);
 	u32 position = settings.families[is_v6].hosts_at + home_bucket(is_v6, address);
 	const union cell *cell = value_at(&tables, position);
 	return cell ? set_in_bucket(cell, is_v6, address) : 0;
 }
 
-// The list set of a host, or zero.
+// The list set of a host, or zero. If there is a compact table, this finds only the hosts that it lacks.
 INLINE u32 find_host(const int is_v6, struct address address)
 {
 	u32 bucket_count = settings.families[is_v6].bucket_count;

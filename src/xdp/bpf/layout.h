@@ -44,6 +44,12 @@ struct family {
 	struct range_table ranges;
 };
 
+struct compact_table {
+	u32 hash_key;
+	u32 buckets_at;
+	u32 bucket_count;
+};
+
 struct rule_settings {
 	u32 are_in_use;
 	u32 tracks_exchanges;
@@ -84,7 +90,7 @@ struct settings {
 	struct family families[2];
 	struct rule_settings rules;
 	u32 copies_frames;
-	u32 unused;
+	struct compact_table compact;
 };
 
 // The array of bans and allows has a header, three cells of lengths for each family, and the slots.
@@ -137,6 +143,12 @@ struct v6_bucket {
 	u32 sets[3];
 };
 
+struct compact_bucket {
+	u64 low_bytes;
+	u64 high_bytes;
+	u16 codes[8];
+};
+
 // Every table is a run of cells in one array.
 union cell {
 	u64 words[8];
@@ -146,6 +158,7 @@ union cell {
 	struct v6_span v6_span;
 	struct v4_bucket v4_bucket;
 	struct v6_bucket v6_bucket;
+	struct compact_bucket compact_buckets[2];
 	struct override_header override_header;
 	u8 host_bits[64];
 	u64 rule_sets[2][4];

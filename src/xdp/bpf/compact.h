@@ -1,0 +1,40 @@
+// The lookup in the table of xdp/compact.rs.
+
+#pragma once
+
+#include "hash.h"
+#include "maps.h"
+
+#define EACH_BYTE 0x0101010101010101
+
+// The lowest bit of the first byte that is zero, or zero if no byte is.
+INLINE u64 first_zero_byte(u64 word)
+{
+	// Subtracting one sets the top bit of a zero byte. Its borrow can spoil only later bytes.
+	u64 marks = ((word - EACH_BYTE) & ~word) >> 7 & EACH_BYTE;
+	return marks & -marks;
+}
+
+// Which byte of a word has `bit` as its lowest. The product moves that number into the top byte.
+INLINE u64 byte_of_bit(u64 bit)
+{
+	return (bit * 0x0001020304050607) >> 56 & 7;
+}
+
+// The list set of a host, or zero. A free slot comes after the used ones, and its code is zero.
+INLINE u32 find_compact_host(u32 address)
+{
+	u32 hash = scramble(address ^ settings.compact.hash_key);
+	u32 number = reduce(hash, settings.compact.bucket_count);
+	const union cell *cell = value_at(&tables, settings.compact.buckets_at + number / 2);
+	if (!cell)
+		return 0;
+	const struct compact_bucket *bucket = &cell->compact_buckets[number % 2];
+	u64 low_differences = bucket->low_bytes ^ (u8)hash * EACH_BYTE;
+	u64 high_differences = bucket->high_bytes ^ (u8)(hash >> 8) * EACH_BYTE;
+	u64 match = first_zero_byte(low_differences | high_differences);
+	if (!match)
+		return 0;
+	u32 code = bucket->codes[byte_of_bit(match)];
+	return code >> 3 | code << 29;
+}
