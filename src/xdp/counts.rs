@@ -7,7 +7,7 @@ use aya::Ebpf;
 use aya::maps::{Array, IterableMap, MapData, PerCpuArray, RingBuf};
 
 use super::evidence::{DropKind, Evidence};
-use super::layout::{self, Amount, CpuCounts, FIRST_SETS, Totals};
+use super::layout::{self, Amount, CpuCounts, FIRST_SETS, Pulse, Totals};
 use super::sys::Mapping;
 use super::{failed, take_map};
 use crate::Result;
@@ -23,7 +23,7 @@ const MAX_TAKEN: usize = super::PAIR_RING_BYTES as usize / 16;
 
 pub(crate) struct Counters {
     policy: Policy,
-    ticks: Array<MapData, u32>,
+    pulse: Array<MapData, Pulse>,
     tick: u32,
     cpu_counts: PerCpuArray<MapData, CpuCounts>,
     later_sets: Mapping,
@@ -65,7 +65,7 @@ impl Counters {
         let later_sets: Array<MapData, u64> = take_map(ebpf, "later_sets")?;
         let mut counters = Self {
             policy: policy.clone(),
-            ticks: take_map(ebpf, "ticks")?,
+            pulse: take_map(ebpf, ".bss")?,
             tick: 0,
             cpu_counts: take_map(ebpf, "cpu_counts")?,
             later_sets: Mapping::new(later_sets.map(), 8 * sets).map_err(failed(DOING))?,
@@ -90,10 +90,19 @@ impl Counters {
         &self.policy
     }
 
-    /// Gives each CPU a new allowance of 100 samples.
+    /// Gives each CPU a new allowance of 100 samples, and lets the program try to do without the prefilter.
     pub fn tick(&mut self) -> Result<()> {
         self.tick = self.tick.wrapping_add(1);
-        self.ticks.set(0, self.tick, 0).map_err(failed(DOING))
+        let pulse = Pulse {
+            tick: self.tick,
+            needs_prefilter: 0,
+        };
+        self.pulse.set(0, pulse, 0).map_err(failed(DOING))
+    }
+
+    #[cfg(test)]
+    pub(super) fn needs_prefilter(&self) -> bool {
+        self.pulse.get(&0, 0).unwrap().needs_prefilter != 0
     }
 
     pub fn take(&mut self) -> Result<Counts> {

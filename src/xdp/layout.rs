@@ -219,6 +219,15 @@ pub(crate) struct Totals {
     pub uncopied: u64,
 }
 
+/// What user space tells the program at each tick.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Pulse {
+    pub tick: u32,
+    /// User space writes 0, and the program raises it to 1. See `bpf/bypass.h`.
+    pub needs_prefilter: u32,
+}
+
 /// A blocked address, and what it has sent since its last sample.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -239,6 +248,8 @@ pub(super) struct CpuCounts {
     pub rules: [RuleCount; MAX_RULES],
     // The rest is the program's own. Each allowance is a tick, and how much of it is used.
     allowances: [[u32; 2]; 3],
+    /// See `bpf/bypass.h`.
+    bypass: [u64; 2],
     recent: [Recent; RECENT_SLOTS],
     /// For each of this CPU's [`DropRow`]s, some bits of its key's hash. A free row has zero.
     row_tags: [u16; DROP_ROWS_PER_CPU],

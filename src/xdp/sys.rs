@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 use aya::maps::MapData;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::layout::{CpuCounts, Essential};
+use super::layout::{CpuCounts, Essential, Pulse};
 
 use crate::base::time::NANOS_PER_SECOND;
 
@@ -21,6 +21,8 @@ use crate::base::time::NANOS_PER_SECOND;
 unsafe impl aya::Pod for CpuCounts {}
 // SAFETY: as above.
 unsafe impl aya::Pod for Essential {}
+// SAFETY: as above.
+unsafe impl aya::Pod for Pulse {}
 // SAFETY: as above.
 unsafe impl aya::Pod for super::layout::DropRow {}
 

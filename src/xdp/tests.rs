@@ -244,6 +244,10 @@ fn the_kernel_agrees_with_user_space_on_random_lists() {
                         .unwrap_or(&source),
                     1,
                 );
+                // After a tick, the program tries to do without the prefilter.
+                if rng.u8(..40) == 0 {
+                    program.counters.tick().unwrap();
+                }
                 let blocked = policy.judge(LinkType::RAW, &packet, judged) == Blocked;
                 assert_eq!(
                     drops(&mut program, "bloomgate_raw", &packet),
@@ -374,6 +378,22 @@ fn lists_in_the_compact_table_give_the_same_causes() {
         let seen = rows.map(|(kind, _)| (kind.addresses[0], kind.cause));
         assert_eq!(HashSet::from_iter(seen), expected);
         program.counters.tick().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_prefilter_is_passed_by_only_while_nearly_all_sources_are_listed_hosts() {
+    let mut program = load(Match::Source, &policy());
+    for (one_unlisted_in, needs_prefilter) in [(20, false), (2, true), (20, false)] {
+        program.counters.tick().unwrap();
+        for number in 1..=1000 {
+            let is_listed = number % one_unlisted_in != 0;
+            let source = IpAddr::from([198, 18, 0, if is_listed { 1 } else { 2 }]);
+            let packet = udp(source, source, 1);
+            assert_eq!(drops(&mut program, "bloomgate_raw", &packet), is_listed);
+        }
+        assert_eq!(program.counters.needs_prefilter(), needs_prefilter);
     }
 }
 

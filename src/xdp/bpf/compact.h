@@ -21,15 +21,32 @@ INLINE u64 byte_of_bit(u64 bit)
 	return (bit * 0x0001020304050607) >> 56 & 7;
 }
 
+INLINE u32 compact_hash(u32 address)
+{
+	return scramble(address ^ settings.compact.hash_key);
+}
+
+INLINE const struct compact_bucket *compact_bucket_of(u32 hash)
+{
+	u32 number = reduce(hash, settings.compact.bucket_count);
+	const union cell *cell = value_at(&tables, settings.compact.buckets_at + number / 2);
+	return cell ? &cell->compact_buckets[number % 2] : 0;
+}
+
+// Only the hosts of a full bucket can be in the ordinary table.
+INLINE int may_have_overflowed(u32 address)
+{
+	const struct compact_bucket *bucket = compact_bucket_of(compact_hash(address));
+	return bucket && bucket->codes[7];
+}
+
 // The list set of a host, or zero. A free slot comes after the used ones, and its code is zero.
 INLINE u32 find_compact_host(u32 address)
 {
-	u32 hash = scramble(address ^ settings.compact.hash_key);
-	u32 number = reduce(hash, settings.compact.bucket_count);
-	const union cell *cell = value_at(&tables, settings.compact.buckets_at + number / 2);
-	if (!cell)
+	u32 hash = compact_hash(address);
+	const struct compact_bucket *bucket = compact_bucket_of(hash);
+	if (!bucket)
 		return 0;
-	const struct compact_bucket *bucket = &cell->compact_buckets[number % 2];
 	u64 low_differences = bucket->low_bytes ^ (u8)hash * EACH_BYTE;
 	u64 high_differences = bucket->high_bytes ^ (u8)(hash >> 8) * EACH_BYTE;
 	u64 match = first_zero_byte(low_differences | high_differences);

@@ -118,11 +118,10 @@ APART int log_packet(u32 source_set, u32 destination_set, u32 rule_number)
 {
 	const struct packet *packet = this_packet();
 	struct cpu_counts *counts = value_at(&cpu_counts, 0);
-	const u32 *tick = value_at(&ticks, 0);
-	if (!packet || !counts || !tick)
+	if (!packet || !counts)
 		return 0;
 	struct drop_key key = key_of(&packet->headers, source_set, destination_set, rule_number);
-	take_sample(counts, *tick, &key, packet->bytes, 1);
+	take_sample(counts, pulse.tick, &key, packet->bytes, 1);
 	return 0;
 }
 

@@ -104,12 +104,12 @@ INLINE void add_to_row(struct cpu_counts *counts, u32 tick, const struct drop_ke
 INLINE void record_drop(const struct drop_key *key, u64 bytes)
 {
 	struct cpu_counts *counts = value_at(&cpu_counts, 0);
-	const u32 *tick = value_at(&ticks, 0);
-	if (!counts || !tick)
+	if (!counts)
 		return;
 	count_dropped(counts, key, bytes);
-	take_sample(counts, *tick, key, bytes, 0);
-	add_to_row(counts, *tick, key, bytes);
+	u32 tick = pulse.tick;
+	take_sample(counts, tick, key, bytes, 0);
+	add_to_row(counts, tick, key, bytes);
 }
 
 // As `record_drop`, for the packet at hand.
@@ -128,11 +128,10 @@ APART int record_this_drop(void)
 INLINE struct frame_copy *start_copy(const struct packet *packet, const int has_ethernet)
 {
 	struct cpu_counts *counts = value_at(&cpu_counts, 0);
-	const u32 *tick = value_at(&ticks, 0);
-	if (!counts || !tick)
+	if (!counts)
 		return 0;
 	struct frame_copy *copy = 0;
-	if (may_have(&counts->copies, *tick, COPIES_PER_TICK))
+	if (may_have(&counts->copies, pulse.tick, COPIES_PER_TICK))
 		copy = ring_reserve(&frame_copies, sizeof *copy, 0);
 	if (!copy) {
 		counts->totals.uncopied++;

@@ -2,21 +2,32 @@
 
 #pragma once
 
+#include "bypass.h"
 #include "hosts.h"
 #include "overrides.h"
 #include "prefilter.h"
 #include "ranges.h"
 
-// The searches with loops are functions apart, so that the verifier reads each loop only once.
-
-APART u32 find_host_v4(u32 low)
+// The list set of a host that its home bucket lacks, or zero.
+INLINE u32 find_host_elsewhere(const int is_v6, struct address address)
 {
-	return find_host(0, (struct address){ 0, low });
+	if (bypasses_prefilter())
+		count_bypass_miss();
+	if (!is_v6 && settings.compact.bucket_count && !may_have_overflowed(address.low))
+		return 0;
+	return find_host(is_v6, address);
 }
 
-APART u32 find_host_v6(u64 high, u64 low)
+// The searches with loops are functions apart, so that the verifier reads each loop only once.
+
+APART u32 find_host_elsewhere_v4(u32 low)
 {
-	return find_host(1, (struct address){ high, low });
+	return find_host_elsewhere(0, (struct address){ 0, low });
+}
+
+APART u32 find_host_elsewhere_v6(u64 high, u64 low)
+{
+	return find_host_elsewhere(1, (struct address){ high, low });
 }
 
 APART u32 find_range_v4(u32 low)
@@ -44,10 +55,11 @@ APART u32 find_overrides_v6(u64 high, u64 low)
 INLINE u32 judge(const int is_v6, struct address address)
 {
 	u32 set = 0;
-	if (may_be_host(is_v6, address)) {
+	if (bypasses_prefilter() || may_be_host(is_v6, address)) {
 		set = find_host_at_home(is_v6, address);
 		if (!set)
-			set = is_v6 ? find_host_v6(address.high, address.low) : find_host_v4(address.low);
+			set = is_v6 ? find_host_elsewhere_v6(address.high, address.low) :
+				      find_host_elsewhere_v4(address.low);
 	} else if (!may_be_in_range(is_v6, address)) {
 		return 0;
 	}

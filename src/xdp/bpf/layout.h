@@ -200,6 +200,17 @@ struct allowance {
 	u32 used;
 };
 
+struct pulse {
+	u32 tick;
+	u32 needs_prefilter;
+};
+
+struct bypass {
+	u32 tick;
+	u32 misses;
+	u64 dropped_at_first_miss;
+};
+
 struct cpu_counts {
 	struct totals totals;
 	u64 first_sets[FIRST_SETS];
@@ -207,6 +218,7 @@ struct cpu_counts {
 	struct allowance samples;
 	struct allowance evictions;
 	struct allowance copies;
+	struct bypass bypass;
 	struct recent recent[RECENT_SLOTS];
 	u16 row_tags[DROP_ROWS_PER_CPU];
 };

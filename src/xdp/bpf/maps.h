@@ -59,13 +59,9 @@ struct {
 	TYPE(value, u32);
 } egress_programs SEC(".maps");
 
-// User space raises this ten times a second, which spares the packet path a clock.
-struct {
-	NUMBER(type, ARRAY);
-	NUMBER(max_entries, 1);
-	TYPE(key, u32);
-	TYPE(value, u32);
-} ticks SEC(".maps");
+// User space writes this ten times a second, which spares the packet path a clock. It is the only
+// variable in the section `.bss`, and so reading it takes no lookup.
+volatile struct pulse pulse;
 
 struct {
 	NUMBER(type, PERCPU_ARRAY);
