@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 
 use aya::programs::{TestRun, TestRunOptions};
@@ -7,6 +7,7 @@ use super::*;
 
 use crate::base::address::{Address, IpRange};
 use crate::judge::rule_tests::cases::random_packet;
+use crate::judge::rule_tests::packets::from;
 use crate::list::{Action, List};
 use crate::packet::LinkType;
 use crate::pipeline::tests::udp;
@@ -297,6 +298,36 @@ fn the_fast_path_keeps_the_same_evidence_as_reading_all_headers() {
         with_port += usize::from(fast.iter().any(|row| row.0.destination_port.is_some()));
     }
     assert!((500..1500).contains(&with_port), "{with_port}");
+}
+
+#[test]
+#[ignore = "needs root, to load a BPF program"]
+fn the_rows_agree_with_a_map_of_counts() {
+    let policy = policy();
+    let mut program = load(Match::Source, &policy);
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut sent = BTreeMap::new();
+    let mut in_rows = BTreeMap::new();
+    // There are more kinds than rows, and fewer packets in a tick than a CPU may evict rows.
+    for _ in 0..20 {
+        for _ in 0..900 {
+            let source = match rng.bool() {
+                true => IpAddr::from([198, 18, 1, rng.u8(8..)]),
+                false => IpAddr::from([0x2001, 0xdb8, 1, rng.u16(..250), 0, 0, 0, 0]),
+            };
+            let port = rng.u16(..4);
+            let frame = from(&source.to_string()).udp(9, port).frame();
+            assert!(drops(&mut program, "bloomgate", &frame));
+            *sent.entry((source, Some(port))).or_insert(0) += 1;
+        }
+        for (kind, amount) in program.counters.take().unwrap().by_kind {
+            let key = (kind.addresses[0], kind.destination_port);
+            *in_rows.entry(key).or_insert(0) += amount.packets;
+        }
+        program.counters.tick().unwrap();
+    }
+    assert!(sent.len() > layout::DROP_ROWS_PER_CPU);
+    assert_eq!(in_rows, sent);
 }
 
 #[test]
