@@ -4,6 +4,10 @@
 //! again for each instruction set, so every path gives the same answers by construction.
 #![allow(unsafe_code)]
 
+mod dotted_quad;
+
+pub(crate) use dotted_quad::QUAD_WINDOW;
+
 /// An instruction set that this CPU has. Holding one is the proof.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Isa(Level);

@@ -1,4 +1,5 @@
 mod json;
+mod long;
 mod programs;
 mod tables;
 
