@@ -5,8 +5,10 @@
 #![allow(unsafe_code)]
 
 mod dotted_quad;
+mod huge_vec;
 
 pub(crate) use dotted_quad::QUAD_WINDOW;
+pub(crate) use huge_vec::push_on_huge_pages;
 
 /// An instruction set that this CPU has. Holding one is the proof.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
