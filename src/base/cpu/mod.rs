@@ -6,9 +6,11 @@
 
 mod dotted_quad;
 mod huge_vec;
+mod placement;
 
 pub(crate) use dotted_quad::QUAD_WINDOW;
 pub(crate) use huge_vec::push_on_huge_pages;
+pub(crate) use placement::spawn_apart;
 
 /// An instruction set that this CPU has. Holding one is the proof.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
