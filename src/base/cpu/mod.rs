@@ -97,6 +97,19 @@ pub(crate) fn prefetch<T>(items: &[T], index: usize) {
     let _ = address;
 }
 
+/// As [`prefetch`], but only into the second-level cache, which can await more lines at a time.
+#[inline(always)]
+pub(crate) fn prefetch_far_ahead<T>(items: &[T], index: usize) {
+    let address = items.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever the address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// As [`prefetch`], for an item that is about to be written.
 #[inline(always)]
 pub(crate) fn prefetch_to_write<T>(items: &[T], index: usize) {
