@@ -1,6 +1,6 @@
 //! `--drops` and `ctl drops`.
 
-use super::cells::{Calendar, Row};
+use super::cells::RowWriter;
 use super::file::{Destination, LineFile};
 use super::table::Table;
 use crate::Result;
@@ -27,11 +27,11 @@ impl DropSink {
 }
 
 fn write_rows<const JSON: bool>(drops: &[DropRow], out: &mut Vec<u8>) {
-    let mut calendar = Calendar::default();
+    let mut writer = RowWriter::<JSON>::new(out);
     for drop in drops {
-        let mut row = Row::<JSON>::new(out);
-        row.time("start", drop.start, &mut calendar);
-        row.time("end", drop.end, &mut calendar);
+        let mut row = writer.row();
+        row.time("start", drop.start);
+        row.time("end", drop.end);
         row.address("source", Some(drop.source));
         row.address("destination", Some(drop.destination));
         row.number_if_any("protocol", drop.protocol);
