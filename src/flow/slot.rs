@@ -10,6 +10,14 @@ use crate::Timestamp;
 use crate::base::address::Address;
 use crate::packet::Details;
 
+/// A record, with what came beside it.
+pub(super) struct Packet<'a> {
+    pub record: &'a Record,
+    /// They mean nothing for IPv4.
+    pub v6_addresses: &'a [u128; 2],
+    pub details: Option<&'a Details>,
+}
+
 /// A cached flow, in one cache line. In each pair, the lower end of the key comes first.
 #[derive(Clone, Copy, Default, Zeroable)]
 #[repr(align(64))]
@@ -20,8 +28,8 @@ pub(super) struct Slot {
     pub bytes: [u64; 2],
     pub packets: [u32; 2],
     pub blocked_packets: u32,
-    /// What the [`Observer`](super::Observer) has made of its blocked packets. It starts as zero.
-    pub label: u32,
+    /// Where the [`Store`](super::store::Store) keeps its addresses. Zero for IPv4.
+    pub v6_place: u32,
 }
 
 impl Slot {
@@ -37,7 +45,7 @@ impl Slot {
             bytes: packets.map(|count| u64::from(count * record.wire_len)),
             packets,
             blocked_packets: record.key.is_blocked().into(),
-            label: 0,
+            v6_place: 0,
         }
     }
 
@@ -94,14 +102,12 @@ pub(crate) struct Finished<'a> {
     /// Its addresses, if it is IPv6.
     pub(super) v6_addresses: &'a [u128; 2],
     pub(super) sent: Option<&'a [Sent; 2]>,
+    /// What the [`Observer`](super::Observer) has made of its blocked packets, or else zero.
+    pub label: u32,
     pub(super) reason: EndReason,
 }
 
 impl Finished<'_> {
-    pub fn label(&self) -> u32 {
-        self.slot.label
-    }
-
     /// The flow as sinks see it, blocked by `lists`.
     #[inline]
     pub fn to_flow(&self, lists: ListNames) -> Flow {

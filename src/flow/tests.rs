@@ -89,7 +89,7 @@ impl Observer for Collector {
 
     fn finished(&mut self, finished: &Finished<'_>) {
         let flow = finished.to_flow(None);
-        assert_eq!(flow.blocked_packets, u64::from(finished.label()));
+        assert_eq!(flow.blocked_packets, u64::from(finished.label));
         self.0.push(flow);
     }
 }
@@ -131,7 +131,7 @@ fn new_cache(capacity: usize, timeouts: Timeouts) -> FlowCache {
 fn run(mut cache: FlowCache, packets: &[Packet], batch_len: usize) -> (Vec<Flow>, CacheCounts) {
     let mut collector = Collector::default();
     for batch in packets.chunks(batch_len) {
-        cache.add(&records(batch, cache.isa), &mut collector);
+        cache.add(&records(batch, cache.tables.isa), &mut collector);
     }
     let counts = cache.finish(packets.last().unwrap().time, &mut collector);
     (sorted(collector.0), counts)
@@ -255,7 +255,7 @@ fn below_capacity_every_instruction_set_equals_a_plain_implementation() {
         let expected = plain(&packets, timeouts);
         for isa in Isa::available() {
             let mut cache = new_cache(capacity, timeouts);
-            cache.isa = isa;
+            cache.tables.isa = isa;
             assert!(
                 run(cache, &packets, 1000).0 == expected,
                 "{timeouts:?} {isa:?}"
@@ -391,7 +391,7 @@ fn the_rankings_have_every_packet_of_short_flows_and_of_long_ones() {
         let packets = traffic(&mut rng, 5000, 40);
         let mut cache = new_cache(capacity, NO_TIMEOUTS);
         let mut talkers = Talkers::new(1);
-        cache.add(&records(&packets, cache.isa), &mut talkers);
+        cache.add(&records(&packets, cache.tables.isa), &mut talkers);
         cache.finish(0, &mut talkers);
         talkers.settle();
 
