@@ -4,18 +4,35 @@ use std::net::IpAddr;
 
 use bytemuck::Zeroable;
 
-use super::record::{Key, Record};
+use super::record::{Key, Record, Records};
 use super::{EndReason, Flow, ListNames, Sent, Timeouts};
 use crate::Timestamp;
 use crate::base::address::Address;
 use crate::packet::Details;
 
-/// A record, with what came beside it.
+/// A record, and the way to what came beside it.
+#[derive(Clone, Copy)]
 pub(super) struct Packet<'a> {
     pub record: &'a Record,
-    /// They mean nothing for IPv4.
-    pub v6_addresses: &'a [u128; 2],
-    pub details: Option<&'a Details>,
+    pub batch: &'a Records,
+    /// How many records come before it in the batch.
+    pub position: usize,
+    /// How many of those are IPv6.
+    pub v6_position: usize,
+}
+
+impl<'a> Packet<'a> {
+    /// The result means nothing for IPv4.
+    #[inline(always)]
+    pub fn v6_addresses(&self) -> &'a [u128; 2] {
+        let addresses = self.batch.v6_addresses.get(self.v6_position);
+        addresses.unwrap_or(&[0; 2])
+    }
+
+    #[inline(always)]
+    pub fn details(&self) -> Option<Details> {
+        self.batch.details.get(self.position).copied()
+    }
 }
 
 /// A cached flow, in one cache line. In each pair, the lower end of the key comes first.
@@ -58,6 +75,16 @@ impl Slot {
         self.bytes[sender] += u64::from(record.wire_len);
         self.blocked_packets += u32::from(record.key.is_blocked());
         self.key.add_tcp_flags(record.key);
+    }
+
+    /// A quick test that the flow is neither idle nor old at `now`. It also fails for a time before
+    /// the flow's start, which is rare.
+    #[inline(always)]
+    pub fn surely_goes_on(&self, now: u64, timeouts: Timeouts) -> bool {
+        now >= self.start
+            && now - self.start < timeouts.active_nanos
+            && now.max(self.end) - self.end <= timeouts.idle_nanos
+            && self.total_packets() != u32::MAX
     }
 
     #[inline(always)]

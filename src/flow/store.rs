@@ -8,7 +8,7 @@ use std::io;
 
 use super::slot::{Finished, Packet, Slot};
 use super::{CacheSettings, EndReason, Observer, Sent};
-use crate::base::cpu::{prefetch, prefetch_to_write};
+use crate::base::cpu::prefetch_far_ahead;
 use crate::base::pages::Pages;
 
 /// The shards take turns in runs of this many slots, so that a sweep reads whole pages.
@@ -59,22 +59,26 @@ impl Store {
 
     #[inline(always)]
     pub fn prefetch(&self, position: usize) {
-        prefetch_to_write(&self.slots, position);
+        prefetch_far_ahead(&self.slots, position);
     }
 
     /// Starts to fetch the addresses of an IPv6 flow. This reads its slot.
     #[inline(always)]
     pub fn prefetch_v6_addresses(&self, position: usize) {
-        prefetch(&self.v6_addresses, self.slots[position].v6_place as usize);
+        if let Some(flow) = self.slots.get(position) {
+            prefetch_far_ahead(&self.v6_addresses, flow.v6_place as usize);
+        }
     }
 
-    /// Whether a packet belongs to the flow at `position`.
+    /// Whether a packet belongs to the flow at `position`, which may be beyond the store.
     #[inline(always)]
     pub fn holds(&self, position: usize, packet: &Packet<'_>) -> bool {
         let key = packet.record.key;
-        let flow = &self.slots[position];
-        flow.key.is_same_flow(key)
-            && (!key.is_v6() || self.v6_addresses[flow.v6_place as usize] == *packet.v6_addresses)
+        self.slots.get(position).is_some_and(|flow| {
+            flow.key.is_same_flow(key)
+                && (!key.is_v6()
+                    || self.v6_addresses[flow.v6_place as usize] == *packet.v6_addresses())
+        })
     }
 
     /// Starts a flow at a free position.
@@ -83,7 +87,7 @@ impl Store {
         let mut flow = Slot::new(packet.record);
         if flow.key.is_v6() {
             flow.v6_place = self.take_v6_place();
-            self.v6_addresses[flow.v6_place as usize] = *packet.v6_addresses;
+            self.v6_addresses[flow.v6_place as usize] = *packet.v6_addresses();
         }
         self.slots[position] = flow;
         if let Some(sent) = &mut self.sent {
@@ -115,7 +119,9 @@ impl Store {
         if observer.keeps_labels() && key.is_blocked() {
             self.labels[position] = observer.label_blocked(self.labels[position]);
         }
-        if let (Some(&details), Some(sent)) = (packet.details, &mut self.sent) {
+        if let Some(sent) = &mut self.sent
+            && let Some(details) = packet.details()
+        {
             sent[position][key.sender()].add(packet.record, details);
         }
     }
@@ -143,12 +149,14 @@ impl Store {
             label = observer.label_blocked(label);
         }
         let mut sent = [Sent::default(); 2];
-        if let Some(&details) = packet.details {
+        if self.sent.is_some()
+            && let Some(details) = packet.details()
+        {
             sent[record.key.sender()].add(record, details);
         }
         observer.finished(&Finished {
             slot: &Slot::new(record),
-            v6_addresses: packet.v6_addresses,
+            v6_addresses: packet.v6_addresses(),
             sent: self.sent.is_some().then_some(&sent),
             label,
             reason: EndReason::Full,

@@ -368,17 +368,46 @@ fn idle_flows_make_room_and_expire_on_a_quiet_link() {
     );
 }
 
-impl Observer for Talkers {
-    fn keeps_labels(&self) -> bool {
-        false
-    }
+#[test]
+fn the_labels_are_those_of_the_cached_flows_and_of_no_others() {
+    let timeouts = Timeouts {
+        idle_nanos: 500,
+        ..NO_TIMEOUTS
+    };
+    let packets = traffic(&mut fastrand::Rng::with_seed(15), 4000, 100);
+    let mut cache = new_cache(200_000, timeouts);
+    let mut collector = Collector::default();
+    cache.add(&records(&packets, Isa::best()), &mut collector);
+    cache.expire(packets[3999].time, &mut collector);
 
-    fn label_blocked(&mut self, label: u32) -> u32 {
-        label
-    }
+    let sent = packets.iter().filter(|packet| packet.is_blocked).count() as u64;
+    let ended: u64 = collector.0.iter().map(|flow| flow.blocked_packets).sum();
+    let cached: u64 = cache.labels().map(|label| u64::from(*label)).sum();
+    assert!(ended > 0 && cached > 0);
+    assert_eq!(ended + cached, sent);
+}
 
-    fn finished(&mut self, finished: &Finished<'_>) {
-        self.add(finished);
+#[test]
+fn a_flow_that_surely_goes_on_is_neither_idle_nor_old() {
+    let mut rng = fastrand::Rng::with_seed(16);
+    let mut number = || [rng.u64(..8), u64::MAX - rng.u64(..8)][rng.usize(..2)];
+    for _ in 0..50_000 {
+        let (first, second, now) = (number(), number(), number());
+        let flow = slot::Slot {
+            start: first.min(second),
+            end: first.max(second),
+            packets: [number() as u32, 0],
+            ..Default::default()
+        };
+        let timeouts = Timeouts {
+            idle_nanos: number(),
+            active_nanos: number(),
+        };
+        let goes_on = !flow.is_idle(now, now, timeouts) && !flow.is_old(now, timeouts);
+        assert_eq!(
+            flow.surely_goes_on(now, timeouts),
+            goes_on && now >= flow.start
+        );
     }
 }
 
