@@ -182,11 +182,17 @@ impl OutputFile {
         self.flush().at(&self.destination)
     }
 
-    fn write_buffer(&mut self) -> io::Result<()> {
+    /// Writes what is in the buffer and then `records`, which need no copy this way.
+    fn commit_with(&mut self, records: &[u8]) -> Result<()> {
+        self.commit()?;
+        self.write_out(records).at(&self.destination)
+    }
+
+    fn write_out(&mut self, bytes: &[u8]) -> io::Result<()> {
         match &mut self.target {
-            Target::Stdout => write_in_pieces(&mut io::stdout().lock(), &self.buffer),
-            Target::Stream(file) => write_in_pieces(file, &self.buffer),
-            Target::Regular { file, .. } => write_all_or_none(file, &self.buffer),
+            Target::Stdout => write_in_pieces(&mut io::stdout().lock(), bytes),
+            Target::Stream(file) => write_in_pieces(file, bytes),
+            Target::Regular { file, .. } => write_all_or_none(file, bytes),
             Target::Fifo(opening) => {
                 let timeout = self.destination.reader_timeout;
                 let Some(file) = opening.as_ref().and_then(|opening| opening.wait(timeout)) else {
@@ -195,7 +201,7 @@ impl OutputFile {
                     return Err(io::Error::new(io::ErrorKind::TimedOut, message));
                 };
                 self.target = Target::Stream(file?);
-                self.write_buffer()
+                self.write_out(bytes)
             }
         }
     }
@@ -208,8 +214,10 @@ impl Write for OutputFile {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let outcome = self.write_buffer();
-        self.buffer.clear();
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let outcome = self.write_out(&buffer);
+        buffer.clear();
+        self.buffer = buffer;
         outcome
     }
 }
@@ -247,7 +255,14 @@ impl LineFile {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        self.file.commit().inspect_err(|_| self.has_failed = true)
+        self.commit_with(&[])
+    }
+
+    /// Writes what is in the buffer, and then `lines`.
+    pub fn commit_with(&mut self, lines: &[u8]) -> Result<()> {
+        let outcome = self.file.commit_with(lines);
+        self.has_failed |= outcome.is_err();
+        outcome
     }
 
     pub fn reopen(&mut self) -> Result<()> {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Receiver;
 
 use super::ending::{Ending, catching_panics};
+use super::formatter::FormattedFlows;
 use super::summary::OutputSummary;
 use super::{Event, EventKind, OnError, Packets, Sink, Summary};
 use crate::base::log::{note, warn};
@@ -43,6 +44,7 @@ pub(super) enum Message {
     Packets(Arc<Packets>),
     KernelDrops(Timestamp, u64),
     Flows(Arc<Vec<Flow>>),
+    FormattedFlows(Arc<FormattedFlows>),
     Event(Arc<Event>),
     /// Only wakes the thread, to look at [`Health::must_reopen`].
     Wake,
@@ -54,6 +56,7 @@ impl Message {
         match self {
             Self::Packets(packets) => packets.as_slice().len() as u64,
             Self::Flows(flows) => flows.len() as u64,
+            Self::FormattedFlows(flows) => flows.count,
             Self::Event(event) => match &event.kind {
                 EventKind::Drops { rows } => rows.len() as u64,
                 _ => 1,
@@ -210,6 +213,7 @@ fn deliver(sink: &mut dyn Sink, message: &Message) -> Result<()> {
     match message {
         Message::Packets(packets) => return sink.packets(packets),
         Message::Flows(flows) => return sink.flows(flows),
+        Message::FormattedFlows(flows) => return sink.formatted_flows(&flows.rows),
         Message::Event(event) => return sink.event(event),
         Message::Finish(summary, policy) => return sink.finish(summary, policy),
         Message::KernelDrops(time, packets) => sink.kernel_drops(*time, *packets),

@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bo
 use super::alert_log::AlertLog;
 use super::ending::Ending;
 use super::event::{DropRow, EventKind};
+use super::formatter::{self, Formatter};
 use super::outlet::{Driver, Health, Message, STALL_TIMEOUT};
 use super::summary::OutputSummary;
 use super::{Event, OnError, Packets, Sink, Summary, Wants, WhenFull};
@@ -43,6 +44,8 @@ pub(super) struct NamedSink {
 struct Outlet {
     wants: Wants,
     when_full: WhenFull,
+    /// If the flow workers format its rows.
+    formatter: Option<Formatter>,
     queue: Sender<Message>,
     /// Disconnects when the sink's thread has ended.
     ended: Receiver<()>,
@@ -73,7 +76,11 @@ impl Outlets {
         } in sinks
         {
             let wants = sink.wants();
-            let (queue, messages) = bounded(queue_len(wants, when_full));
+            let formatter = formatter_for(&*sink, when_full);
+            let (queue, messages) = bounded(match formatter {
+                Some(_) => formatter::QUEUED_BATCHES,
+                None => queue_len(wants, when_full),
+            });
             let (running, ended) = bounded::<()>(0);
             let health = Arc::new(Health::new(name));
             let mut driver = Driver {
@@ -94,6 +101,7 @@ impl Outlets {
             outlets.push(Outlet {
                 wants,
                 when_full,
+                formatter,
                 queue,
                 ended,
                 health,
@@ -129,8 +137,18 @@ impl Outlets {
         );
     }
 
-    pub(super) fn send_flows(&self, flows: Vec<Flow>) {
-        self.send_to_all(Wants::FLOWS, &Message::Flows(Arc::new(flows)));
+    /// Sends `flows`, and leaves the vector empty. It keeps its memory if no sink needs that.
+    pub(super) fn send_flows(&self, flows: &mut Vec<Flow>) {
+        let shared = Arc::new(std::mem::take(flows));
+        for outlet in self.wanting(Wants::FLOWS) {
+            let message = match &outlet.formatter {
+                Some(formatter) => Message::FormattedFlows(Arc::new(formatter.format(&shared))),
+                None => Message::Flows(Arc::clone(&shared)),
+            };
+            self.send(outlet, message);
+        }
+        *flows = Arc::into_inner(shared).unwrap_or_default();
+        flows.clear();
     }
 
     pub fn send_event(&self, time: Timestamp, kind: EventKind) {
@@ -145,12 +163,13 @@ impl Outlets {
         }
     }
 
+    fn wanting(&self, needed: Wants) -> impl Iterator<Item = &Outlet> {
+        let outlets = self.outlets.iter();
+        outlets.filter(move |outlet| outlet.wants.includes(needed))
+    }
+
     fn send_to_all(&self, needed: Wants, message: &Message) {
-        for outlet in self
-            .outlets
-            .iter()
-            .filter(|outlet| outlet.wants.includes(needed))
-        {
+        for outlet in self.wanting(needed) {
             self.send(outlet, message.clone());
         }
     }
@@ -254,6 +273,15 @@ impl Outlets {
             .map(|outlet| outlet.health.summary())
             .collect()
     }
+}
+
+/// Where rows may be shed, a sink formats them on its own thread. That is on a live link, and there
+/// a worker that fell behind would lose packets from the totals, where a sink loses only rows.
+fn formatter_for(sink: &dyn Sink, when_full: WhenFull) -> Option<Formatter> {
+    let may_format = sink.wants() == Wants::FLOWS && when_full == WhenFull::Wait;
+    sink.flow_format()
+        .filter(|_| may_format)
+        .map(Formatter::new)
 }
 
 fn queue_len(wants: Wants, when_full: WhenFull) -> usize {

@@ -7,6 +7,9 @@ use crate::flow::Flow;
 use crate::policy::Policy;
 use crate::{Result, Timestamp};
 
+/// Adds a row for each flow to a buffer.
+pub(crate) type FlowFormat = fn(&[Flow], &mut Vec<u8>);
+
 /// An output of a run. It has a thread and a bounded queue of its own, so it may block.
 ///
 /// After an error or a panic it gets nothing more, until it is reopened. Once the run has been
@@ -34,6 +37,19 @@ pub trait Sink: Send + 'static {
 
     /// Takes finished flows.
     fn flows(&mut self, flows: &[Flow]) -> Result<()> {
+        Ok(())
+    }
+
+    /// How it turns flows into bytes, if that is all it does with them. The flow workers may then
+    /// do so side by side, and it gets [`Self::formatted_flows`] instead of [`Self::flows`].
+    #[doc(hidden)]
+    fn flow_format(&self) -> Option<FlowFormat> {
+        None
+    }
+
+    /// Takes what its [`Self::flow_format`] made of some flows.
+    #[doc(hidden)]
+    fn formatted_flows(&mut self, rows: &[u8]) -> Result<()> {
         Ok(())
     }
 

@@ -348,3 +348,73 @@ fn a_stuck_sink_that_sheds_loses_its_own_rows_and_no_others() {
         [("stuck", 400_000 + summary.flows.records), ("all", 0)]
     );
 }
+
+/// Writes a flow as one byte, which is its source port.
+#[derive(Clone, Default)]
+struct PortWriter {
+    /// What the workers formatted, and what the sink did.
+    written: Arc<Mutex<[Vec<u8>; 2]>>,
+    fails: bool,
+}
+
+fn write_ports(flows: &[Flow], out: &mut Vec<u8>) {
+    out.extend(flows.iter().map(|flow| flow.source_port as u8));
+}
+
+impl Sink for PortWriter {
+    fn wants(&self) -> Wants {
+        Wants::FLOWS
+    }
+
+    fn flows(&mut self, flows: &[Flow]) -> Result<()> {
+        write_ports(flows, &mut self.written.lock().unwrap()[1]);
+        Ok(())
+    }
+
+    fn flow_format(&self) -> Option<FlowFormat> {
+        Some(write_ports)
+    }
+
+    fn formatted_flows(&mut self, rows: &[u8]) -> Result<()> {
+        assert!(!self.fails, "out of ink");
+        self.written.lock().unwrap()[0].extend(rows);
+        Ok(())
+    }
+}
+
+#[test]
+fn workers_format_flows_for_a_sink_that_is_waited_for_and_its_losses_are_counted() {
+    let [waited_for, shedding] = [(); 2].map(|()| PortWriter::default());
+    let broken = PortWriter {
+        fails: true,
+        ..PortWriter::default()
+    };
+    let collector = Collector::default();
+    let options = Options {
+        workers: 3,
+        idle_timeout: Duration::from_secs(1),
+        ..Options::default()
+    };
+    let mut builder = playing(one_list(), many_flows(60_000)).options(options);
+    for (sink, when_full) in [
+        (&waited_for, WhenFull::Wait),
+        (&shedding, WhenFull::Shed),
+        (&broken, WhenFull::Wait),
+    ] {
+        builder = builder.sink("ports", Box::new(sink.clone()), when_full, OnError::GoOff);
+    }
+    let summary = collect(builder, &collector).start().unwrap().wait().summary;
+
+    let mut expected = Vec::new();
+    write_ports(&collector.flows.lock().unwrap(), &mut expected);
+    expected.sort();
+    let sorted = |sink: &PortWriter| {
+        let mut written = sink.written.lock().unwrap().clone();
+        written.iter_mut().for_each(|ports| ports.sort());
+        written
+    };
+    assert!(sorted(&waited_for) == [expected.clone(), Vec::new()]);
+    assert!(sorted(&shedding) == [Vec::new(), expected]);
+    let lost = Vec::from_iter(summary.outputs.iter().map(|output| output.lost));
+    assert_eq!(lost, [0, 0, summary.flows.records, 0]);
+}
