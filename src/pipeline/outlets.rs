@@ -44,7 +44,7 @@ pub(super) struct NamedSink {
 struct Outlet {
     wants: Wants,
     when_full: WhenFull,
-    /// If the flow workers format its rows.
+    /// Only a sink whose rows the flow workers format has one.
     formatter: Option<Formatter>,
     queue: Sender<Message>,
     /// Disconnects when the sink's thread has ended.
