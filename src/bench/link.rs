@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::busy::{CpuTimes, OtherLoad};
 use super::results::Spread;
 use super::rig::{Rig, Setup};
 use super::search::Search;
@@ -30,6 +31,8 @@ pub(super) struct Answer {
     pub latencies: Vec<LatencyAtLoad>,
     /// Tried only if it falls short.
     pub alternatives: Vec<Alternative>,
+    /// What other programs did during the search, if the system tells.
+    pub other_load: Option<OtherLoad>,
 }
 
 #[derive(Serialize)]
@@ -54,6 +57,11 @@ impl Answer {
         self.no_loss.median >= self.link_pps
     }
 
+    /// True if other programs took cores that the search needed, so that its rates are too low.
+    pub fn was_busy(&self) -> bool {
+        self.other_load.is_some_and(|load| load.is_busy)
+    }
+
     /// `step` is called after each of `repeat + 1` parts of the work.
     pub fn find(
         setup: &Setup<'_>,
@@ -63,13 +71,18 @@ impl Answer {
         step: &dyn Fn(),
     ) -> Result<Self> {
         let link_pps = bits_per_second / wire_bits(setup.workload.mean_frame_bytes());
+        let threads = setup.threads + setup.options.worker_count();
         let (mut answer, _) = setup.run(|rig| {
+            let times_before = CpuTimes::now();
             let guess = flat_out(rig, trial)?;
             let mut all = Vec::new();
             for _ in 0..repeat {
                 all.push(Search::new(|rate| rig.offer(Some(rate), trial)).rates(guess)?);
                 step();
             }
+            let times = CpuTimes::now().zip(times_before);
+            let other_load =
+                times.and_then(|(after, before)| after.other_load_since(before, threads));
             let partial_loss = Spread::of(all.iter().map(|rates| rates.partial_loss as f64));
             Ok(Self {
                 link_pps,
@@ -77,6 +90,7 @@ impl Answer {
                 partial_loss,
                 latencies: latencies(rig, partial_loss.median, trial, repeat)?,
                 alternatives: Vec::new(),
+                other_load,
             })
         })?;
         if !answer.holds() {

@@ -1,6 +1,7 @@
 //! Synthetic traffic, and the measurements of `bloomgate bench`.
 
 pub(crate) mod backlog;
+mod busy;
 mod compare;
 mod example;
 mod expected;
@@ -18,6 +19,7 @@ mod rig;
 mod search;
 mod stages;
 mod traffic;
+mod verdict;
 mod words;
 mod workload;
 

@@ -23,6 +23,7 @@ impl Results {
         let body = html! {
             h1 { (self.headline().unwrap_or("How fast this machine judges packets".into())) }
             @for verdict in self.verdicts() { p { (verdict) } }
+            @if let Some(warning) = self.busy_warning() { p.warning { (warning) } }
             p.warning { (self.caveat()) }
             p.aside { (self.setting()) }
             (self.rate_plot())
@@ -40,6 +41,7 @@ impl Results {
                 (page::tables([size.latency()]))
                 @for remark in size.remarks(self.conditions.offered_pps) { p { (remark) } }
             }
+            @if let Some(remark) = self.warm_cache_remark() { p { (remark) } }
             p.aside { (self.method()) }
         };
         page::page("bench", body)

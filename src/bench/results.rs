@@ -161,6 +161,7 @@ impl Size {
         let answer = self.answer.as_ref();
         let no_loss = answer.map(|answer| answer.no_loss);
         let partial_loss = answer.map(|answer| answer.partial_loss);
+        let other_load = answer.and_then(|answer| answer.other_load);
         json!({
             "frame_size": self.name,
             "mean_frame_bytes": self.mean_frame_bytes,
@@ -173,6 +174,8 @@ impl Size {
             "partial_loss_pps_low": partial_loss.map(|rate| rate.low),
             "partial_loss_pps_high": partial_loss.map(|rate| rate.high),
             "holds": answer.map(Answer::holds),
+            "busy": answer.map(Answer::was_busy),
+            "other_programs_cores": other_load.map(|load| load.cores),
             "latencies": answer.map(|answer| &answer.latencies),
             "alternatives": answer.map(|answer| &answer.alternatives),
             "stages": self.stages,
@@ -191,10 +194,18 @@ impl Results {
         })
     }
 
-    /// The fields at the top describe the first size.
+    /// True if other programs took cores that the search for some frame size needed.
+    pub(super) fn was_busy(&self) -> bool {
+        self.answers().any(|(_, answer)| answer.was_busy())
+    }
+
+    /// The answer comes first. The other fields at the top describe the first size.
     pub fn json(&self) -> impl Serialize {
         #[derive(Serialize)]
         struct Whole<'a> {
+            answer: Option<String>,
+            holds: Option<bool>,
+            busy: Option<bool>,
             #[serde(flatten)]
             conditions: &'a Conditions,
             #[serde(flatten)]
@@ -203,6 +214,7 @@ impl Results {
         let first = &self.sizes[0];
         let rest = json!({
             "note": self.caveat(),
+            "remarks": self.busy_warning().into_iter().chain(self.warm_cache_remark().map(String::from)).collect_vec(),
             "distinct_packets": first.distinct_packets,
             "working_set_bytes": first.working_set_bytes,
             "mean_frame_bytes": first.mean_frame_bytes,
@@ -210,11 +222,13 @@ impl Results {
             "machine": self.machine,
             "repeat": self.repeat,
             "link_bits_per_second": self.link,
-            "holds": self.holds(),
             "sizes": self.sizes.iter().map(Size::json).collect_vec(),
             "comparison": self.comparison,
         });
         Whole {
+            answer: self.headline(),
+            holds: self.holds(),
+            busy: self.link.map(|_| self.was_busy()),
             conditions: &self.conditions,
             rest,
         }

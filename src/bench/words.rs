@@ -21,6 +21,15 @@ pub(super) fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// A share of a link's full rate. It is rounded down, so that only the full rate is 100%.
+pub(super) fn share_of_link(share: f64) -> String {
+    match share {
+        1.0.. => "100%".into(),
+        0.01.. => format!("{}%", (100.0 * share).floor()),
+        _ => "<1%".into(),
+    }
+}
+
 impl Spread {
     /// Like `18.2 (17.9 to 18.8)`.
     pub fn written(self, write: impl Fn(f64) -> String) -> String {
@@ -55,8 +64,7 @@ impl Size {
 
     pub(super) fn throughput(&self) -> Table {
         let row = |stage: &Stage| {
-            let [a, b, c, d, e] =
-                LINKS.map(|(link, _)| grouped((100.0 * stage.line_rate_share[link]) as u64) + "%");
+            let [a, b, c, d, e] = LINKS.map(|(link, _)| share_of_link(stage.line_rate_share[link]));
             [
                 stage.title().into(),
                 stage.spread().written(figure),
@@ -90,7 +98,7 @@ impl Size {
         )
     }
 
-    fn kernel(&self) -> Option<&Stage> {
+    pub(super) fn kernel(&self) -> Option<&Stage> {
         self.stages
             .iter()
             .find(|stage| stage.test_call_ns.is_some())
@@ -119,42 +127,6 @@ impl Size {
             }
         }
         remarks
-    }
-
-    fn verdict(&self, answer: &Answer) -> String {
-        let share = answer.no_loss.median / answer.link_pps;
-        let mut words = match share {
-            2.0.. => format!("holds, with room for {share:.1} times the link."),
-            1.0.. => format!("holds, with {:.0}% to spare.", 100.0 * (share - 1.0)),
-            _ => format!(
-                "does not hold: it takes {:.0}% of the link without loss.",
-                (100.0 * share).floor()
-            ),
-        };
-        if (answer.no_loss.low..answer.no_loss.high).contains(&answer.link_pps) {
-            words += " This is close, and some runs came out the other way.";
-        }
-        let rate = |pps: u64| scaled(pps as f64, "pps");
-        if let Some(other) = answer.alternatives.iter().find(|other| other.holds) {
-            words += &format!(
-                " It holds with {}, which reaches {} flat out.",
-                other.options,
-                rate(other.pps)
-            );
-        } else if let Some(best) = answer.alternatives.iter().max_by_key(|other| other.pps) {
-            words += &format!(
-                " Nor does anything else that was tried. The fastest was {}, with {} flat out.",
-                best.options,
-                rate(best.pps)
-            );
-        }
-        if let Some(kernel) = self.kernel().filter(|_| !answer.holds()) {
-            let cores = figure(answer.link_pps / 1e6 / kernel.mpps);
-            words += &format!(
-                " Under enforce the kernel drops without waiting for this pipeline, and its program alone needs the time of {cores} cores for the link."
-            );
-        }
-        format!("{}: {words}", self.label())
     }
 }
 
@@ -241,23 +213,15 @@ impl Results {
         ]
     }
 
-    pub(super) fn headline(&self) -> Option<String> {
-        let link = scaled(self.link?, "bit/s");
-        let held = self.answers().filter(|(_, answer)| answer.holds()).count();
-        Some(match held {
-            0 => format!("No: this machine does not hold {link}"),
-            _ if held == self.sizes.len() => format!("Yes: this machine holds {link} with no loss"),
-            _ => format!(
-                "In part: this machine holds {link} for {held} of {} frame sizes",
-                self.sizes.len()
-            ),
-        })
-    }
-
-    pub(super) fn verdicts(&self) -> Vec<String> {
-        self.answers()
-            .map(|(size, answer)| size.verdict(answer))
-            .collect()
+    /// Explains a rate with no loss that is higher than the whole pipeline's, if there is one.
+    pub(super) fn warm_cache_remark(&self) -> Option<&'static str> {
+        let exceeds_pipeline = |(size, answer): (&Size, &Answer)| {
+            let pipeline = size.stages.iter().find(|stage| stage.name == "pipeline");
+            pipeline.is_some_and(|stage| answer.no_loss.median > stage.mpps * 1e6)
+        };
+        self.answers().any(exceeds_pipeline).then_some(
+            "A rate with no loss is above the whole pipeline's here. That stage starts with an empty flow cache, and the search runs with it filled, as a long run does. They are also separate runs, and the ranges show how much runs differ.",
+        )
     }
 
     pub(super) fn method(&self) -> String {
@@ -269,12 +233,26 @@ impl Results {
             false => "Latency is from taking a batch to its verdicts.",
         };
         format!(
-            "Gbit/s include Ethernet's 20 bytes a frame. Every stage's verdict counts were checked.\n{pacing}\n"
+            "Under each link is the share of it that a stage reaches, up to 100%.\nGbit/s include Ethernet's 20 bytes a frame. Every stage's verdict counts were checked.\n{pacing}\n"
         )
     }
 
+    /// The answer for a link comes first, then the figures behind it, and then the stages.
     pub fn text(&self, colour: bool) -> String {
-        let mut text = self.setting() + "\n\n";
+        let mut text = String::new();
+        if let Some(headline) = self.headline() {
+            let headline = console::style(headline).bold().force_styling(colour);
+            text += &format!("{headline}\n");
+            for verdict in self.verdicts() {
+                text += &format!("  {verdict}\n");
+            }
+            if let Some(warning) = self.busy_warning() {
+                text += &format!("{warning}\n");
+            }
+            text += &format!("{}\n\n", self.caveat());
+        }
+        text += &format!("{}\n\n", self.setting());
+        text.extend(self.link_tables().map(|table| table.text(colour)));
         for size in &self.sizes {
             text += &format!("{}\n{}", size.description(), size.throughput().text(colour));
             if self.link.is_none() {
@@ -285,7 +263,9 @@ impl Results {
                 text += &format!("{}\n\n", remarks.join("\n"));
             }
         }
-        text.extend(self.link_tables().map(|table| table.text(colour)));
+        if let Some(remark) = self.warm_cache_remark() {
+            text += &format!("{remark}\n\n");
+        }
         if let Some(comparison) = &self.comparison {
             text += &format!(
                 "{}{}\n\n",
@@ -294,17 +274,9 @@ impl Results {
             );
         }
         text += &self.method();
-        if let Some(headline) = self.headline() {
-            text += &format!(
-                "\n{}\n",
-                console::style(headline).bold().force_styling(colour)
-            );
-            text.extend(
-                self.verdicts()
-                    .iter()
-                    .map(|verdict| format!("  {verdict}\n")),
-            );
+        if self.link.is_none() {
+            text += &format!("{}\n", self.caveat());
         }
-        text + self.caveat() + "\n"
+        text
     }
 }

@@ -44,7 +44,7 @@ fn bench_reports_each_stage_on_its_own_traffic_or_the_users() {
 }
 
 #[test]
-fn a_link_that_no_machine_holds_gets_a_plain_no_and_status_1() {
+fn a_link_that_no_machine_holds_is_not_held_and_gives_status_1() {
     let dir = Dir::new();
     let line =
         "bloomgate bench --entries 1000 --packets 999 --duration 5ms --repeat 2 --link 10tbit";
@@ -58,9 +58,16 @@ fn a_link_that_no_machine_holds_gets_a_plain_no_and_status_1() {
     assert!(size["no_loss_pps"].as_f64() <= size["partial_loss_pps"].as_f64());
     assert!(size["alternatives"].to_string().contains("--no-flows"));
     assert_eq!(results["stages"], results["sizes"][0]["stages"]);
+    // The other tests may keep the machine busy, and then the answer is not firm.
+    let answer = results["answer"].as_str().unwrap();
+    let expected = match results["busy"].as_bool().unwrap() {
+        true => "Not sure: this machine was too busy to tell if it holds 10.0 Tbit/s",
+        false => "No: this machine does not hold 10.0 Tbit/s",
+    };
+    assert_eq!(answer, expected);
     let page = dir.text("r.html");
     assert!(
-        ["does not hold 10.0 Tbit/s", "no NIC", "<circle"]
+        [answer, "no NIC", "<circle"]
             .iter()
             .all(|part| page.contains(part))
     );
