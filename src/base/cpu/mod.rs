@@ -4,6 +4,12 @@
 //! again for each instruction set, so every path gives the same answers by construction.
 #![allow(unsafe_code)]
 
+mod lanes;
+
+use std::sync::LazyLock;
+
+pub(crate) use lanes::{bits_of, transposed};
+
 mod dotted_quad;
 mod huge_vec;
 mod placement;
@@ -33,7 +39,7 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
+            if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") && has!("movbe") {
                 found.push(Self(Level::Avx2));
                 if has!("avx512f") && has!("avx512vl") && has!("avx512dq") && has!("avx512bw") {
                     found.push(Self(Level::Avx512));
@@ -54,7 +60,8 @@ impl Isa {
     }
 
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self(Level::Portable))
+        static BEST: LazyLock<Option<Isa>> = LazyLock::new(|| Isa::available().pop());
+        BEST.unwrap_or(Self(Level::Portable))
     }
 
     /// Runs `work` compiled for this instruction set. Mark the closure `#[inline(always)]`.
@@ -73,13 +80,13 @@ impl Isa {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt,movbe")]
 fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512vl,avx512dq,avx512bw")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt,movbe,avx512f,avx512vl,avx512dq,avx512bw")]
 fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
