@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
 
+use super::chain::Chain;
 use super::headers::{ICMP, ICMP_V6};
 use super::{Decoded, Skip, be16, bytes};
 use crate::base::address::Address;
@@ -11,13 +12,6 @@ use crate::base::address::Address;
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
 const SCTP: u8 = 132;
-
-pub(super) const HOP_BY_HOP: u8 = 0;
-pub(super) const ROUTING: u8 = 43;
-pub(super) const FRAGMENT: u8 = 44;
-pub(super) const AUTHENTICATION: u8 = 51;
-pub(super) const DESTINATION_OPTIONS: u8 = 60;
-pub(super) const SHIM6: u8 = 140;
 
 /// An IP packet from its first byte, known to hold at least the fixed header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,27 +76,9 @@ impl<'a> V4<'a> {
         [12, 16].map(|at| bytes(self.0, at).map_or(0, u32::from_be_bytes))
     }
 
-    /// The protocol and its bytes, of which a later fragment has none.
-    #[inline(always)]
-    fn payload(self) -> (u8, &'a [u8]) {
-        let Ok(header) = Ipv4HeaderSlice::from_slice(self.0) else {
-            return (self.0[9], &[]);
-        };
-        // Segmentation offload leaves the length zero. Any other keeps padding from being ports.
-        let end = match usize::from(header.total_len()) {
-            0 => self.0.len(),
-            len => len.min(self.0.len()),
-        };
-        let payload = self
-            .0
-            .get(header.slice().len()..end)
-            .filter(|_| header.fragments_offset().value() == 0);
-        (header.protocol().0, payload.unwrap_or_default())
-    }
-
     #[inline(always)]
     pub fn transport(self) -> Transport {
-        Transport::new(self.payload())
+        Transport::new(Ip::V4(self).payload())
     }
 }
 
@@ -113,36 +89,9 @@ impl<'a> V6<'a> {
         [8, 24].map(|at| bytes(self.0, at).map_or(0, u128::from_be_bytes))
     }
 
-    /// The protocol after the extension headers and its bytes, of which a later fragment has none.
-    #[inline]
-    fn payload(self) -> (u8, &'a [u8]) {
-        let (mut protocol, mut rest) = (self.0[6], &self.0[40..]);
-        // Zero is a jumbogram, or segmentation offload.
-        if let Ok(len @ 1..) = be16(self.0, 4) {
-            rest = &rest[..rest.len().min(len.into())];
-        }
-        loop {
-            let len = match (protocol, rest) {
-                (HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS | SHIM6, &[_, len, ..]) => {
-                    (usize::from(len) + 1) * 8
-                }
-                (AUTHENTICATION, &[_, len, ..]) => (usize::from(len) + 2) * 4,
-                (FRAGMENT, &[next, _, high, low, ..])
-                    if u16::from_be_bytes([high, low]) >> 3 != 0 =>
-                {
-                    return (next, &[]);
-                }
-                (FRAGMENT, [_, _, _, _, ..]) => 8,
-                _ => return (protocol, rest),
-            };
-            protocol = rest[0];
-            rest = rest.get(len..).unwrap_or_default();
-        }
-    }
-
     #[inline(always)]
     pub fn transport(self) -> Transport {
-        Transport::new(self.payload())
+        Transport::new(Ip::V6(self).payload())
     }
 }
 
@@ -190,11 +139,11 @@ impl<'a> Ip<'a> {
         }
     }
 
+    /// The protocol after any extension headers and its bytes, of which a later fragment has none.
+    #[inline]
     pub(super) fn payload(self) -> (u8, &'a [u8]) {
-        match self {
-            Self::V4(ip) => ip.payload(),
-            Self::V6(ip) => ip.payload(),
-        }
+        let chain = Chain::of(self, 0);
+        (chain.protocol, chain.payload())
     }
 }
 
