@@ -47,11 +47,15 @@ impl Timestamp {
     }
 
     /// The inverse of [`Self::nanos`], with [`UNKNOWN_NANOS`] for an unknown time.
+    #[inline(always)]
     pub(crate) fn from_nanos(nanos: u64) -> Self {
         if nanos == UNKNOWN_NANOS {
             Self::UNKNOWN
         } else {
-            Self::new((nanos / NANOS_PER_SECOND) as i64, nanos % NANOS_PER_SECOND)
+            Self {
+                seconds: (nanos / NANOS_PER_SECOND) as i64,
+                nanos: (nanos % NANOS_PER_SECOND) as u32,
+            }
         }
     }
 
