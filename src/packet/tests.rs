@@ -1,6 +1,10 @@
 use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 
+use super::frame::{Direction, Frame};
+use super::headers::Headers;
 use super::*;
+use crate::Timestamp;
+use crate::base::cpu::Isa;
 
 const SOURCE: [u8; 4] = [203, 0, 113, 7];
 
@@ -34,8 +38,21 @@ fn tcp6() -> Vec<u8> {
     packet
 }
 
+/// What a flow takes from a packet.
+#[derive(Debug, PartialEq)]
+struct Transport {
+    protocol: u8,
+    ports: [u16; 2],
+    tcp_flags: u16,
+}
+
 fn transport(link: u16, frame: &[u8]) -> Transport {
-    Transport::new(decode(LinkType(link), frame, false).unwrap().payload())
+    let headers = PackedHeaders::of(decode(LinkType(link), frame, false).unwrap(), 0);
+    Transport {
+        protocol: headers.protocol(),
+        ports: Side::BOTH.map(|side| headers.port(side)),
+        tcp_flags: headers.tcp_flags(),
+    }
 }
 
 /// Link types with headers that lead to an IPv4 packet.
@@ -165,20 +182,6 @@ fn tunnels_open_only_when_asked_and_only_to_a_packet() {
         assert_eq!(source(&udp4(), false), "198.18.0.1", "{header}");
         assert_eq!(source(&udp4()[..19], true), "198.18.0.1", "{header}");
     }
-}
-
-#[cfg(feature = "program")]
-#[test]
-fn the_quick_look_for_a_tunnel_misses_none() {
-    let is_seen = |packet: Vec<u8>| {
-        // Padded, so that the fast path takes it.
-        let frame = [hex("MACS 0800"), packet, vec![0; 30]].concat();
-        super::is_tunnelled(LinkType::ETHERNET, &frame)
-    };
-    for &(protocol, header) in TUNNELS {
-        assert!(is_seen(tunnelled(protocol, header, &udp4())), "{header}");
-    }
-    assert!(!is_seen(udp4()));
 }
 
 #[test]
@@ -322,8 +325,98 @@ fn agrees_with_the_lax_parser_of_etherparse() {
             Some(TransportSlice::Tcp(tcp)) => [tcp.source_port(), tcp.destination_port()],
             _ => continue,
         };
-        assert_eq!(Transport::new(ours.payload()).ports, ports, "{frame:02x?}");
+        assert_eq!(transport(1, &frame).ports, ports, "{frame:02x?}");
         compared += 1;
     }
     assert!(compared > 20_000);
+}
+
+/// A frame of any kind, which is most often the usual one or nearly so.
+fn random_frame(rng: &mut fastrand::Rng) -> (LinkType, Vec<u8>) {
+    let (link, header) = LINKS[[rng.usize(..2), rng.usize(..LINKS.len())][rng.usize(..4) / 3]];
+    let (protocol, tunnel) = TUNNELS[rng.usize(..TUNNELS.len())];
+    let mut packet = match rng.u8(..8) {
+        0 => tcp6(),
+        1 => tunnelled(protocol, tunnel, &udp4()),
+        2 => {
+            let mut quoted = udp4();
+            quoted[12..16].copy_from_slice(&[198, 18, 0, 2]);
+            tunnelled(1, "0303 0000 0000 0000", &quoted)
+        }
+        _ => {
+            let mut packet = udp4();
+            packet[3] = rng.u8(..50);
+            packet[5] = rng.u8(..);
+            packet[6] = rng.u8(..3) << 5;
+            packet[7] = u8::from(rng.u8(..8) == 0);
+            packet[9] = [6, 17, 132, 1, 58, 50][rng.usize(..6)];
+            packet[20..].fill_with(|| rng.u8(..));
+            packet
+        }
+    };
+    packet.extend([0; 12]);
+    (LinkType(link), damaged(rng, [hex(header), packet].concat()))
+}
+
+#[test]
+fn the_columns_agree_with_reading_each_frame_by_itself() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut both = [false, true].map(Facts::new);
+    let (mut quotes, mut tunnels) = (0, 0);
+    for _ in 0..300 {
+        let data = Vec::from_iter((0..rng.usize(..=BATCH)).map(|_| random_frame(&mut rng)));
+        let frames = Vec::from_iter(data.iter().map(|(link, data)| {
+            let times = [Timestamp::UNKNOWN, Timestamp::new(rng.i64(0..9), 7)];
+            Frame {
+                wire_len: data.len() as u32 + rng.u32(..2) * 40,
+                direction: [None, Some(Direction::In), Some(Direction::Out)][rng.usize(..3)],
+                ..Frame::new(*link, times[rng.usize(..2)], data)
+            }
+        }));
+        let decap = rng.u8(..4) == 0;
+        let has_headers = rng.u8(..4) != 0;
+        let wanted = Wanted {
+            headers: has_headers,
+            times: true,
+            directions: true,
+            quotes: has_headers,
+            tunnels: has_headers,
+        };
+        let facts = &mut both[usize::from(decap)];
+        facts.isa = rng.choice(Isa::available()).unwrap();
+        let mut nanos = 99;
+        facts.parse(Frames::Loose(&frames), wanted, nanos);
+
+        for (position, frame) in frames.iter().enumerate() {
+            nanos = frame.time.nanos().unwrap_or(nanos);
+            assert_eq!(facts.nanos[position], nanos);
+            assert_eq!(
+                facts.untimed.contains(position),
+                frame.time == Timestamp::UNKNOWN
+            );
+            assert_eq!(facts.wire_lens[position], frame.wire_len);
+            let is_outgoing = facts.outgoing.is_some_and(|all| all.contains(position));
+            assert_eq!(is_outgoing, frame.direction == Some(Direction::Out));
+
+            let decoded = decode(frame.link, frame.data, decap);
+            let found = match facts.skipped.contains(position) {
+                true => Err(facts.skips[position]),
+                false => Ok(facts.addresses(position)),
+            };
+            assert_eq!(found, decoded.map(Ip::addresses), "{frame:02x?}");
+            assert_eq!(facts.with_addresses().contains(position), decoded.is_ok());
+            let (Ok(ip), true) = (decoded, has_headers) else {
+                continue;
+            };
+            let packed = PackedHeaders::of(ip, frame.uncaptured());
+            assert_eq!(facts.packed_headers(position), packed, "{frame:02x?}");
+            let quoted = Headers::of(ip, frame.uncaptured()).quoted(ip);
+            assert_eq!(facts.quoted(position), quoted.as_ref());
+            assert_eq!(facts.tunnels.contains(position), tunnel::inner(ip).is_ok());
+            quotes += usize::from(quoted.is_some());
+            tunnels += usize::from(facts.tunnels.contains(position));
+        }
+        assert_eq!(facts.latest_nanos, nanos);
+    }
+    assert!(quotes > 500 && tunnels > 500, "{quotes} {tunnels}");
 }

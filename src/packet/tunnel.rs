@@ -21,7 +21,6 @@ pub(super) fn innermost(mut packet: Ip<'_>) -> Ip<'_> {
 }
 
 /// False for every protocol and destination port that [`inner`] doesn't open.
-#[cfg(feature = "program")]
 #[inline(always)]
 pub(super) fn may_have_inner(protocol: u8, port: u16) -> bool {
     const PORTS: [u16; 6] = [4789, 8472, 4790, 6081, 2152, 4754];
