@@ -3,23 +3,25 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::Read;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::chunk::Chunk;
-use super::supply::{Input, Next, Supply};
+use super::shared::Reading;
+use super::supply::{Input, Next};
 use super::walker::Walker;
-use super::{BATCH, Batch, FRAMES_PER_CHUNK, Inputs, Progress, SharedFiles, Source};
+use super::{Batch, FoundFrames, Inputs, Progress, SharedFiles, Source};
 use crate::Result;
 use crate::base::error::{Context, bail};
+use crate::packet::Frames;
 
 /// pcap and pcapng files or streams, plain or in gzip or zstd, read in constant memory.
 #[derive(Default)]
 pub struct CaptureFiles {
-    supply: Supply,
-    walker: Walker,
+    shared: SharedFiles,
     chunk: Chunk,
     inputs: Inputs,
 }
@@ -43,7 +45,8 @@ impl CaptureFiles {
                 "{name}: this is a directory; name the capture files in it"
             );
         }
-        self.supply
+        self.shared
+            .supply()
             .waiting
             .push_back((self.inputs.add(name), Input::Path(path.into())));
         Ok(())
@@ -51,15 +54,15 @@ impl CaptureFiles {
 
     /// Adds a stream, which errors call `name`.
     pub fn add_reader(&mut self, name: &str, reader: impl Read + Send + 'static) {
-        self.supply.waiting.push_back((
+        self.shared.supply().waiting.push_back((
             self.inputs.add(name.to_string()),
             Input::Reader(Box::new(reader)),
         ));
     }
 
     /// A count of the bytes read from all inputs, before decompression.
-    pub(crate) fn bytes_read(&self) -> Arc<AtomicU64> {
-        Arc::clone(&self.supply.bytes_read)
+    pub(crate) fn bytes_read(&mut self) -> Arc<AtomicU64> {
+        Arc::clone(&self.shared.supply().bytes_read)
     }
 
     /// The inputs so far, to ask later which were read.
@@ -73,54 +76,76 @@ impl CaptureFiles {
         let mut taken = VecDeque::new();
         while trial.offset == 0 {
             let mut chunk = Chunk::default();
-            let mut piece = match self.supply.next(&mut chunk) {
+            let mut piece = match self.shared.supply().next(&mut chunk) {
                 Next::Piece(piece) => piece,
                 Next::Pending => continue,
                 Next::Finished => break,
             };
             piece.load(&mut chunk);
-            let outcome = trial.walk(&piece, &mut chunk.clone(), &mut Vec::new());
+            let outcome = trial.walk(&piece, &mut chunk.clone(), &mut FoundFrames::default());
             // Damage after the header is for the run to find, with the packets before it.
             if trial.offset == 0 {
                 outcome?;
             }
             taken.push_back((piece, chunk));
         }
-        self.supply.put_back = taken;
+        self.shared.supply().put_back = taken;
         Ok(())
     }
 
     /// The same stream, for several threads to read side by side.
     pub(crate) fn into_shared(self) -> SharedFiles {
-        SharedFiles::new(self.supply, self.walker)
+        self.shared
+    }
+
+    /// Gives `take` each batch of frames on this thread, and says whether the files were read to
+    /// their end. It adds to `bytes_done` as it goes, and leaves off once `stop` is set.
+    pub(crate) fn for_each_batch(
+        mut self,
+        bytes_done: &AtomicU64,
+        stop: &AtomicBool,
+        mut take: impl FnMut(Frames<'_>),
+    ) -> Result<bool> {
+        let bytes_read = self.bytes_read();
+        // The atomics are `Relaxed`, since they publish nothing else.
+        let outcome = self.shared.for_each_portion(|portion| {
+            bytes_done.fetch_add(bytes_read.swap(0, Relaxed), Relaxed);
+            if let Some(portion) = portion {
+                portion.frames.batches().for_each(&mut take);
+                if let Some(error) = portion.error {
+                    return ControlFlow::Break(Err(error));
+                }
+            }
+            match stop.load(Relaxed) {
+                true => ControlFlow::Break(Ok(false)),
+                false => ControlFlow::Continue(()),
+            }
+        });
+        outcome.break_value().unwrap_or(Ok(true))
     }
 }
 
 impl Source for CaptureFiles {
     fn read(&mut self, deliver: &mut dyn FnMut(Batch<'_>)) -> Result<Progress> {
-        let mut piece = match self.supply.next(&mut self.chunk) {
-            Next::Piece(piece) => piece,
-            Next::Pending => return Ok(Progress::Idle),
-            Next::Finished => return Ok(Progress::End),
+        let portion = match self.shared.read(&mut self.chunk) {
+            Reading::Portion(portion) => portion,
+            Reading::Pending => return Ok(Progress::Idle),
+            Reading::End => return Ok(Progress::End),
         };
-        piece.load(&mut self.chunk);
-        let mut frames = Vec::with_capacity(FRAMES_PER_CHUNK);
-        let outcome = self.walker.walk(&piece, &mut self.chunk, &mut frames);
-        for frames in frames.chunks(BATCH) {
-            deliver(Batch::new(frames, Instant::now()));
+        for frames in portion.frames.batches() {
+            deliver(Batch::new(&Vec::from_iter(frames.iter()), Instant::now()));
         }
+        let Some(error) = portion.error else {
+            return Ok(Progress::More);
+        };
         // An error ends the whole stream.
-        if outcome.is_err() {
-            *self = Self::new();
-        }
-        outcome.map(|()| Progress::More)
+        *self = Self::new();
+        Err(error)
     }
 }
 
 impl fmt::Debug for CaptureFiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CaptureFiles")
-            .field("waiting", &self.supply.waiting.len())
-            .finish_non_exhaustive()
+        f.debug_struct("CaptureFiles").finish_non_exhaustive()
     }
 }

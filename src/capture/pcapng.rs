@@ -1,10 +1,10 @@
 //! The pcapng format (draft-ietf-opsawg-pcapng).
 
-use super::{AHEAD, Damage, Frame, MAX_RECORD_LEN, Stop, u16_at, u32_at};
+use super::{AHEAD, Damage, FoundFrames, Frame, MAX_RECORD_LEN, Stop, u16_at, u32_at};
 use crate::Timestamp;
 use crate::base::cpu::prefetch;
 use crate::base::time::NANOS_PER_SECOND;
-use crate::packet::LinkType;
+use crate::packet::{Layout, LinkType, Stored};
 
 pub(super) const SECTION: u32 = 0x0a0d_0d0a;
 const INTERFACE: u32 = 1;
@@ -21,6 +21,8 @@ struct Interface {
     offset_seconds: i64,
     /// The second of the last packet, to spare the next one a division.
     latest: Second,
+    /// Its frames with a lower time can stay stored. This is zero if its layout is not the first interface's.
+    stored_below_ticks: u64,
 }
 
 #[derive(Default)]
@@ -33,6 +35,18 @@ struct Second {
 }
 
 impl Interface {
+    /// `None` if its times take more than a multiplication to read.
+    fn layout(&self) -> Option<Layout> {
+        let per_second = u64::try_from(self.ticks_per_second).ok()?;
+        let nanos_per_tick = NANOS_PER_SECOND / per_second;
+        (NANOS_PER_SECOND.is_multiple_of(per_second) && self.offset_seconds == 0).then_some(
+            Layout {
+                link: self.link,
+                nanos_per_unit: [nanos_per_tick << 32, nanos_per_tick],
+            },
+        )
+    }
+
     #[inline(always)]
     fn time(&mut self, ticks: u64) -> Timestamp {
         match ticks.checked_sub(self.latest.first_tick) {
@@ -68,6 +82,51 @@ impl Interface {
     }
 }
 
+/// The block that nearly every packet is in.
+struct EnhancedPacket<'a> {
+    interface: usize,
+    ticks: u64,
+    wire_len: u32,
+    frame: &'a [u8],
+    /// The bytes after the block.
+    after: &'a [u8],
+}
+
+impl<'a> EnhancedPacket<'a> {
+    const HEADER_LEN: usize = 28;
+
+    /// `None` unless a whole and sound one is there.
+    #[inline(always)]
+    fn at_start_of<const BIG_ENDIAN: bool>(data: &'a [u8]) -> Option<Self> {
+        let header: &[u8; EnhancedPacket::HEADER_LEN] = data.first_chunk()?;
+        let field = |number: usize| u32_at(header, 4 * number, BIG_ENDIAN);
+        let [
+            kind,
+            len,
+            interface,
+            time_high,
+            time_low,
+            captured_len,
+            wire_len,
+        ] = std::array::from_fn(field);
+        let (block, after) = data.split_at_checked(len as usize)?;
+        let (body, trailer) = block.split_last_chunk::<4>()?;
+        if kind != ENHANCED_PACKET || len % 4 != 0 || u32_at(trailer, 0, BIG_ENDIAN) != len {
+            return None;
+        }
+        // Each block says where the next is, so without this every miss is waited for in turn.
+        prefetch(data, AHEAD);
+        prefetch(data, AHEAD + 64);
+        Some(Self {
+            interface: interface as usize,
+            ticks: u64::from(time_high) << 32 | u64::from(time_low),
+            wire_len,
+            frame: body.get(Self::HEADER_LEN..Self::HEADER_LEN + captured_len as usize)?,
+            after,
+        })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pcapng {
     big_endian: bool,
@@ -76,65 +135,59 @@ pub(super) struct Pcapng {
 
 impl Pcapng {
     /// Moves whole blocks from `data`, and their packets to `frames`.
-    pub fn walk<'a>(&mut self, data: &mut &'a [u8], frames: &mut Vec<Frame<'a>>) -> Stop {
+    pub fn walk<'a>(&mut self, data: &mut &'a [u8], frames: &mut FoundFrames<'a>) -> Stop {
         loop {
             if self.big_endian {
-                self.enhanced_packets::<true>(data, frames);
+                self.loose_packets::<true>(data, &mut frames.loose);
             } else {
-                self.enhanced_packets::<false>(data, frames);
+                self.stored_packets(data, frames);
+                self.loose_packets::<false>(data, &mut frames.loose);
             }
-            match self.any_block(data, frames) {
+            match self.any_block(data, &mut frames.loose) {
                 Ok(len) => *data = &data[len..],
                 Err(stop) => return stop,
             }
         }
     }
 
-    /// The fast path: sound enhanced packet blocks, up to anything else.
+    /// Takes enhanced packet blocks for as long as their frames can stay stored.
     #[inline(never)]
-    fn enhanced_packets<'a, const BIG_ENDIAN: bool>(
+    fn stored_packets(&self, data: &mut &[u8], frames: &mut FoundFrames<'_>) {
+        let layout = self.interfaces.first().and_then(Interface::layout);
+        if !layout.is_some_and(|layout| frames.accepts(layout)) {
+            return;
+        }
+        let interfaces = &self.interfaces[..];
+        let fields_end = frames.piece_len() + EnhancedPacket::HEADER_LEN - Stored::FIELDS_LEN;
+        let mut rest = *data;
+        while let Some(packet) = EnhancedPacket::at_start_of::<false>(rest)
+            && let Some(interface) = interfaces.get(packet.interface)
+            && packet.ticks < interface.stored_below_ticks
+        {
+            frames.offsets.push((fields_end - rest.len()) as u32);
+            rest = packet.after;
+        }
+        *data = rest;
+    }
+
+    /// Takes sound enhanced packet blocks, up to anything else.
+    #[inline(never)]
+    fn loose_packets<'a, const BIG_ENDIAN: bool>(
         &mut self,
         data: &mut &'a [u8],
         frames: &mut Vec<Frame<'a>>,
     ) {
-        const HEADER_LEN: usize = 28;
         let mut rest = *data;
-        // As a local, its length stays in a register.
+        // As a local, the vector keeps its length in a register.
         let mut found = std::mem::take(frames);
-        while let Some(header) = rest.first_chunk::<HEADER_LEN>() {
-            let field = |number: usize| u32_at(header, 4 * number, BIG_ENDIAN);
-            let [
-                kind,
-                len,
-                interface,
-                time_high,
-                time_low,
-                captured_len,
-                wire_len,
-            ] = std::array::from_fn(field);
-            let Some((block, after)) = rest.split_at_checked(len as usize) else {
-                break;
-            };
-            let Some((body, trailer)) = block.split_last_chunk::<4>() else {
-                break;
-            };
-            if kind != ENHANCED_PACKET || len % 4 != 0 || u32_at(trailer, 0, BIG_ENDIAN) != len {
-                break;
-            }
-            let Some(bytes) = body.get(HEADER_LEN..HEADER_LEN + captured_len as usize) else {
-                break;
-            };
-            let Some(interface) = self.interfaces.get_mut(interface as usize) else {
-                break;
-            };
-            let time = interface.time((u64::from(time_high) << 32) | u64::from(time_low));
+        while let Some(packet) = EnhancedPacket::at_start_of::<BIG_ENDIAN>(rest)
+            && let Some(interface) = self.interfaces.get_mut(packet.interface)
+        {
             found.push(Frame {
-                wire_len,
-                ..Frame::new(interface.link, time, bytes)
+                wire_len: packet.wire_len,
+                ..Frame::new(interface.link, interface.time(packet.ticks), packet.frame)
             });
-            prefetch(rest, AHEAD);
-            prefetch(rest, AHEAD + 64);
-            rest = after;
+            rest = packet.after;
         }
         *frames = found;
         *data = rest;
@@ -205,6 +258,7 @@ impl Pcapng {
             ticks_per_second: 1_000_000,
             offset_seconds: 0,
             latest: Second::default(),
+            stored_below_ticks: 0,
         };
         let mut options = &body[8..];
         while options.len() >= 4 && u16_at(options, 0, self.big_endian) != END {
@@ -227,6 +281,14 @@ impl Pcapng {
                 _ => {}
             }
             options = &options[4 + len.next_multiple_of(4)..];
+        }
+        let first = self.interfaces.first().unwrap_or(&interface);
+        if let Some(layout) = interface
+            .layout()
+            .filter(|&own| first.layout() == Some(own))
+        {
+            let [_, nanos_per_tick] = layout.nanos_per_unit;
+            interface.stored_below_ticks = i64::MAX as u64 / nanos_per_tick;
         }
         self.interfaces.push(interface);
         Ok(())

@@ -1,8 +1,9 @@
 use std::io::{self, Cursor, Read, Write};
+use std::ops::ControlFlow;
 
 use super::*;
 use crate::Timestamp;
-use crate::packet::LinkType;
+use crate::packet::{Frames, LinkType};
 
 type Owned = (Vec<u8>, u32, Timestamp, LinkType);
 
@@ -253,23 +254,26 @@ fn read_side_by_side(files: CaptureFiles) -> (Vec<Owned>, Option<String>) {
     let files = files.into_shared();
     let portions = std::sync::Mutex::new(Vec::new());
     let read_portions = || {
-        let mut chunk = Chunk::default();
-        loop {
-            let portion = match files.read(&mut chunk) {
-                Reading::Portion(portion) => portion,
-                Reading::Pending => continue,
-                Reading::End => return,
+        let _ = files.for_each_portion(|portion| {
+            let Some(portion) = portion else {
+                return ControlFlow::<()>::Continue(());
             };
             let owned =
-                |frame: &Frame<'_>| (frame.data.to_vec(), frame.wire_len, frame.time, frame.link);
-            let frames: Vec<_> = portion.frames.iter().map(owned).collect();
+                |frame: Frame<'_>| (frame.data.to_vec(), frame.wire_len, frame.time, frame.link);
+            let frames: Vec<_> = portion
+                .frames
+                .batches()
+                .flat_map(Frames::iter)
+                .map(owned)
+                .collect();
             portions.lock().unwrap().push((
                 portion.number,
                 portion.packets_before,
                 frames,
                 portion.error,
             ));
-        }
+            ControlFlow::Continue(())
+        });
     };
     std::thread::scope(|scope| {
         scope.spawn(read_portions);
