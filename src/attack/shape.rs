@@ -6,7 +6,7 @@ use crate::base::address::Address;
 use crate::capture::Frame;
 use crate::packet::Side;
 use crate::packet::headers::{ACK, Field, Fragment, Headers, ICMP, ICMP_V6, RST, SYN, TCP, UDP};
-use crate::packet::{self, FastPath};
+use crate::packet::{self, Facts, FastPath};
 
 /// The fields that rules ask about, less the addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,6 +101,22 @@ impl Shape {
 }
 
 impl Seen {
+    /// The packet at a position that has addresses. The facts need headers and times.
+    #[inline(always)]
+    pub fn at(facts: &Facts, position: usize) -> Self {
+        let headers = facts.headers(position);
+        let [source, destination] = headers.addresses;
+        Self {
+            nanos: facts.nanos[position],
+            source,
+            destination,
+            shape: Shape::of(&headers),
+            wire_len: facts.wire_lens[position],
+            is_solicited: false,
+            is_outgoing: false,
+        }
+    }
+
     /// `None` for a frame without an IP packet.
     pub fn of(frame: &Frame<'_>, nanos: u64, decap: bool) -> Option<Self> {
         let ip = packet::decode(frame.link, frame.data, decap).ok()?;

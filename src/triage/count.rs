@@ -6,6 +6,8 @@ use super::{Attack, Captures};
 use crate::Timestamp;
 use crate::attack::Seen;
 use crate::attack::vectors::MAX_VECTORS;
+use crate::base::address::IpRange;
+use crate::packet::{Facts, Positions, Side};
 
 /// A packet to a target, at any time.
 #[derive(Clone, Copy)]
@@ -82,7 +84,6 @@ impl Tally {
     }
 
     fn add_to_baseline(&mut self, vectors: u32) {
-        self.baseline += 1;
         positions(vectors).for_each(|at| self.baseline_by_vector[at] += 1);
     }
 
@@ -133,50 +134,38 @@ pub(super) fn count(
     mut watch: impl FnMut(Counted),
 ) -> Vec<Attack> {
     let mut tallies = Vec::from_iter(found.iter().map(|_| Tally::default()));
-    let is_in_any = |attack: &Found, nanos: u64| {
-        found
-            .iter()
-            .any(|other| other.target == attack.target && other.window.contains(&nanos))
-    };
     // The first pass has told of any damage.
-    captures.read(|frame, nanos| {
-        Seen::visit(
-            frame,
-            nanos,
-            captures.decap,
-            #[inline(always)]
-            |packet| {
-                for (at, (attack, tally)) in found.iter().zip(&mut tallies).enumerate() {
-                    let mut vectors = 0;
-                    if let Some(packet) = packet
-                        .as_ref()
-                        .filter(|packet| attack.target.contains(packet.destination))
-                    {
-                        vectors = matching(attack, packet);
-                        watch(Counted {
-                            attack: at,
-                            vector: positions(vectors).next(),
-                            nanos,
-                            wire_len: frame.wire_len,
-                        });
-                        if attack.window.contains(&nanos) {
-                            tally.add(attack, packet, vectors);
-                        }
-                    }
-                    if baseline.paths.is_empty() && !is_in_any(attack, nanos) {
-                        tally.add_to_baseline(vectors);
-                    }
+    captures.read(|facts| {
+        for (at, (attack, tally)) in found.iter().zip(&mut tallies).enumerate() {
+            let ordinary = match baseline.paths {
+                [] => outside_attacks(facts, attack.target, &found),
+                _ => Positions::NONE,
+            };
+            tally.baseline += ordinary.len() as u64;
+            for position in &facts.in_ranges(Side::Destination, &[attack.target]) {
+                let packet = Seen::at(facts, position);
+                let vectors = matching(attack, &packet);
+                watch(Counted {
+                    attack: at,
+                    vector: positions(vectors).next(),
+                    nanos: packet.nanos,
+                    wire_len: packet.wire_len,
+                });
+                if attack.window.contains(&packet.nanos) {
+                    tally.add(attack, &packet, vectors);
                 }
-            },
-        )
+                if ordinary.contains(position) {
+                    tally.add_to_baseline(vectors);
+                }
+            }
+        }
     });
-    baseline.read(|frame, nanos| {
-        let packet = Seen::of(frame, nanos, baseline.decap);
+    baseline.read(|facts| {
         for (attack, tally) in found.iter().zip(&mut tallies) {
-            let to_target = packet
-                .as_ref()
-                .filter(|packet| attack.target.contains(packet.destination));
-            tally.add_to_baseline(to_target.map_or(0, |packet| matching(attack, packet)));
+            tally.baseline += facts.len() as u64;
+            for position in &facts.in_ranges(Side::Destination, &[attack.target]) {
+                tally.add_to_baseline(matching(attack, &Seen::at(facts, position)));
+            }
         }
     });
     tallies
@@ -184,4 +173,13 @@ pub(super) fn count(
         .zip(found)
         .map(|(tally, found)| tally.finish(found))
         .collect()
+}
+
+/// The frames of a batch that lie outside the times of all attacks on `target`.
+fn outside_attacks(facts: &Facts, target: IpRange, found: &[Found]) -> Positions {
+    let mut outside = Positions::all(facts.len());
+    for attack in found.iter().filter(|attack| attack.target == target) {
+        outside = outside.filter(|position| !attack.window.contains(&facts.nanos[position]));
+    }
+    outside
 }

@@ -12,7 +12,7 @@ mod sources;
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub(crate) use count::Counted;
 use serde::Serialize;
@@ -20,7 +20,8 @@ use serde::Serialize;
 use crate::attack::sample::{Sample, Sampler};
 use crate::attack::{Seen, Vector};
 use crate::base::address::IpRange;
-use crate::capture::{CaptureFiles, Frame, Progress, Source};
+use crate::capture::CaptureFiles;
+use crate::packet::{Facts, Wanted};
 use crate::{Error, Result, Timestamp};
 
 /// Half of what the sample may hold.
@@ -70,24 +71,23 @@ pub(crate) struct Captures<'a> {
 }
 
 impl Captures<'_> {
-    /// Gives `each` every frame with its time. One without a time gets that of the last.
-    fn read(self, mut each: impl FnMut(&Frame<'_>, u64)) -> Vec<Error> {
+    /// Gives `each` the facts of every batch. A frame without a time gets that of the last.
+    fn read(self, mut each: impl FnMut(&Facts)) -> Vec<Error> {
+        let wanted = Wanted {
+            headers: true,
+            times: true,
+            ..Wanted::default()
+        };
+        let mut facts = Facts::new(self.decap);
         let mut nanos = 0;
-        let mut read_file = |path: &PathBuf| -> Result<()> {
+        let mut read_file = |path: &PathBuf| -> Result<bool> {
             let mut file = CaptureFiles::new();
             file.add_file(path)?;
-            let bytes_read = file.bytes_read();
-            let mut take = |batch: crate::capture::Batch<'_>| {
-                for frame in batch.frames() {
-                    nanos = frame.time.nanos().unwrap_or(nanos);
-                    each(frame, nanos);
-                }
-            };
-            while file.read(&mut take)? != Progress::End {
-                self.bytes_done
-                    .fetch_add(bytes_read.swap(0, Relaxed), Relaxed);
-            }
-            Ok(())
+            file.for_each_batch(self.bytes_done, &AtomicBool::new(false), |frames| {
+                facts.parse(frames, wanted, nanos);
+                nanos = facts.latest_nanos;
+                each(&facts);
+            })
         };
         self.paths
             .iter()
@@ -99,9 +99,14 @@ impl Captures<'_> {
     fn sample(self, errors: &mut Vec<Error>) -> (Vec<Sample>, u64) {
         let mut sampler = Sampler::new(SAMPLES);
         let mut frames = 0;
-        errors.extend(self.read(|frame, nanos| {
-            frames += 1;
-            sampler.offer(nanos, || Seen::of(frame, nanos, self.decap));
+        errors.extend(self.read(|facts| {
+            frames += facts.len() as u64;
+            for (second, run) in facts.seconds() {
+                sampler.offer_all(second, run.len(), |at| {
+                    let position = run.start + at;
+                    (!facts.skipped.contains(position)).then(|| Seen::at(facts, position))
+                });
+            }
         }));
         let mut samples = sampler.finish();
         samples.sort_by_key(|sample| sample.packet.nanos);

@@ -253,7 +253,7 @@ fn a_sample_stands_for_its_packets_and_keeps_the_quiet_seconds() {
         stream(0..5, 100, customer),
         stream(5..7, 100_000, |rng| udp(rng, [123, 0], 468)),
     ]) {
-        sampler.offer(packet.nanos, || Some(packet));
+        sampler.offer_all(packet.nanos / 1_000_000_000, 1, |_| Some(packet));
     }
     let (flood, quiet): (Vec<_>, Vec<_>) = sampler
         .finish()
