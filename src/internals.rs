@@ -10,7 +10,7 @@ use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
 use crate::flow::{self, CacheSettings, Finished, FlowCache, KeyColumns, Observer, Timeouts};
 use crate::packet::BATCH;
 use crate::packet::{self, FastPath, Ip, LinkType};
-use crate::policy::{Lookup, Policy, ProbeCounts};
+use crate::policy::{Lookup, Policy};
 
 /// `bloomgate generate`'s default traffic, or a spoofed flood.
 pub fn frames(packets: u64, spoofed: bool) -> Vec<Vec<u8>> {
@@ -38,7 +38,7 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
     let mut count = 0;
     for batch in addresses.chunks(BATCH) {
         lookup.skips_prefilter = !bloom;
-        count += lookup.run(policy, batch, &mut ProbeCounts::default()).len();
+        count += lookup.find(policy, batch).len();
     }
     count
 }

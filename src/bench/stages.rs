@@ -12,7 +12,7 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::packet::{self, BATCH};
 use crate::pipeline::latency_histogram;
-use crate::policy::{Family, ListSet, Lookup, Policy, ProbeCounts};
+use crate::policy::{Family, ListSet, Lookup, Policy};
 
 /// One run of one stage.
 pub(super) struct Measured {
@@ -143,7 +143,7 @@ fn look_up<A: Family>(policy: &Policy, addresses: &[A], start: usize, measured: 
         .chunks(BATCH)
         .chain(addresses[..start].chunks(BATCH))
     {
-        measured.blocked += lookup.run(policy, batch, &mut ProbeCounts::default()).len() as u64;
+        measured.blocked += lookup.find(policy, batch).len() as u64;
         let after = Instant::now();
         measured
             .latency

@@ -26,6 +26,7 @@ mod stored;
 
 pub(crate) use bits::BitArray;
 pub use blocked::BlockedFilter;
+pub(crate) use blocked::Probes;
 
 pub use classic::ClassicFilter;
 pub(crate) use classic::KeyHasher;

@@ -14,8 +14,8 @@ use rules::RuleJudge;
 pub(crate) use rules::{RuleCount, Setting};
 
 use crate::capture::Frame;
-use crate::packet::BATCH;
 use crate::packet::Side;
+use crate::packet::{BATCH, Positions};
 use crate::policy::{
     Cause, Family, ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts, Verdict,
 };
@@ -294,8 +294,11 @@ impl<A: Family> FamilyJudge<A> {
         probes: &mut ProbeCounts,
         keep: &mut impl FnMut(usize, ListSet),
     ) {
-        for found in self.lookups[side].run(policy, columns.side(side), probes) {
-            keep(columns.position(found.row.into()), found.set);
+        let mut sets = [ListSet::NONE; BATCH];
+        let addresses = columns.side(side);
+        self.lookups[side].sift(policy, addresses, Positions::all(addresses.len()));
+        for row in &self.lookups[side].confirm(policy, &mut sets, probes) {
+            keep(columns.position(row), sets[row]);
         }
     }
 
@@ -318,13 +321,16 @@ impl<A: Family> FamilyJudge<A> {
         probes: &mut ProbeCounts,
     ) {
         let mut blocked_len = self.blocked_len;
-        for found in self.lookups[side].run(policy, columns.side(side), probes) {
-            let cause = &mut causes[columns.position(found.row.into())];
+        let mut sets = [ListSet::NONE; BATCH];
+        let addresses = columns.side(side);
+        self.lookups[side].sift(policy, addresses, Positions::all(addresses.len()));
+        for row in &self.lookups[side].confirm(policy, &mut sets, probes) {
+            let cause = &mut causes[columns.position(row)];
             if !cause.blocks() {
-                self.blocked_rows[blocked_len % BATCH] = found.row;
+                self.blocked_rows[blocked_len % BATCH] = row as u16;
                 blocked_len += 1;
             }
-            cause.add(policy, side, found.set);
+            cause.add(policy, side, sets[row]);
         }
         self.blocked_len = blocked_len;
     }

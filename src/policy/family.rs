@@ -2,15 +2,21 @@
 
 use super::Policy;
 use super::compile::Tables;
-use super::prefilter::Prefilter;
+use super::prefilter::{Prefilter, Scratch};
 
 use crate::base::address::Address;
 use crate::list::{Entries, List};
+use crate::packet::Positions;
 
 pub(crate) trait Family: Address {
     fn entries(list: &List) -> &Entries<Self>;
     fn tables(policy: &Policy) -> &Tables<Self>;
-    fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]);
+    fn probe(
+        prefilter: &Prefilter,
+        addresses: &[Self],
+        among: Positions,
+        scratch: &mut Scratch,
+    ) -> Positions;
 }
 
 impl Family for u32 {
@@ -23,8 +29,13 @@ impl Family for u32 {
     }
 
     #[inline(always)]
-    fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {
-        prefilter.probe_v4(addresses, answers);
+    fn probe(
+        prefilter: &Prefilter,
+        addresses: &[Self],
+        among: Positions,
+        scratch: &mut Scratch,
+    ) -> Positions {
+        prefilter.probe_v4(addresses, among, scratch)
     }
 }
 
@@ -38,7 +49,12 @@ impl Family for u128 {
     }
 
     #[inline(always)]
-    fn probe(prefilter: &Prefilter, addresses: &[Self], answers: &mut [bool]) {
-        prefilter.probe_v6(addresses, answers);
+    fn probe(
+        prefilter: &Prefilter,
+        addresses: &[Self],
+        among: Positions,
+        scratch: &mut Scratch,
+    ) -> Positions {
+        prefilter.probe_v6(addresses, among, scratch)
     }
 }

@@ -7,7 +7,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::family::Family;
 use super::ranges::RangeTable;
@@ -16,8 +16,9 @@ use crate::base::address::{Address, IpRange};
 use crate::base::cpu::prefetch;
 use crate::base::keys;
 use crate::base::spans::Span;
-use crate::bloom::{BitArray, BlockedFilter};
+use crate::bloom::{BitArray, BlockedFilter, Probes};
 use crate::list::List;
+use crate::packet::{BATCH, Positions};
 
 /// About 0.4% false positives.
 const BITS_PER_KEY: f64 = 16.0;
@@ -25,7 +26,7 @@ const BITS_PER_KEY: f64 = 16.0;
 const MAX_NETWORKS: u64 = 16;
 
 /// How many addresses before its turn a word of a cover is fetched.
-const AHEAD: usize = 32;
+const COVER_AHEAD: usize = 32;
 
 pub(crate) struct Prefilter {
     pub filter: BlockedFilter,
@@ -125,35 +126,97 @@ impl Prefilter {
         self.filter.size_bytes() + self.v4_cover.size_bytes() + self.v6_cover.size_bytes()
     }
 
-    /// Answers `false` for the addresses that are certainly not blocked.
+    /// Those of the positions `among` whose addresses may be blocked. The others certainly are not.
     #[inline(always)]
-    pub(super) fn probe_v4(&self, addresses: &[u32], answers: &mut [bool]) {
-        self.filter.may_contain_batch(addresses, answers);
-        self.v4_cover.add_answers(addresses, answers);
+    pub(super) fn probe_v4(
+        &self,
+        addresses: &[u32],
+        among: Positions,
+        scratch: &mut Scratch,
+    ) -> Positions {
+        let Scratch {
+            probes,
+            cover_words,
+            answers,
+            ..
+        } = scratch;
+        let addresses = &addresses[..addresses.len().min(BATCH)];
+        let cover = self.v4_cover.view();
+        self.filter.probe(addresses, probes, |at| {
+            cover.prefetch(addresses.get(at + COVER_AHEAD).copied().unwrap_or(0));
+            cover_words[at] = cover.word_of(addresses[at]);
+        });
+        for (at, &address) in addresses.iter().enumerate() {
+            answers[at] = probes.may_contain(at) | cover.is_marked(address, cover_words[at]);
+        }
+        among.filter(|position| answers[position])
     }
 
     /// As [`Self::probe_v4`]. Each address takes two probes: for itself, and for its network.
     #[inline(always)]
-    pub(super) fn probe_v6(&self, addresses: &[u128], answers: &mut [bool]) {
-        const CHUNK: usize = 64;
-        let mut keys = [[0; 2]; CHUNK];
-        let mut found = [[false; 2]; CHUNK];
-        for (addresses, answers) in addresses.chunks(CHUNK).zip(answers.chunks_mut(CHUNK)) {
-            for (pair, &address) in keys.iter_mut().zip(addresses) {
-                let network = network_of(address, self.network_len);
-                *pair = [
-                    address.fingerprint(self.fingerprint_key),
-                    self.network_key(network),
-                ];
+    pub(super) fn probe_v6(
+        &self,
+        addresses: &[u128],
+        among: Positions,
+        scratch: &mut Scratch,
+    ) -> Positions {
+        let Scratch {
+            probes,
+            halves: [highs, lows],
+            keys,
+            answers,
+            ..
+        } = scratch;
+        let cover = self.v6_cover.view();
+        for (row, position) in among.into_iter().enumerate() {
+            let address = addresses[position];
+            highs[row % BATCH] = (address >> 64) as u64;
+            lows[row % BATCH] = address as u64;
+            cover.prefetch(address.head());
+        }
+        let mut positions = among.into_iter();
+        for start in (0..among.len()).step_by(BATCH / 2) {
+            // Some stale rows are taken along, so that the vector loops have no remainder.
+            let len = (BATCH / 2).min(among.len() - start).next_multiple_of(8);
+            let (host_keys, network_keys) = keys[..2 * len].split_at_mut(len);
+            for row in 0..len {
+                let address = u128::from(highs[start + row]) << 64 | u128::from(lows[start + row]);
+                host_keys[row] = address.fingerprint(self.fingerprint_key);
+                network_keys[row] = self.network_key(network_of(address, self.network_len));
             }
-            let len = addresses.len();
-            self.filter
-                .may_contain_batch(keys[..len].as_flattened(), found[..len].as_flattened_mut());
-            for (answer, [host, network]) in answers.iter_mut().zip(&found) {
-                *answer = host | network;
+            self.filter.probe(&keys[..2 * len], probes, |_| {});
+            let mut in_filter = [false; BATCH / 2];
+            for (row, answer) in in_filter[..len].iter_mut().enumerate() {
+                *answer = probes.may_contain(row) | probes.may_contain(len + row);
+            }
+            for (&in_filter, position) in in_filter[..len].iter().zip(&mut positions) {
+                let head = addresses[position].head();
+                answers[position] = in_filter | cover.is_marked(head, cover.word_of(head));
             }
         }
-        self.v6_cover.add_answers(addresses, answers);
+        among.filter(|position| answers[position])
+    }
+}
+
+/// What the probes of one batch work in.
+pub(crate) struct Scratch {
+    probes: Probes<BATCH>,
+    cover_words: [u64; BATCH],
+    /// The upper and the lower halves of the IPv6 addresses, and the filter's keys for them.
+    halves: [[u64; BATCH]; 2],
+    keys: [u32; BATCH],
+    answers: [bool; BATCH],
+}
+
+impl Scratch {
+    pub(super) fn new() -> Self {
+        Self {
+            probes: Probes::new(),
+            cover_words: [0; BATCH],
+            halves: [[0; BATCH]; 2],
+            keys: [0; BATCH],
+            answers: [false; BATCH],
+        }
     }
 }
 
@@ -208,17 +271,35 @@ impl Cover {
         }
     }
 
-    /// Makes the answer `true` for each address that is marked.
     #[inline(always)]
-    fn add_answers<A: Address>(&self, addresses: &[A], answers: &mut [bool]) {
-        let words = self.marks.words();
-        let top_bits = self.top_bits;
-        for (at, (answer, address)) in answers.iter_mut().zip(addresses).enumerate() {
-            if let Some(later) = addresses.get(at + AHEAD) {
-                prefetch(words, later.top(top_bits) / 64);
-            }
-            let bit = address.top(top_bits);
-            *answer |= (words[bit / 64].load(Relaxed) >> (bit % 64)) & 1 != 0;
+    fn view(&self) -> CoverView<'_> {
+        CoverView {
+            words: self.marks.words(),
+            shift: 32 - self.top_bits,
         }
+    }
+}
+
+/// A cover as a loop wants it. Its methods take the top 32 bits of an address.
+#[derive(Clone, Copy)]
+struct CoverView<'a> {
+    words: &'a [AtomicU64],
+    shift: u32,
+}
+
+impl CoverView<'_> {
+    #[inline(always)]
+    fn prefetch(self, head: u32) {
+        prefetch(self.words, (head >> self.shift) as usize / 64);
+    }
+
+    #[inline(always)]
+    fn word_of(self, head: u32) -> u64 {
+        self.words[(head >> self.shift) as usize / 64].load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn is_marked(self, head: u32, word: u64) -> bool {
+        word >> ((head >> self.shift) % 64) & 1 != 0
     }
 }

@@ -2,7 +2,7 @@ use super::overrides::{Holder, NEVER, OverrideIndex};
 use super::*;
 use crate::base::address::{Address, IpRange};
 use crate::base::cpu::Isa;
-use crate::packet::BATCH;
+use crate::packet::{BATCH, Positions};
 
 /// Ranges of every width, crowded round a few points so that they overlap and touch the ends.
 pub(crate) fn random_range(rng: &mut fastrand::Rng) -> IpRange {
@@ -106,10 +106,12 @@ fn batch_names<A: Family + TryFrom<u128>>(
     for (numbers, names) in numbers.chunks(len).zip(names.chunks_mut(len)) {
         lookup.isa = rng.choice(Isa::available()).unwrap();
         lookup.skips_prefilter = rng.u8(..4) == 0;
-        for found in lookup.run(policy, numbers, &mut ProbeCounts::default()) {
-            let mut cause = Cause::default();
-            cause.add(policy, Side::Source, found.set);
-            names[usize::from(found.row)].1 = policy
+        let mut sets = [ListSet::NONE; BATCH];
+        let all = Positions::all(numbers.len());
+        lookup.sift(policy, numbers, all);
+        for position in &lookup.confirm(policy, &mut sets, &mut ProbeCounts::default()) {
+            let cause = policy.cause([sets[position], ListSet::NONE]);
+            names[position].1 = policy
                 .lists_of(cause)
                 .into_iter()
                 .map(String::from)
@@ -236,7 +238,10 @@ fn the_prefilter_tells_the_hosts_of_one_ipv6_network_apart() {
     let mut counts = ProbeCounts::default();
     let mut lookup = Lookup::new();
     for batch in neighbours.chunks(BATCH) {
-        assert!(lookup.run(&policy, batch, &mut counts).is_empty());
+        let all = Positions::all(batch.len());
+        lookup.sift(&policy, batch, all);
+        let found = lookup.confirm(&policy, &mut [ListSet::NONE; BATCH], &mut counts);
+        assert!(found.is_empty());
     }
     assert!(
         counts.unlisted == 20_000 && counts.false_positives < 400,
@@ -269,10 +274,7 @@ fn counts_follow_the_names_of_lists_and_a_cause_needs_its_own_policy() {
     let new = Policy::new([list("b", "192.0.2.1"), list("c", "192.0.2.1")]).unwrap();
     let mut counts = ListCounts::default();
     let causes = [&old, &new].map(|policy| {
-        let mut cause = Cause::default();
-        for side in Side::BOTH {
-            cause.add(policy, side, policy.set_of([192, 0, 2, 1].into()));
-        }
+        let cause = policy.cause([policy.set_of([192, 0, 2, 1].into()); 2]);
         counts.follow(policy);
         counts.add(policy, cause, 5);
         cause

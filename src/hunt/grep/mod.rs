@@ -16,7 +16,7 @@ use crate::base::error::{Context, bail};
 use crate::base::json::json_line;
 use crate::base::text::decoded_log;
 use crate::packet::BATCH;
-use crate::policy::{Family, Lookup, Policy, ProbeCounts, Reason};
+use crate::policy::{Family, Lookup, Policy, Reason};
 
 const CHUNK_LEN: usize = 256 << 10;
 const MAX_LINE_LEN: usize = 64 << 20;
@@ -246,10 +246,10 @@ fn add_listed<A: Family>(
         .chunks(BATCH)
         .zip(found.places.chunks(BATCH))
     {
-        let rows = lookup
-            .run(policy, addresses, &mut ProbeCounts::default())
-            .iter()
-            .map(|found| usize::from(found.row));
-        listed.extend(rows.map(|row| (places[row], addresses[row].ip())));
+        let rows = lookup.find(policy, addresses);
+        listed.extend(
+            rows.into_iter()
+                .map(|row| (places[row], addresses[row].ip())),
+        );
     }
 }

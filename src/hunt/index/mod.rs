@@ -22,7 +22,7 @@ use crate::base::log::warn;
 use crate::packet::BATCH;
 use crate::packet::Side;
 use crate::pipeline::Judge;
-use crate::policy::{Family, Lookup, Policy, ProbeCounts};
+use crate::policy::{Family, Lookup, Policy};
 
 const EXTENSION: &str = "bgindex";
 /// Addresses take at most five bytes packed for every four.
@@ -184,10 +184,7 @@ fn has_listed<A: Family>(policy: &Policy, mut addresses: impl Iterator<Item = A>
     loop {
         batch.clear();
         batch.extend(addresses.by_ref().take(BATCH));
-        if !lookup
-            .run(policy, &batch, &mut ProbeCounts::default())
-            .is_empty()
-        {
+        if !lookup.find(policy, &batch).is_empty() {
             return true;
         }
         if batch.len() < BATCH {
