@@ -16,6 +16,7 @@ pub(crate) use rules::{RuleCount, Setting};
 use crate::capture::Frame;
 use crate::packet::Side;
 use crate::packet::{BATCH, Positions};
+use crate::policy::rules::RuleBits;
 use crate::policy::{
     Cause, Family, ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts, Verdict,
 };

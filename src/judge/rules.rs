@@ -13,7 +13,7 @@ use crate::packet::Side;
 use crate::packet::headers::Headers;
 use crate::packet::{self, BATCH, FastPath};
 use crate::policy::rules::{
-    Essentials, Exchanges, Fields, MAX_RULES, Rule, RuleAction, RuleSet, RuleTables,
+    Essentials, Exchanges, Fields, MAX_RULES, Rule, RuleAction, RuleBits, RuleSet, RuleTables,
 };
 use crate::policy::{Cause, ListSet, Policy};
 

@@ -1,0 +1,180 @@
+//! Finds the rules that the packets of a batch match, one field at a time.
+//!
+//! These are the [tables](super::tables) again, with the sets themselves in place of their rows. A
+//! field that no rule asks about has no table, and costs nothing.
+
+use super::tables::{BLOCK, BLOCKS, DIRECTION_ROWS, FLAG_ROWS, PROTOCOL_ROWS};
+use super::{RuleBits, RuleSet};
+use crate::packet::{BATCH, Facts, PackedHeaders, Positions, Side};
+use crate::policy::ListSet;
+
+/// How many packets take each step together.
+const GROUP: usize = 16;
+
+/// A matcher whose sets are no wider than the rules need.
+pub(crate) enum AnyMatcher {
+    Narrow(Matcher<u32>),
+    Wide(Matcher<RuleSet>),
+}
+
+pub(crate) struct Matcher<S> {
+    /// By whether a packet is outgoing, and then by whether it is a fragment.
+    directions: [[S; 2]; 2],
+    protocols: Option<Vec<S>>,
+    flags: Option<Vec<S>>,
+    /// For the source port, the destination port and the length.
+    numbers: [Option<NumberTable<S>>; 3],
+    /// For each side, by the number of its address's list set.
+    lists: [Option<Vec<S>>; 2],
+}
+
+/// The sets of 65,538 values, in blocks. Most blocks are alike, and are kept once.
+struct NumberTable<S> {
+    block_starts: [u32; BLOCKS],
+    sets: Vec<S>,
+}
+
+/// The parts of [`RuleTables`](super::RuleTables) that a matcher is made from.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'a> {
+    pub rows: &'a [RuleSet],
+    pub number_rows: &'a [[u16; BLOCK]],
+    pub set_rows: &'a [[u32; 2]],
+    /// Every rule of the policy.
+    pub all: RuleSet,
+}
+
+impl AnyMatcher {
+    pub(super) fn new(rows: Rows<'_>) -> Self {
+        match u32::cut_from(rows.all).widened() == rows.all {
+            true => Self::Narrow(Matcher::new(rows)),
+            false => Self::Wide(Matcher::new(rows)),
+        }
+    }
+}
+
+impl Rows<'_> {
+    /// The sets of these rows, unless every rule is in all of them.
+    fn table<S: RuleBits>(self, rows: impl Iterator<Item = usize> + Clone) -> Option<Vec<S>> {
+        let sets = rows.map(|row| self.rows[row]);
+        let is_needed = sets.clone().any(|set| set != self.all);
+        is_needed.then(|| sets.map(S::cut_from).collect())
+    }
+
+    fn number_table<S: RuleBits>(self, field: usize) -> Option<NumberTable<S>> {
+        let blocks = &self.number_rows.as_flattened()[field * BLOCKS..][..BLOCKS];
+        // The last block has only the rows for hidden and absent.
+        let (&last, whole) = blocks.split_last()?;
+        let mut distinct = whole.to_vec();
+        distinct.sort_unstable();
+        distinct.dedup();
+        let block_starts = std::array::from_fn(|at| match whole.get(at) {
+            Some(block) => (BLOCK * distinct.partition_point(|other| other < block)) as u32,
+            None => (BLOCK * distinct.len()) as u32,
+        });
+        let rows_of = |&block: &u16| &self.number_rows[usize::from(block)];
+        let rows = distinct
+            .iter()
+            .flat_map(rows_of)
+            .chain(&rows_of(&last)[..2]);
+        let sets = self.table(rows.map(|&row| row.into()))?;
+        Some(NumberTable { block_starts, sets })
+    }
+}
+
+impl<S: RuleBits> Matcher<S> {
+    fn new(rows: Rows<'_>) -> Self {
+        let direction = |row: usize| S::cut_from(rows.rows[DIRECTION_ROWS + row]);
+        let of_side = |side: Side| rows.set_rows.iter().map(move |pair| pair[side] as usize);
+        Self {
+            directions: [[0, 1].map(direction), [2, 3].map(direction)],
+            protocols: rows.table(PROTOCOL_ROWS..FLAG_ROWS),
+            flags: rows.table(FLAG_ROWS..FLAG_ROWS + 16 + 2),
+            numbers: [0, 1, 2].map(|field| rows.number_table(field)),
+            lists: Side::BOTH.map(|side| rows.table(of_side(side))),
+        }
+    }
+
+    /// Writes to `matched` the rules that each packet matches if it is a reply. `sets` has the lists
+    /// of the sources, and those of the destinations.
+    #[inline(always)]
+    pub fn match_all(
+        &self,
+        facts: &Facts,
+        outgoing: Positions,
+        sets: &[[ListSet; BATCH]; 2],
+        matched: &mut [S; BATCH],
+    ) {
+        // Whole groups make for loops of a fixed length, which the compiler unrolls.
+        let matched = &mut matched[..facts.len().next_multiple_of(GROUP)];
+        matched.fill(self.directions[0][0]);
+        let is_fragment = |position| facts.packed_headers(position).is_fragment();
+        for position in &(facts.with_addresses().filter(is_fragment) | outgoing) {
+            let by_fragment = &self.directions[usize::from(outgoing.contains(position))];
+            matched[position] = by_fragment[usize::from(is_fragment(position))];
+        }
+        if let Some(table) = self.protocols.as_deref() {
+            narrow_down(matched, facts, PackedHeaders::protocol_row, |row| {
+                table[row]
+            });
+        }
+        if let Some(table) = self.flags.as_deref() {
+            narrow_down(matched, facts, PackedHeaders::flags_row, move |row| {
+                table[row]
+            });
+        }
+        for side in Side::BOTH {
+            if let Some(table) = &self.numbers[side as usize] {
+                narrow_down(
+                    matched,
+                    facts,
+                    |headers| headers.port_row(side),
+                    table.reader(),
+                );
+            }
+            if let Some(table) = self.lists[side].as_deref() {
+                for (rules, set) in matched.iter_mut().zip(&sets[side][..facts.len()]) {
+                    *rules = *rules & table[set.number()];
+                }
+            }
+        }
+        if let [_, _, Some(table)] = &self.numbers {
+            narrow_down(
+                matched,
+                facts,
+                |headers| headers.length().into(),
+                table.reader(),
+            );
+        }
+    }
+}
+
+impl<S: RuleBits> NumberTable<S> {
+    #[inline(always)]
+    fn reader(&self) -> impl Fn(usize) -> S {
+        // The closure has its own copy of the slice, which can then stay in registers.
+        let sets = self.sets.as_slice();
+        move |number| sets[self.block_starts[number / BLOCK] as usize + number % BLOCK]
+    }
+}
+
+/// Keeps only those of each packet's rules whose condition on one field it meets.
+#[inline(always)]
+fn narrow_down<S: RuleBits>(
+    matched: &mut [S],
+    facts: &Facts,
+    row_of: impl Fn(PackedHeaders) -> u32,
+    set_of: impl Fn(usize) -> S,
+) {
+    for (group, matched) in matched.as_chunks_mut::<GROUP>().0.iter_mut().enumerate() {
+        // The rows are found in a loop of their own, which becomes vector code.
+        let mut rows = [0; GROUP];
+        let start = group * GROUP % BATCH;
+        for (at, row) in rows.iter_mut().enumerate() {
+            *row = row_of(facts.packed_headers(start + at));
+        }
+        for (rules, &row) in matched.iter_mut().zip(&rows) {
+            *rules = *rules & set_of(row as usize);
+        }
+    }
+}
