@@ -51,13 +51,10 @@ fn parser(criterion: &mut Criterion) {
     let frames = internals::frames(100_000, false);
     let mut group = criterion.benchmark_group("parser");
     group.throughput(Throughput::Elements(frames.len() as u64));
-    for (name, fast_first) in [("fast path first", true), ("header slices", false)] {
+    let batch = internals::as_frames(&frames);
+    for (name, for_flows) in [("addresses", false), ("headers and times", true)] {
         group.bench_function(name, |timer| {
-            timer.iter(|| {
-                frames
-                    .iter()
-                    .for_each(|frame| internals::parse(frame, fast_first))
-            })
+            timer.iter(|| internals::parse_in_batches(&batch, for_flows))
         });
     }
     group.bench_function("etherparse lax", |timer| {

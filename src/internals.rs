@@ -3,13 +3,14 @@
 #![allow(missing_docs)]
 
 use std::hint::black_box;
-use std::net::Ipv4Addr;
 
 use crate::bench::{FloodKind, FrameSize, Generator, Recipe};
 
+use crate::Timestamp;
+use crate::capture::Frame;
 use crate::flow::{self, CacheSettings, Finished, FlowCache, KeyColumns, Observer, Timeouts};
-use crate::packet::BATCH;
-use crate::packet::{self, FastPath, Ip, LinkType};
+use crate::packet::headers::Headers;
+use crate::packet::{self, BATCH, Facts, Frames, LinkType, Positions, Wanted};
 use crate::policy::{Lookup, Policy};
 
 /// `bloomgate generate`'s default traffic, or a spoofed flood.
@@ -43,42 +44,45 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
     count
 }
 
-/// Finds a frame's addresses and ports, trying the fast path first or not.
-#[inline]
-pub fn parse(frame: &[u8], fast_first: bool) {
-    let fast = FastPath::new(LinkType::ETHERNET, frame);
-    if fast_first && fast.applies {
-        black_box((fast.addresses(), fast.transport()));
+const FOR_FLOWS: Wanted = Wanted {
+    headers: true,
+    times: true,
+    directions: false,
+    quotes: false,
+    tunnels: false,
+};
+
+pub fn as_frames(frames: &[Vec<u8>]) -> Vec<Frame<'_>> {
+    let frame = |data| Frame::new(LinkType::ETHERNET, Timestamp::new(1, 0), data);
+    frames.iter().map(Vec::as_slice).map(frame).collect()
+}
+
+/// Parses frames into columns, with all that flows need or only with their addresses.
+pub fn parse_in_batches(frames: &[Frame<'_>], for_flows: bool) {
+    let wanted = if for_flows {
+        FOR_FLOWS
     } else {
-        black_box(
-            packet::decode(LinkType::ETHERNET, frame, false).map(|ip| match ip {
-                Ip::V4(ip) => (ip.addresses().map(u128::from), ip.transport()),
-                Ip::V6(ip) => (ip.addresses(), ip.transport()),
-            }),
-        )
-        .ok();
+        Wanted::default()
+    };
+    let mut facts = Facts::new(false);
+    for batch in frames.chunks(BATCH) {
+        facts.parse(Frames::Loose(batch), wanted, 0);
+        black_box(&facts);
     }
 }
 
-/// Parses a frame with and without tunnels, and panics if the fast path disagrees.
-pub fn parse_every_way(link: LinkType, frame: &[u8]) {
-    let [outer, inner] = [false, true].map(|decap| {
-        packet::decode(link, frame, decap).ok().map(|ip| match ip {
-            Ip::V4(v4) => (ip.addresses(), v4.transport()),
-            Ip::V6(v6) => (ip.addresses(), v6.transport()),
-        })
-    });
-    assert_eq!(outer.is_some(), inner.is_some());
-    let fast = FastPath::new(link, frame);
-    if fast.applies {
-        assert_eq!(
-            outer,
-            Some((
-                fast.addresses()
-                    .map(|bits| Ipv4Addr::from_bits(bits).into()),
-                fast.transport()
-            ))
+/// Parses a frame with and without tunnels, and panics if the columns disagree with the general parser.
+pub fn parse_every_way(link: LinkType, data: &[u8]) {
+    for decap in [false, true] {
+        let mut facts = Facts::new(decap);
+        facts.parse(
+            Frames::Loose(&[Frame::new(link, Timestamp::UNKNOWN, data)]),
+            FOR_FLOWS,
+            0,
         );
+        let in_columns = facts.skipped.is_empty().then(|| facts.headers(0));
+        let by_itself = packet::decode(link, data, decap).map(|ip| Headers::of(ip, 0));
+        assert_eq!(in_columns, by_itself.ok());
     }
 }
 
@@ -87,22 +91,14 @@ pub struct Records(Vec<flow::Records>);
 
 impl Records {
     pub fn new(frames: &[Vec<u8>]) -> Self {
+        let mut facts = Facts::new(false);
         let mut keys = KeyColumns::new(1);
         let mut lane = |frames: &[Vec<u8>]| {
             let mut records = flow::Records::default();
-            for frame in frames {
-                match packet::decode(LinkType::ETHERNET, frame, false) {
-                    Ok(Ip::V4(ip)) => keys.set_v4(0, ip.addresses(), ip.transport()),
-                    Ok(Ip::V6(ip)) => {
-                        keys.set_v6(0, ip.addresses(), ip.transport());
-                        records.v6_addresses.push(keys.ordered(0, ip.addresses()));
-                    }
-                    Err(_) => keys.set_none(0),
-                }
-                keys.hash(1);
-                if let Some(record) = keys.record(0, 1, 64) {
-                    records.push(record);
-                }
+            for batch in as_frames(frames).chunks(BATCH) {
+                facts.parse(Frames::Loose(batch), FOR_FLOWS, 0);
+                keys.fill(&facts, Positions::NONE);
+                keys.deal(&facts, 0..=u32::MAX, &mut records);
             }
             records
         };

@@ -3,12 +3,19 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::base::address::Address;
 use crate::base::cpu::Isa;
-use crate::packet::{BATCH, Details, Transport};
+use crate::packet::{BATCH, Details, PackedHeaders};
 
 const NO_TIMEOUTS: Timeouts = Timeouts {
     idle_nanos: u64::MAX,
     active_nanos: u64::MAX,
 };
+
+#[derive(Debug, Clone, Copy)]
+struct Transport {
+    protocol: u8,
+    ports: [u16; 2],
+    tcp_flags: u16,
+}
 
 #[derive(Debug, Clone, Copy)]
 struct Packet {
@@ -49,12 +56,18 @@ fn records(packets: &[Packet], isa: Isa) -> Records {
     let mut records = Records::default();
     for packets in packets.chunks(BATCH) {
         for (position, packet) in packets.iter().enumerate() {
+            let Transport {
+                protocol,
+                ports,
+                tcp_flags,
+            } = packet.transport;
+            let headers = PackedHeaders::made_up(protocol, ports, tcp_flags);
             match packet.addresses {
                 [IpAddr::V4(a), IpAddr::V4(b)] => {
-                    keys.set_v4(position, [a.into(), b.into()], packet.transport)
+                    keys.set_v4(position, [a.into(), b.into()], headers)
                 }
                 [IpAddr::V6(a), IpAddr::V6(b)] => {
-                    keys.set_v6(position, [a.into(), b.into()], packet.transport);
+                    keys.set_v6(position, [a.into(), b.into()], headers);
                     records
                         .v6_addresses
                         .push(keys.ordered(position, [a.into(), b.into()]));
@@ -67,7 +80,9 @@ fn records(packets: &[Packet], isa: Isa) -> Records {
         }
         keys.hash(packets.len());
         for (position, packet) in packets.iter().enumerate() {
-            records.push(keys.record(position, packet.time, packet.wire_len).unwrap());
+            records
+                .records
+                .push(keys.record(position, packet.time, packet.wire_len));
             records.details.push(packet.details());
         }
     }
@@ -220,15 +235,16 @@ fn traffic(rng: &mut fastrand::Rng, count: usize, hosts: u32) -> Vec<Packet> {
             rng.u64(..3)
         };
         let hosts = [(); 2].map(|()| rng.u32(..hosts) >> rng.u32(..6));
+        let protocol = [6, 17][rng.usize(..2)];
         Packet {
             addresses: match rng.u8(..4) {
                 0 => hosts.map(|host| (u128::from(host) << 64).ip()),
                 _ => hosts.map(Address::ip),
             },
             transport: Transport {
-                protocol: [0, 17][rng.usize(..2)],
+                protocol,
                 ports: [rng.u16(..2), rng.u16(..2)],
-                tcp_flags: 1 << rng.u8(..12),
+                tcp_flags: u16::from(protocol == 6) << rng.u8(..12),
             },
             time,
             wire_len: rng.u32(60..1500),

@@ -14,12 +14,10 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::base::sync::lock;
 use crate::base::time::UNKNOWN_NANOS;
-use crate::capture::{CaptureFiles, Frame, Progress, Source};
-use crate::judge::{Fields, Judge};
-use crate::packet::Side;
-use crate::packet::{self, headers::Headers};
-use crate::pipeline::Options;
-use crate::policy::{Cause, Match, PolicyHandle};
+use crate::capture::{CaptureFiles, Frame};
+use crate::judge::{BatchJudge, Judged, Settings};
+use crate::packet::{Frames, Positions, Side, Wanted, headers::Headers};
+use crate::policy::{Cause, Match, PolicyHandle, Verdict};
 
 /// A thread hands its hits over after this many of their packets, and at the end of each file.
 const MAX_HELD_PACKETS: usize = 1 << 15;
@@ -47,8 +45,7 @@ pub(super) enum Outcome {
 pub(super) struct Searcher<'a> {
     hunt: &'a Hunt<'a>,
     pass: Pass,
-    judge: Judge,
-    blocked: Vec<(usize, Cause)>,
+    judge: BatchJudge,
     hits: Hits,
     /// The time and the sender of each packet in `hits`.
     times: Vec<(u64, Party)>,
@@ -59,17 +56,22 @@ pub(super) struct Searcher<'a> {
 
 impl<'a> Searcher<'a> {
     pub fn new(hunt: &'a Hunt<'a>, pass: Pass) -> Self {
-        let options = Options {
+        let settings = Settings {
             judged: Match::Either,
             decap: hunt.plan.decap,
-            ..Options::default()
+            is_behind_kernel: false,
+            wanted: Wanted {
+                headers: true,
+                times: true,
+                tunnels: !hunt.plan.decap,
+                ..Wanted::default()
+            },
         };
         let policy = PolicyHandle::new(hunt.plan.policy.clone());
         Self {
             hunt,
             pass,
-            judge: Judge::with_fields(&policy, options.judge_settings(), Fields::default()),
-            blocked: Vec::new(),
+            judge: BatchJudge::new(&policy, settings),
             hits: Hits::default(),
             times: Vec::new(),
             evidence: Run::default(),
@@ -125,22 +127,16 @@ impl<'a> Searcher<'a> {
         let mut gathered = index.map(|_| self.gathered.take().unwrap_or_else(Gathered::new));
         let mut captures = CaptureFiles::new();
         captures.add_file(&member.path)?;
-        let bytes_read = captures.bytes_read();
-        loop {
-            let progress = captures.read(&mut |batch| {
-                self.search_batch(batch.frames(), file, searched);
-                if let Some(gathered) = &mut gathered {
-                    gathered.add(&self.judge);
-                }
-            })?;
-            plan.bytes_done
-                .fetch_add(bytes_read.swap(0, Relaxed), Relaxed);
-            if progress == Progress::End {
-                break;
+        let mut judged = self.judge.new_judged();
+        let is_whole = captures.for_each_batch(plan.bytes_done, plan.stop, |frames| {
+            self.judge.judge(frames, UNKNOWN_NANOS, &mut judged);
+            self.search_batch(&judged, frames, file, searched);
+            if let Some(gathered) = &mut gathered {
+                gathered.add(&judged.facts);
             }
-            if plan.stop.load(Relaxed) {
-                return Ok(Outcome::Interrupted);
-            }
+        })?;
+        if !is_whole {
+            return Ok(Outcome::Interrupted);
         }
         if let Some((index, mut gathered)) = index.zip(gathered) {
             index.store(&member.path, stamp, searched.contents, &mut gathered);
@@ -150,36 +146,44 @@ impl<'a> Searcher<'a> {
         Ok(Outcome::Read)
     }
 
-    fn search_batch(&mut self, frames: &[Frame<'_>], file: u32, searched: &mut Searched) {
-        let mut blocked = std::mem::take(&mut self.blocked);
-        blocked.clear();
-        self.judge
-            .find_blocked(frames, |at, cause| blocked.push((at, cause)));
-        blocked.sort_unstable_by_key(|&(at, _)| at);
-        for &(at, cause) in &blocked {
+    fn search_batch(
+        &mut self,
+        judged: &Judged,
+        frames: Frames<'_>,
+        file: u32,
+        searched: &mut Searched,
+    ) {
+        let facts = &*judged.facts;
+        for at in &judged.blocked {
             let position = Position {
-                nanos: frames[at].time.nanos().unwrap_or(UNKNOWN_NANOS),
+                nanos: if facts.untimed.contains(at) {
+                    UNKNOWN_NANOS
+                } else {
+                    facts.nanos[at]
+                },
                 file,
                 frame: searched.contents.packets + at as u64 + 1,
             };
             if self.hunt.plan.window.contains(position.nanos) {
-                self.add_hit(&frames[at], cause, position);
+                self.add_hit(
+                    &frames.get(at),
+                    &facts.headers(at),
+                    judged.cause(at),
+                    position,
+                );
                 searched.hit_packets += 1;
             }
         }
-        self.blocked = blocked;
+        let is_undecoded = |&at: &usize| Verdict::of_skipped(facts.skips[at]) == Verdict::Undecoded;
         let mut batch = Contents {
             packets: frames.len() as u64,
-            undecoded: self.judge.undecoded() as u64,
+            undecoded: facts.skipped.into_iter().filter(is_undecoded).count() as u64,
+            in_tunnels: facts.tunnels.len() as u64,
             ..Contents::NONE
         };
-        if !self.hunt.plan.decap {
-            let is_tunnelled = |frame: &&Frame<'_>| packet::is_tunnelled(frame.link, frame.data);
-            batch.in_tunnels = frames.iter().filter(is_tunnelled).count() as u64;
-        }
-        for nanos in frames.iter().filter_map(|frame| frame.time.nanos()) {
-            batch.first_nanos = batch.first_nanos.min(nanos);
-            batch.last_nanos = batch.last_nanos.max(nanos);
+        for at in &Positions::all(facts.len()).without(facts.untimed) {
+            batch.first_nanos = batch.first_nanos.min(facts.nanos[at]);
+            batch.last_nanos = batch.last_nanos.max(facts.nanos[at]);
         }
         searched.contents.add(batch);
         if self.times.len() >= MAX_HELD_PACKETS {
@@ -190,11 +194,7 @@ impl<'a> Searcher<'a> {
         }
     }
 
-    fn add_hit(&mut self, frame: &Frame<'_>, cause: Cause, position: Position) {
-        let Ok(ip) = packet::decode(frame.link, frame.data, self.hunt.plan.decap) else {
-            return;
-        };
-        let headers = Headers::of(ip, frame.uncaptured());
+    fn add_hit(&mut self, frame: &Frame<'_>, headers: &Headers, cause: Cause, position: Position) {
         let [source, destination] = headers.addresses;
         let from_listed = cause.blocks_side(Side::Source).then_some((
             Party::Listed,
@@ -212,7 +212,7 @@ impl<'a> Searcher<'a> {
                 },
             ));
         for (sender, pair) in from_listed.into_iter().chain(to_listed) {
-            let sighting = Sighting::of(&headers, sender, position, frame.wire_len);
+            let sighting = Sighting::of(headers, sender, position, frame.wire_len);
             let known = self.hits.entry(pair).and_modify(|hit| hit.add(&sighting));
             known.or_insert_with(|| Box::new(Hit::new(&sighting)));
         }

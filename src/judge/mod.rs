@@ -1,338 +1,129 @@
-//! Judging: from the columns of a batch to a decision for each packet.
+//! From the facts of a batch of packets to a verdict for each. Nothing here allocates or locks.
+//!
+//! Start at [`BatchJudge::begin`]. It parses the frames, looks up their addresses in the policy, and
+//! matches any rules. It leaves all that in a [`Judged`], which counters, flows and sinks then read.
+//! Rules that remember earlier packets run later, in [`Judged::finish`], so that a replay on several
+//! threads has to keep the order of capture for that step only.
 
-pub(crate) mod columns;
+mod judged;
 #[cfg(test)]
 pub(crate) mod rule_tests;
 mod rules;
 
-use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use columns::Fields;
-use columns::{AddressColumns, Columns, Place};
-use rules::RuleJudge;
-pub(crate) use rules::{RuleCount, Setting};
+pub use judged::Decision;
+pub(crate) use judged::Judged;
+use rules::Matches;
+pub(crate) use rules::RuleCount;
 
-use crate::capture::Frame;
-use crate::packet::Side;
-use crate::packet::{BATCH, Positions};
-use crate::policy::rules::RuleBits;
-use crate::policy::{
-    Cause, Family, ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts, Verdict,
-};
+use crate::packet::{Frames, Positions, Side, Wanted};
+use crate::policy::{ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts};
 
 /// How a judge works, whatever its policy.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub judged: Match,
     pub decap: bool,
-    pub setting: Setting,
+    /// The kernel has run the rules, and these are the packets that it let through.
+    pub is_behind_kernel: bool,
+    /// The facts that the readers of a [`Judged`] need. The judge adds those that its rules need.
+    pub wanted: Wanted,
 }
 
-/// What was decided about one packet.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Decision {
-    /// What becomes of it.
-    pub verdict: Verdict,
-    /// Why, for the policy that judged it to read.
-    pub cause: Cause,
-}
-
-/// Judges frames in batches, on the caller's thread. Give each thread its own.
-///
-/// It takes no lock, and allocates nothing once the caller's vector has room.
-pub struct Judge {
+/// One thread's judge.
+pub(crate) struct BatchJudge {
     handle: PolicyHandle,
     policy: Arc<Policy>,
-    options: Settings,
-    sides: &'static [Side],
-    // The rest describes the last batch.
-    pub(crate) columns: Box<Columns>,
-    pub(crate) v4: FamilyJudge<u32>,
-    pub(crate) v6: FamilyJudge<u128>,
-    /// By position in the batch.
-    pub(crate) causes: Box<[Cause; BATCH]>,
-    pub(crate) probes: ProbeCounts,
-    pub(crate) rules: Box<RuleJudge>,
-    /// The last batch had rules, and so may have left a cause on any packet.
-    had_rules: bool,
+    settings: Settings,
+    // Each of these has a lookup for the sources, and one for the destinations.
+    v4: [Box<Lookup<u32>>; 2],
+    v6: [Box<Lookup<u128>>; 2],
+    matches: Box<Matches>,
 }
 
-impl Judge {
-    pub(crate) fn with_fields(policy: &PolicyHandle, options: Settings, fields: Fields) -> Self {
+impl BatchJudge {
+    pub fn new(policy: &PolicyHandle, settings: Settings) -> Self {
         Self {
             handle: policy.clone(),
             policy: policy.get(),
-            options,
-            sides: options.judged.sides(),
-            columns: Columns::new(fields, options.decap),
-            v4: FamilyJudge::new(),
-            v6: FamilyJudge::new(),
-            causes: Box::new([Cause::default(); BATCH]),
-            probes: ProbeCounts::default(),
-            rules: RuleJudge::new(options),
-            had_rules: false,
+            settings,
+            v4: [Lookup::new(), Lookup::new()],
+            v6: [Lookup::new(), Lookup::new()],
+            matches: Matches::new(),
         }
     }
 
-    /// Replaces `decisions` with one for each frame, all by the policy that is in force now.
-    pub fn judge(&mut self, frames: &[Frame<'_>], decisions: &mut Vec<Decision>) {
-        self.refresh_policy();
-        decisions.clear();
-        for batch in frames.chunks(BATCH) {
-            self.begin_batch(batch);
-            self.finish_batch(batch, 0);
-            decisions.extend((0..batch.len()).map(|position| self.decision(position)));
-        }
+    /// Room for one batch, which can be used again and again.
+    pub fn new_judged(&self) -> Box<Judged> {
+        Judged::new(&self.policy, self.settings)
     }
 
-    /// The policy that made the last decisions, and so can read their causes.
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
 
-    /// Judges at most [`BATCH`] frames, and gives `each` the position and the cause of those that are blocked.
-    pub(crate) fn find_blocked(
-        &mut self,
-        frames: &[Frame<'_>],
-        mut each: impl FnMut(usize, Cause),
-    ) {
-        self.begin_batch(frames);
-        self.finish_batch(frames, 0);
-        for position in self.blocked_positions() {
-            each(position, self.causes[position]);
-        }
-    }
-
-    /// The sources (0) or the destinations (1) of the last batch, of IPv4 and of IPv6.
-    pub(crate) fn addresses(&self, side: Side) -> (&[u32], &[u128]) {
-        (self.columns.v4.side(side), self.columns.v6.side(side))
-    }
-
-    /// How many frames of the last batch may be IP and have no addresses that we can read.
-    pub(crate) fn undecoded(&self) -> usize {
-        let skipped = self.columns.skipped.iter();
-        skipped
-            .filter(|&&(_, why)| Verdict::of_skipped(why) == Verdict::Undecoded)
-            .count()
-    }
-
     /// Takes up the policy that is in force.
-    pub(crate) fn refresh_policy(&mut self) {
+    pub fn refresh_policy(&mut self) {
         self.handle.refresh(&mut self.policy);
     }
 
-    /// A new judge with the same settings.
-    pub(crate) fn another(&self) -> Self {
-        Self::with_fields(&self.handle, self.options, self.columns.fields)
+    /// Takes both steps at once.
+    pub fn judge(&mut self, frames: Frames<'_>, nanos_before: u64, judged: &mut Judged) {
+        self.begin(frames, nanos_before, judged);
+        judged.finish();
     }
 
-    /// Takes up the policy of another judge.
-    pub(crate) fn follow(&mut self, other: &Self) {
-        self.policy = Arc::clone(&other.policy);
-    }
-
-    /// Parses at most [`BATCH`] frames, and judges them as far as that needs no earlier packet.
-    pub(crate) fn begin_batch(&mut self, frames: &[Frame<'_>]) {
-        self.v4.forget(&self.columns.v4, &mut self.causes);
-        self.v6.forget(&self.columns.v6, &mut self.causes);
-        self.probes = ProbeCounts::default();
-        self.columns.parse(frames);
-        if std::mem::replace(&mut self.had_rules, self.policy.rules().is_some()) {
-            self.causes.fill(Cause::default());
+    /// Judges at most one batch of frames, as far as that needs no earlier packet. `nanos_before` is
+    /// the time of the last frame before them that had one.
+    pub fn begin(&mut self, frames: Frames<'_>, nanos_before: u64, judged: &mut Judged) {
+        // Threads share the count of references, so it is touched only when the policy changes.
+        if !Arc::ptr_eq(&judged.policy, &self.policy) {
+            judged.policy = Arc::clone(&self.policy);
         }
-        if self.had_rules {
-            return self.match_rules(frames);
-        }
-        for &side in self.sides {
-            self.v4.judge_side(
-                &self.policy,
-                &self.columns.v4,
-                side,
-                &mut self.causes,
-                &mut self.probes,
-            );
-            self.v6.judge_side(
-                &self.policy,
-                &self.columns.v6,
-                side,
-                &mut self.causes,
-                &mut self.probes,
-            );
+        judged.facts.parse(frames, self.wanted(), nanos_before);
+        self.look_up(judged);
+        if let Some(tables) = self.policy.rules() {
+            self.matches
+                .decide(tables, judged, self.settings.is_behind_kernel);
         }
     }
 
-    fn match_rules(&mut self, frames: &[Frame<'_>]) {
+    fn wanted(&self) -> Wanted {
+        let mut wanted = self.settings.wanted;
+        if let Some(tables) = self.policy.rules() {
+            wanted.headers = true;
+            wanted.directions |= tables.rules.home.is_empty() || self.settings.is_behind_kernel;
+            wanted.times |= self.policy.rule_state.is_in_use();
+            wanted.quotes |= self.policy.rule_state.exchanges().is_some();
+        }
+        wanted
+    }
+
+    /// Finds the lists of the addresses that are judged, and of those that rules ask about.
+    fn look_up(&mut self, judged: &mut Judged) {
         let policy = &*self.policy;
-        let Some(tables) = policy.rules() else { return };
-        let sets = &mut self.rules.sets;
-        sets.fill([ListSet::NONE; 2]);
-        for (side, is_needed) in Side::BOTH.into_iter().zip(tables.needs_side) {
-            let is_judged = self.sides.contains(&side);
-            let mut keep = |position: usize, set: ListSet| {
-                sets[position][side] = set;
-                if is_judged && set.blocks() {
-                    self.causes[position].add(policy, side, set);
-                }
-            };
-            if is_judged || is_needed {
-                self.v4
-                    .find_sets(policy, &self.columns.v4, side, &mut self.probes, &mut keep);
-                self.v6
-                    .find_sets(policy, &self.columns.v6, side, &mut self.probes, &mut keep);
+        let facts = &*judged.facts;
+        judged.probes = ProbeCounts::default();
+        judged.blocked = Positions::NONE;
+        for side in Side::BOTH {
+            let sets = &mut judged.sets[side];
+            sets[..facts.len()].fill(ListSet::NONE);
+            let is_judged = self.settings.judged.sides().contains(&side);
+            let is_needed = policy.rules().is_some_and(|tables| tables.needs_side[side]);
+            if !is_judged && !is_needed {
+                continue;
+            }
+            let v4 = &facts.v4.by_side[side][..facts.len()];
+            let v6 = &facts.v6.by_side[side][..facts.len()];
+            // In this order, each family's wait for memory passes during the other's work.
+            self.v6[side].sift(policy, v6, facts.v6.positions);
+            self.v4[side].sift(policy, v4, facts.v4.positions);
+            let found = self.v6[side].confirm(policy, sets, &mut judged.probes)
+                | self.v4[side].confirm(policy, sets, &mut judged.probes);
+            if is_judged {
+                judged.blocked = judged.blocked | found.filter(|position| sets[position].blocks());
             }
         }
-        self.rules
-            .begin(policy, frames, &self.columns, &mut self.causes);
-    }
-
-    /// Runs the rules on the frames of [`Self::begin_batch`]. One without a time gets `nanos_before`.
-    pub(crate) fn finish_batch(&mut self, frames: &[Frame<'_>], nanos_before: u64) {
-        if self.had_rules {
-            self.rules
-                .finish(&self.policy, frames, nanos_before, &mut self.causes);
-            self.v4.gather_blocked(&self.columns.v4, &self.causes);
-            self.v6.gather_blocked(&self.columns.v6, &self.causes);
-        }
-    }
-
-    /// For each match of a `log` rule among the `len` packets, the packet's position and a cause that names the rule.
-    pub(crate) fn logged(&self, len: usize) -> impl Iterator<Item = (usize, Cause)> {
-        let logged = if self.had_rules {
-            &self.rules.logged()[..len]
-        } else {
-            &[]
-        };
-        logged
-            .iter()
-            .copied()
-            .enumerate()
-            .flat_map(move |(position, mut rules)| {
-                std::iter::from_fn(move || {
-                    Some((
-                        position,
-                        self.policy
-                            .caught_by(rules.take_first()?, self.rules.sets[position]),
-                    ))
-                })
-            })
-    }
-
-    /// It needs [`Fields::places`].
-    #[inline]
-    pub(crate) fn decision(&self, position: usize) -> Decision {
-        let cause = self.causes[position];
-        let verdict = match self.columns.places[position] {
-            Place::Skipped(why) => Verdict::of_skipped(why),
-            _ if cause.blocks() => Verdict::Blocked,
-            _ => Verdict::Passed,
-        };
-        Decision { verdict, cause }
-    }
-
-    /// The positions of the blocked packets, in no stated order.
-    #[inline(always)]
-    pub(crate) fn blocked_positions(&self) -> impl Iterator<Item = usize> {
-        let v4 = self
-            .v4
-            .blocked_rows()
-            .map(|row| self.columns.v4.position(row));
-        v4.chain(
-            self.v6
-                .blocked_rows()
-                .map(|row| self.columns.v6.position(row)),
-        )
-    }
-}
-
-impl fmt::Debug for Judge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Judge")
-            .field("policy", &self.policy)
-            .finish_non_exhaustive()
-    }
-}
-
-/// The part of a judge for IPv4, or that for IPv6.
-pub(crate) struct FamilyJudge<A> {
-    /// For the sources, and for the destinations.
-    lookups: [Box<Lookup<A>>; 2],
-    blocked_rows: Box<[u16; BATCH]>,
-    blocked_len: usize,
-}
-
-impl<A: Family> FamilyJudge<A> {
-    fn new() -> Self {
-        Self {
-            lookups: [Lookup::new(), Lookup::new()],
-            blocked_rows: Box::new([0; BATCH]),
-            blocked_len: 0,
-        }
-    }
-
-    #[inline(always)]
-    pub fn blocked_rows(&self) -> impl Iterator<Item = usize> {
-        self.blocked_rows[..self.blocked_len]
-            .iter()
-            .map(|&row| row.into())
-    }
-
-    /// Clears the causes of the last batch, while `columns` are still its own. Few have one.
-    fn forget(&mut self, columns: &AddressColumns<A>, causes: &mut [Cause; BATCH]) {
-        for row in self.blocked_rows() {
-            causes[columns.position(row)] = Cause::default();
-        }
-        self.blocked_len = 0;
-    }
-
-    /// Gives `keep` the position and the set of each packet whose address is on any list.
-    fn find_sets(
-        &mut self,
-        policy: &Policy,
-        columns: &AddressColumns<A>,
-        side: Side,
-        probes: &mut ProbeCounts,
-        keep: &mut impl FnMut(usize, ListSet),
-    ) {
-        let mut sets = [ListSet::NONE; BATCH];
-        let addresses = columns.side(side);
-        self.lookups[side].sift(policy, addresses, Positions::all(addresses.len()));
-        for row in &self.lookups[side].confirm(policy, &mut sets, probes) {
-            keep(columns.position(row), sets[row]);
-        }
-    }
-
-    fn gather_blocked(&mut self, columns: &AddressColumns<A>, causes: &[Cause; BATCH]) {
-        let mut len = 0;
-        for row in 0..columns.side(Side::Source).len() {
-            self.blocked_rows[len % BATCH] = row as u16;
-            len += usize::from(causes[columns.position(row)].blocks());
-        }
-        self.blocked_len = len;
-    }
-
-    #[inline(never)]
-    fn judge_side(
-        &mut self,
-        policy: &Policy,
-        columns: &AddressColumns<A>,
-        side: Side,
-        causes: &mut [Cause; BATCH],
-        probes: &mut ProbeCounts,
-    ) {
-        let mut blocked_len = self.blocked_len;
-        let mut sets = [ListSet::NONE; BATCH];
-        let addresses = columns.side(side);
-        self.lookups[side].sift(policy, addresses, Positions::all(addresses.len()));
-        for row in &self.lookups[side].confirm(policy, &mut sets, probes) {
-            let cause = &mut causes[columns.position(row)];
-            if !cause.blocks() {
-                self.blocked_rows[blocked_len % BATCH] = row as u16;
-                blocked_len += 1;
-            }
-            cause.add(policy, side, sets[row]);
-        }
-        self.blocked_len = blocked_len;
     }
 }

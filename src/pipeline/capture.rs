@@ -90,7 +90,7 @@ impl CaptureThread {
         let missed_before = losses.alerts;
         self.routes.send(full, None, losses);
         if losses.alerts > missed_before {
-            self.clocks.note_miss(self.processor.packer.latest_nanos);
+            self.clocks.note_miss(self.processor.latest_nanos);
         }
     }
 
@@ -103,7 +103,7 @@ impl CaptureThread {
                 .nanos()
                 .unwrap_or(0)
                 .saturating_sub(CAPTURE_DELAY_NANOS),
-            Clock::System | Clock::Packets => self.processor.packer.latest_nanos,
+            Clock::System | Clock::Packets => self.processor.latest_nanos,
         };
         let losses = &mut self.processor.tally.losses;
         if lost_by_source > losses.source {

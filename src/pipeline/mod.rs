@@ -34,6 +34,7 @@ mod floods;
 mod formatter;
 mod handle;
 mod hits;
+mod judge;
 mod labels;
 mod options;
 mod outlet;
@@ -60,6 +61,7 @@ pub(crate) use event::{DropRow, EventKind, Flood};
 pub(crate) use floods::LiveHost;
 pub use handle::{Handle, Outcome, Run};
 pub(crate) use hits::HitReporter;
+pub use judge::Judge;
 pub use options::{Clock, Options};
 pub(crate) use options::{MAX_FLOWS, MAX_WORKERS};
 pub(crate) use outlet::{hurried_since, note_progress};
@@ -74,8 +76,8 @@ pub(crate) use tally::{Tally, latency_histogram};
 use crate::Result;
 use crate::capture::Source;
 pub use crate::flow::{EndReason, Flow};
+pub use crate::judge::Decision;
 pub(crate) use crate::judge::RuleCount;
-pub use crate::judge::{Decision, Judge};
 use crate::policy::Policy;
 
 /// Judges every packet of `source`, and returns when it has ended.

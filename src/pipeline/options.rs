@@ -11,8 +11,9 @@ use crate::base::address::IpRange;
 use crate::base::error::bail;
 use crate::base::keys;
 use crate::flow::{CacheSettings, Timeouts};
-use crate::judge::{Fields, Judge, Setting, Settings};
-use crate::policy::{Match, PolicyHandle};
+use crate::judge::Settings;
+use crate::packet::Wanted;
+use crate::policy::Match;
 
 pub(crate) const MAX_FLOWS: usize = 500_000_000;
 pub(crate) const MAX_WORKERS: usize = 1024;
@@ -87,27 +88,13 @@ impl Default for Options {
     }
 }
 
-impl Judge {
-    /// A judge that follows `policy`. Of the options, it takes `judged` and `decap`.
-    pub fn new(policy: &PolicyHandle, options: &Options) -> Self {
-        let fields = Fields {
-            places: true,
-            ..Fields::default()
-        };
-        Self::with_fields(policy, options.judge_settings(), fields)
-    }
-}
-
 impl Options {
-    pub(crate) fn judge_settings(&self) -> Settings {
+    pub(crate) fn judge_settings(&self, wanted: Wanted) -> Settings {
         Settings {
             judged: self.judged,
             decap: self.decap,
-            setting: match self.clock {
-                _ if self.kernel_drops => Setting::BehindKernel,
-                Clock::System => Setting::Live,
-                Clock::Packets => Setting::Replay,
-            },
+            is_behind_kernel: self.kernel_drops,
+            wanted,
         }
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::Timestamp;
 use crate::capture::{Direction, Frame};
-use crate::judge::{Decision, Judge};
-use crate::packet::LinkType;
+use crate::judge::{Decision, Judged};
+use crate::packet::{Frames, LinkType};
 use crate::policy::{Cause, Policy, Verdict};
 
 /// A packet, and what was decided about it.
@@ -106,8 +106,9 @@ impl Packets {
             .extend_from_slice(frame.data);
     }
 
-    /// Adds the frames that `judge` has just judged, which come after `packets_before` others.
-    pub(super) fn add(&mut self, judge: &Judge, frames: &[Frame<'_>], packets_before: u64) {
+    /// Adds the frames of a judged batch, which come after `packets_before` others.
+    pub(super) fn add(&mut self, judged: &Judged, frames: Frames<'_>, packets_before: u64) {
+        let facts = &*judged.facts;
         self.packets.extend(
             frames
                 .iter()
@@ -117,15 +118,16 @@ impl Packets {
                     time: frame.time,
                     captured_len: frame.data.len() as u32,
                     wire_len: frame.wire_len,
-                    addresses: judge.columns.addresses(position),
-                    decision: judge.decision(position),
+                    addresses: (!facts.skipped.contains(position))
+                        .then(|| facts.addresses(position)),
+                    decision: judged.decision(position),
                     link: frame.link,
-                    direction: judge.columns.directions[position],
+                    direction: frame.direction,
                 }),
         );
         if let Some(bytes) = &mut self.bytes {
             bytes.reserve(frames.iter().map(|frame| frame.data.len()).sum());
-            for frame in frames {
+            for frame in frames.iter() {
                 bytes.extend_from_slice(frame.data);
             }
         }

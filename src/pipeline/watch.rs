@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::clocks::Clocks;
 use super::counters::{Published, WatchReport};
@@ -42,13 +42,16 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn run(mut self, inbox: &Receiver<Delivery<Watched>>) {
+    /// Each part that has been taken in goes back to `spares`.
+    pub fn run(mut self, inbox: &Receiver<Delivery<Watched>>, spares: &Sender<Watched>) {
         loop {
             self.detector.thresholds = self.options.floods.get();
             match inbox.recv_timeout(TICK) {
                 Ok(mut delivery) => {
                     self.mark_solicited(&mut delivery.part.traffic);
                     self.take(&delivery.part, &delivery.policy);
+                    delivery.part.clear();
+                    let _ = spares.try_send(delivery.part);
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,

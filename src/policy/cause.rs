@@ -58,13 +58,6 @@ impl Cause {
     pub(crate) fn is_ban(self) -> bool {
         self.sets[0].is_banned() | self.sets[1].is_banned()
     }
-
-    /// Adds what a lookup in `policy` found for one side.
-    #[inline(always)]
-    pub(crate) fn add(&mut self, policy: &Policy, side: Side, set: ListSet) {
-        self.policy_id = policy.compiled.id;
-        self.sets[side] = set;
-    }
 }
 
 impl fmt::Debug for Cause {

@@ -2,6 +2,7 @@
 
 use crate::base::address::Address;
 use crate::base::keys;
+use crate::packet::BATCH;
 
 /// Most packets repeat an address of a moment ago.
 const RECENT_SLOTS: usize = 1 << 16;
@@ -37,13 +38,14 @@ impl<A: Address> AddressSet<A> {
         self.tidy_len * size_of::<A>() > MAX_BYTES
     }
 
-    pub fn add(&mut self, addresses: &[A]) {
+    /// Adds at most [`BATCH`] addresses.
+    pub fn add(&mut self, addresses: impl Iterator<Item = A>) {
         if self.is_too_large() {
             return;
         }
         let mut len = self.all.len();
-        self.all.extend_from_slice(addresses);
-        for &address in addresses {
+        self.all.resize(len + BATCH, A::default());
+        for address in addresses {
             let slot = &mut self.recent
                 [keys::scramble(address.fingerprint(self.key)) as usize % RECENT_SLOTS];
             // No branch: write each one, and move on only from those that are new. An empty slot
@@ -130,7 +132,7 @@ mod tests {
             let mut twin = BTreeSet::<u128>::new();
             for _ in 0..batches {
                 let batch: Vec<A> = (0..100).map(|_| random()).collect();
-                set.add(&batch);
+                set.add(batch.iter().copied());
                 twin.extend(batch.into_iter().map(Into::into));
             }
             assert!(unpacked(&set.packed()).eq(twin));

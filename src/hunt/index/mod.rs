@@ -19,9 +19,7 @@ use siphasher::sip128::SipHasher13;
 
 use super::archive::Archive;
 use crate::base::log::warn;
-use crate::packet::BATCH;
-use crate::packet::Side;
-use crate::pipeline::Judge;
+use crate::packet::{BATCH, Facts, Side};
 use crate::policy::{Family, Lookup, Policy};
 
 const EXTENSION: &str = "bgindex";
@@ -56,11 +54,11 @@ impl Gathered {
         self.v6.clear();
     }
 
-    /// Takes those of the judge's last batch.
-    pub fn add(&mut self, judge: &Judge) {
-        for (v4, v6) in Side::BOTH.map(|side| judge.addresses(side)) {
-            self.v4.add(v4);
-            self.v6.add(v6);
+    /// Takes in the addresses of a batch.
+    pub fn add(&mut self, facts: &Facts) {
+        for side in Side::BOTH {
+            self.v4.add(facts.v4.at(side));
+            self.v6.add(facts.v6.at(side));
         }
     }
 }

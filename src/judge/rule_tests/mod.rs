@@ -8,25 +8,30 @@ use cases::{Answer, TABLE_RULES, policy, random_packet, random_rules, table};
 use packets::{Packet, SYN, from};
 use twin::Twin;
 
-use super::{Fields, Judge, RuleCount, Setting, Settings};
+use super::{BatchJudge, Decision, RuleCount, Settings};
 use crate::Timestamp;
+use crate::base::cpu::Isa;
 use crate::capture::{Direction, Frame};
-use crate::packet::{BATCH, LinkType};
+use crate::packet::{BATCH, Frames, LinkType, Wanted};
 use crate::policy::{Match, Policy, Verdict};
 
 const START: u64 = 1_800_000_000_000_000_000;
 
-fn live_judge(policy: &Policy) -> Judge {
+/// The decisions on one batch, and the counts of the rules.
+fn judge(policy: &Policy, frames: &[Frame<'_>]) -> (Vec<Decision>, Vec<RuleCount>) {
     let settings = Settings {
         judged: Match::Source,
         decap: false,
-        setting: Setting::Live,
+        is_behind_kernel: false,
+        wanted: Wanted::default(),
     };
-    let fields = Fields {
-        places: true,
-        ..Fields::default()
-    };
-    Judge::with_fields(&policy.clone().into(), settings, fields)
+    let mut judge = BatchJudge::new(&policy.clone().into(), settings);
+    let isas = Isa::available();
+    judge.matches.isa = isas[policy.rules().unwrap().rules.all.len() % isas.len()];
+    let mut judged = judge.new_judged();
+    judge.judge(Frames::Loose(frames), 0, &mut judged);
+    let decisions = (0..frames.len()).map(|position| judged.decision(position));
+    (decisions.collect(), judged.rule_counts().into())
 }
 
 /// The batch judge's answers and counts, for packets that are `gap_nanos` apart.
@@ -48,22 +53,14 @@ fn in_a_batch(
             &bytes[number],
         )
     };
-    let mut judge = live_judge(policy);
-    let mut decisions = Vec::new();
-    judge.judge(
-        &Vec::from_iter((0..packets.len()).map(frame)),
-        &mut decisions,
-    );
+    let (decisions, counts) = judge(policy, &Vec::from_iter((0..packets.len()).map(frame)));
     let answers = decisions.iter().map(|decision| {
         (
             decision.verdict == Verdict::Blocked,
             decision.cause.rule_number(),
         )
     });
-    (
-        answers.collect(),
-        judge.rules.counts[..policy.rules().unwrap().rules.all.len()].into(),
-    )
+    (answers.collect(), counts)
 }
 
 #[test]
@@ -116,8 +113,6 @@ fn the_batch_judge_agrees_with_the_twin_on_random_rules() {
 #[test]
 fn what_a_snap_length_cut_is_no_evasion_and_a_cause_names_only_the_rules_lists() {
     let policy = policy(&["drop tcp dport 22", "drop from @tor,@bad udp"]);
-    let mut judge = live_judge(&policy);
-    let mut decisions = Vec::new();
     let [ssh, other] = [
         from("198.18.2.2").tcp(9, 22, SYN),
         from("198.18.2.2").udp(9, 9),
@@ -127,13 +122,13 @@ fn what_a_snap_length_cut_is_no_evasion_and_a_cause_names_only_the_rules_lists()
         wire_len: 60,
         ..Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &ssh[..len])
     };
-    judge.judge(
+    let (decisions, _) = judge(
+        &policy,
         &[
             cut(37),
             cut(38),
             Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &other),
         ],
-        &mut decisions,
     );
     let seen = decisions.iter().map(|decision| {
         (

@@ -28,7 +28,7 @@ pub(crate) use numbers::Numbers;
 pub(crate) use parse::{parse_flags, parse_protocol};
 pub(crate) use set::{RuleBits, RuleSet};
 pub(crate) use state::{Overflows, RuleState};
-pub(crate) use tables::{Fields, RuleTables};
+pub(crate) use tables::RuleTables;
 
 use crate::base::address::IpRange;
 use crate::host::Connection;
