@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use foldhash::HashMap;
 
-use super::window::{FamilyPackets, Record, heavy};
+use super::traffic::Record;
+use super::window::{FamilyPackets, heavy};
 use crate::base::address::{Address, IpRange};
 
 /// A target's alert names the sources of at least one in this many of its packets.

@@ -2,11 +2,9 @@
 
 use std::net::IpAddr;
 
-use crate::base::address::Address;
-use crate::capture::Frame;
+use crate::packet::Facts;
 use crate::packet::Side;
 use crate::packet::headers::{ACK, Field, Fragment, Headers, ICMP, ICMP_V6, RST, SYN, TCP, UDP};
-use crate::packet::{self, Facts, FastPath};
 
 /// The fields that rules ask about, less the addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,6 +53,7 @@ impl Class {
 }
 
 impl Shape {
+    #[inline(always)]
     pub fn of(headers: &Headers) -> Self {
         let echo_request = if headers.is_v6() { 128 } else { 8 };
         Self {
@@ -117,56 +116,6 @@ impl Seen {
         }
     }
 
-    /// `None` for a frame without an IP packet.
-    pub fn of(frame: &Frame<'_>, nanos: u64, decap: bool) -> Option<Self> {
-        let ip = packet::decode(frame.link, frame.data, decap).ok()?;
-        let headers = Headers::of(ip, frame.uncaptured());
-        let [source, destination] = headers.addresses;
-        Some(Self {
-            nanos,
-            source,
-            destination,
-            shape: Shape::of(&headers),
-            wire_len: frame.wire_len,
-            is_solicited: false,
-            is_outgoing: false,
-        })
-    }
-
-    /// Gives `take` what [`Self::of`] returns. It is built once more for the usual frame, whose
-    /// fields can then stay in registers.
-    #[inline(always)]
-    pub fn visit(frame: &Frame<'_>, nanos: u64, decap: bool, mut take: impl FnMut(Option<Self>)) {
-        let usual = FastPath::new(frame.link, frame.data);
-        let plain = usual.plain();
-        if !usual.shows_all() || decap || !matches!(plain.protocol, TCP | UDP) {
-            return take(Self::of(frame, nanos, decap));
-        }
-        let [source, destination] = usual.addresses();
-        let shape = Shape {
-            protocol: Field::Known(plain.protocol),
-            ports: Field::Known(plain.ports),
-            tcp_flags: if plain.protocol == TCP {
-                Field::Known(plain.flags)
-            } else {
-                Field::Absent
-            },
-            length: plain.length,
-            hop_limit: usual.hop_limit(),
-            is_fragment: false,
-            is_echo_request: false,
-        };
-        take(Some(Self {
-            nanos,
-            source: source.ip(),
-            destination: destination.ip(),
-            shape,
-            wire_len: frame.wire_len,
-            is_solicited: false,
-            is_outgoing: false,
-        }));
-    }
-
     /// As much of its headers as was kept.
     pub fn headers(&self) -> Headers {
         let mut headers = Headers::between([self.source, self.destination]);
@@ -179,39 +128,5 @@ impl Seen {
             is_first: self.shape.ports != Field::Absent,
         });
         headers
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Timestamp;
-    use crate::packet::LinkType;
-
-    #[test]
-    fn the_usual_frame_reads_as_any_other() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let mut data = Vec::from_iter((0..rng.usize(40..80)).map(|_| rng.u8(..)));
-            let protocol = [TCP, UDP, ICMP][rng.usize(..3)];
-            data[12..24].copy_from_slice(&[
-                8,
-                0,
-                0x45,
-                0,
-                0,
-                rng.u8(20..70),
-                0,
-                0,
-                rng.u8(..3) << 5,
-                0,
-                64,
-                protocol,
-            ]);
-            let frame = Frame::new(LinkType::ETHERNET, Timestamp::UNKNOWN, &data);
-            Seen::visit(&frame, 7, false, |seen| {
-                assert_eq!(seen, Seen::of(&frame, 7, false), "{data:x?}")
-            });
-        }
     }
 }

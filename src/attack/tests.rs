@@ -1,12 +1,16 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use etherparse::PacketBuilder;
+
 use super::flood::OPEN_WINDOWS;
 use super::window::heavy;
 use super::*;
+use crate::Timestamp;
 use crate::base::address::Address;
 use crate::base::time::NANOS_PER_SECOND;
-use crate::packet::headers::{ACK, Field, Headers, SYN};
+use crate::capture::Frame;
+use crate::packet::{BATCH, Facts, Frames, LinkType, Wanted};
 
 const SECOND: u64 = NANOS_PER_SECOND;
 
@@ -17,27 +21,42 @@ struct Packet {
     time: u64,
 }
 
+impl Packet {
+    fn bytes(&self) -> Vec<u8> {
+        let ip = match self.addresses {
+            [IpAddr::V4(from), IpAddr::V4(to)] => {
+                PacketBuilder::ipv4(from.octets(), to.octets(), 64)
+            }
+            [IpAddr::V6(from), IpAddr::V6(to)] => {
+                PacketBuilder::ipv6(from.octets(), to.octets(), 64)
+            }
+            _ => unreachable!(),
+        };
+        let tcp = ip.tcp(1000, 80, 1, 512);
+        let tcp = if self.is_syn { tcp.syn() } else { tcp.ack(1) };
+        let mut bytes = Vec::new();
+        tcp.write(&mut bytes, &[]).unwrap();
+        bytes
+    }
+}
+
 fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Traffic> {
-    packets.chunks(len).map(|packets| {
+    let mut facts = Facts::new(false);
+    let wanted = Wanted {
+        headers: true,
+        times: true,
+        ..Wanted::default()
+    };
+    packets.chunks(len).map(move |packets| {
+        let bytes = Vec::from_iter(packets.iter().map(Packet::bytes));
+        let frames = Vec::from_iter(packets.iter().zip(&bytes).map(|(packet, bytes)| Frame {
+            wire_len: 100,
+            ..Frame::new(LinkType::RAW, Timestamp::from_nanos(packet.time), bytes)
+        }));
         let mut traffic = Traffic::default();
-        for &Packet {
-            addresses,
-            is_syn,
-            time,
-        } in packets
-        {
-            let mut headers = Headers::between(addresses);
-            headers.tcp_flags = Field::Known(if is_syn { SYN } else { ACK });
-            let seen = Seen {
-                nanos: time,
-                source: addresses[0],
-                destination: addresses[1],
-                shape: Shape::of(&headers),
-                wire_len: 100,
-                is_solicited: false,
-                is_outgoing: false,
-            };
-            traffic.push(&seen, None);
+        for frames in frames.chunks(BATCH) {
+            facts.parse(Frames::Loose(frames), wanted, 0);
+            traffic.add(&facts, None);
         }
         traffic
     })
@@ -278,4 +297,26 @@ fn a_network_and_a_targets_bits_are_counted_exactly() {
             "start target_bps 198.18.0.4 100 (0, 0) 192.0.2.1=100"
         ]
     );
+}
+
+#[test]
+fn the_sample_of_both_families_is_the_same_however_the_packets_are_batched() {
+    let mut packets = [
+        spoofed("198.18.0.1", 15_000, 0..1),
+        stream("2001:db8:1::1", "2001:db8::1", 0, 5000, 0..1),
+    ]
+    .concat();
+    packets.sort_by_key(|packet| packet.time);
+    let sample = |len| {
+        let mut detector = FloodDetector::new(Thresholds::default(), 1);
+        batches(&packets, len).for_each(|batch| detector.add(&batch, &|_| false));
+        detector.finish(&|_| false);
+        let [Finding::Second(second)] = &detector.findings[..] else {
+            panic!("there is one second");
+        };
+        Vec::from_iter(second.samples.iter().map(|sample| sample.packet))
+    };
+    let seen = sample(3000);
+    assert!(seen.is_sorted_by_key(|packet| packet.nanos) && (4096..8192).contains(&seen.len()));
+    assert!(seen == sample(77));
 }

@@ -84,7 +84,7 @@ impl Watcher {
         let matters =
             self.options.mitigate.is_some() || self.detector.thresholds.of(Rule::Source).is_some();
         let Some(nanos) = traffic
-            .last_time()
+            .last_nanos
             .filter(|_| matters && traffic.has_directions)
         else {
             return;
@@ -113,7 +113,7 @@ impl Watcher {
             .add(&watched.traffic, &|address| policy.allows(address));
         if self.detector.uncounted > uncounted_before {
             self.clocks
-                .note_miss(watched.traffic.last_time().unwrap_or(0));
+                .note_miss(watched.traffic.last_nanos.unwrap_or(0));
             if uncounted_before == 0 {
                 warn(format_args!(
                     "traffic is above {} packets a second, so flood counts are too low and a flood may be missed",
