@@ -84,16 +84,6 @@ pub(super) fn packed_flags(byte: u8) -> u8 {
     byte & (FIN | SYN | RST) | (byte >> 1) & ACK
 }
 
-/// The fields of a packet that is no fragment and hides nothing. Its ports and flags are the bytes at
-/// which they would be, whether or not its protocol has them.
-#[derive(Clone, Copy)]
-pub(crate) struct Plain {
-    pub protocol: u8,
-    pub ports: [u16; 2],
-    pub flags: u8,
-    pub length: u16,
-}
-
 impl Headers {
     /// A packet of which nothing is known but its addresses, to be filled in.
     pub fn between(addresses: [IpAddr; 2]) -> Self {

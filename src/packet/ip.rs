@@ -5,13 +5,11 @@ use std::net::IpAddr;
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
 
 use super::chain::Chain;
-use super::headers::{ICMP, ICMP_V6};
 use super::{Decoded, Skip, be16, bytes};
 use crate::base::address::Address;
 
 pub(super) const TCP: u8 = 6;
 pub(super) const UDP: u8 = 17;
-const SCTP: u8 = 132;
 
 /// An IP packet from its first byte, known to hold at least the fixed header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,15 +23,6 @@ pub(crate) struct V4<'a>(&'a [u8]);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct V6<'a>(&'a [u8]);
-
-/// What flows need from the transport header. What a packet lacks is zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[repr(align(8))]
-pub(crate) struct Transport {
-    pub protocol: u8,
-    pub ports: [u16; 2],
-    pub tcp_flags: u16,
-}
 
 /// What only a flow's record for each direction needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -75,11 +64,6 @@ impl<'a> V4<'a> {
     pub fn addresses(self) -> [u32; 2] {
         [12, 16].map(|at| bytes(self.0, at).map_or(0, u32::from_be_bytes))
     }
-
-    #[inline(always)]
-    pub fn transport(self) -> Transport {
-        Transport::new(Ip::V4(self).payload())
-    }
 }
 
 impl<'a> V6<'a> {
@@ -87,11 +71,6 @@ impl<'a> V6<'a> {
     #[inline(always)]
     pub fn addresses(self) -> [u128; 2] {
         [8, 24].map(|at| bytes(self.0, at).map_or(0, u128::from_be_bytes))
-    }
-
-    #[inline(always)]
-    pub fn transport(self) -> Transport {
-        Transport::new(Ip::V6(self).payload())
     }
 }
 
@@ -126,59 +105,10 @@ impl<'a> Ip<'a> {
         }
     }
 
-    /// `uncaptured` is as for [`Self::length`].
-    pub fn details(self, uncaptured: u32) -> Details {
-        let ip_len = self.length(uncaptured);
-        let icmp_type_and_code = match self.payload() {
-            (ICMP | ICMP_V6, message) => be16(message, 0).unwrap_or(0),
-            _ => 0,
-        };
-        Details {
-            ip_len,
-            icmp_type_and_code,
-        }
-    }
-
     /// The protocol after any extension headers and its bytes, of which a later fragment has none.
     #[inline]
     pub(super) fn payload(self) -> (u8, &'a [u8]) {
         let chain = Chain::of(self, 0);
         (chain.protocol, chain.payload())
-    }
-}
-
-/// For each protocol, masks for its ports and its TCP flags. TCP and UDP come in no order that a
-/// branch predictor could learn, so the fields are read regardless and masked.
-const MASKS: [[u16; 2]; 256] = {
-    const DCCP: usize = 33;
-    const UDP_LITE: usize = 136;
-    let mut masks = [[0; 2]; 256];
-    masks[TCP as usize] = [0xffff, 0x0fff];
-    masks[UDP as usize] = [0xffff, 0];
-    masks[SCTP as usize] = [0xffff, 0];
-    masks[DCCP] = [0xffff, 0];
-    masks[UDP_LITE] = [0xffff, 0];
-    masks
-};
-
-impl Transport {
-    #[inline(always)]
-    pub(super) fn new((protocol, header): (u8, &[u8])) -> Self {
-        Self::masked(
-            protocol,
-            bytes(header, 0).map_or(0, u32::from_be_bytes),
-            be16(header, 12).unwrap_or(0),
-        )
-    }
-
-    /// From the bytes at which ports and TCP flags would be, if the protocol has them.
-    #[inline(always)]
-    pub(super) fn masked(protocol: u8, ports: u32, flags: u16) -> Self {
-        let [port_mask, flag_mask] = MASKS[usize::from(protocol)];
-        Self {
-            protocol,
-            ports: [(ports >> 16) as u16 & port_mask, ports as u16 & port_mask],
-            tcp_flags: flags & flag_mask,
-        }
     }
 }
