@@ -149,9 +149,8 @@ impl Source for &mut Player<'_> {
             if count > 0 {
                 self.load_frames(count, now);
                 deliver(Batch {
-                    frames: &self.frames,
-                    arrived,
                     spacing_nanos,
+                    ..Batch::new(&self.frames, arrived)
                 });
             }
         }

@@ -12,13 +12,13 @@ use crate::Result;
 use crate::base::error::bail;
 use crate::base::log::{note, warn};
 use crate::base::text::counted;
-use crate::capture::CaptureFormat;
+use crate::capture::{Admitted, CaptureFormat, Source};
 use crate::daemon::metrics::MetricsSocket;
 use crate::daemon::signals::{self, Hangup};
 #[cfg(unix)]
 use crate::daemon::socket::ControlSocket;
 use crate::daemon::{self, Daemon, KernelSettings, ReadConfig, Reloadable, Settings, Starting};
-use crate::output::{Destination, OnLoss, console};
+use crate::output::{Destination, OnLoss, Takes, console};
 use crate::pipeline::{Builder, Clock, Handle, LiveHost, OnError, Options, Outcome, Run, WhenFull};
 use crate::policy::Policy;
 
@@ -51,6 +51,7 @@ pub(super) fn run_live(
     crate::base::pages::return_large_blocks_at_once();
     console::never_wait()?;
     signals::survive_file_size_limit()?;
+    let enforces = kernel.is_some();
     let settings = settings(args, kernel, given)?;
     let capture = args.capture();
     capture.check()?;
@@ -73,7 +74,7 @@ pub(super) fn run_live(
     let mut starting = Starting::new(settings, reloadable)?;
 
     // All that can fail comes before the start of the run, which is what empties the output files.
-    let mut outputs = open_outputs(args, &options, drops);
+    let mut outputs = open_outputs(args, &options, drops, enforces);
     for error in outputs.errors.extract_if(.., |_| args.partial) {
         warn(format_args!("{error}; this output is off until a restart"));
     }
@@ -90,9 +91,14 @@ pub(super) fn run_live(
     let metrics = args.metrics.as_deref().map(bind_metrics).transpose()?;
     starting.attach()?;
     let (banner, flooding_sources) = crossbeam_channel::bounded(QUEUED_FLOOD_SECONDS);
-    let builder = Builder::from_sources(starting.policy(), capture.open()?)
+    let mut sources = capture.open()?;
+    if enforces {
+        let admitted = |source| Box::new(Admitted(source)) as Box<dyn Source>;
+        sources = sources.into_iter().map(admitted).collect();
+    }
+    let builder = Builder::from_sources(starting.policy(), sources)
         .options(options)
-        .on_host(LiveHost::new(banner));
+        .on_host(LiveHost::new(banner, enforces));
     let on_error = outputs.on_error;
     let run = outputs.add_to(builder).start()?;
 
@@ -120,7 +126,11 @@ fn settings(
         .config
         .as_ref()
         .is_some_and(|path| path.is_file());
-    let options = args.analysis.options(&args.lists, &args.rules)?;
+    let mut options = args.analysis.options(&args.lists, &args.rules)?;
+    if kernel.is_some() {
+        // The kernel goes by the interface's directions, and so floods must too.
+        options.home.clear();
+    }
     let command = if kernel.is_some() {
         "enforce"
     } else {
@@ -131,7 +141,6 @@ fn settings(
         options: Options {
             when_workers_full: WhenFull::Shed,
             clock: Clock::System,
-            kernel_drops: kernel.is_some(),
             max_packets: args.count,
             floods_may_change: can_reread && options.flows,
             ..options
@@ -156,7 +165,12 @@ fn config_reader(at_start: CommandLine) -> ReadConfig {
     })
 }
 
-fn open_outputs(args: &LiveArgs, options: &Options, drops: Option<&Path>) -> Outputs {
+fn open_outputs(
+    args: &LiveArgs,
+    options: &Options,
+    drops: Option<&Path>,
+    enforces: bool,
+) -> Outputs {
     args.outputs.open(&OutputPlan {
         options,
         subject: crate::output::Subject {
@@ -169,11 +183,16 @@ fn open_outputs(args: &LiveArgs, options: &Options, drops: Option<&Path>) -> Out
             reader_timeout: None,
         },
         capture_format: CaptureFormat::PCAPNG,
+        blocked_frames: if enforces {
+            Takes::Dropped
+        } else {
+            Takes::Blocked
+        },
         when_full: WhenFull::Shed,
         on_ipfix_loss: OnLoss::Warn,
         finds_collector_later: args.partial,
         drops,
-        serves_only_outputs: !options.kernel_drops && !args.serves_others(),
+        serves_only_outputs: !enforces && !args.serves_others(),
     })
 }
 

@@ -65,6 +65,8 @@ pub(super) struct OutputPlan<'a> {
     pub destination: &'a dyn Fn(&Path) -> Destination,
     /// For a capture whose name doesn't ask for pcapng.
     pub capture_format: CaptureFormat,
+    /// What `--write-blocked` takes.
+    pub blocked_frames: Takes,
     pub when_full: WhenFull,
     pub on_ipfix_loss: OnLoss,
     /// The network may not be up yet.
@@ -170,13 +172,8 @@ impl OutputArgs {
         if let Some(path) = plan.drops {
             outputs.add("drops", DropSink::open(&(plan.destination)(path)));
         }
-        let blocked = if plan.options.kernel_drops {
-            Takes::Dropped
-        } else {
-            Takes::Blocked
-        };
         for (name, path, takes) in [
-            ("write-blocked", &self.write_blocked, blocked),
+            ("write-blocked", &self.write_blocked, plan.blocked_frames),
             ("write-passed", &self.write_passed, Takes::Others),
         ] {
             let Some(destination) = to(path) else {

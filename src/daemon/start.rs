@@ -118,6 +118,7 @@ impl Starting {
         } = self;
         owner.run = Some(run.clone());
         if let Some(kernel) = &mut owner.kernel {
+            kernel.join(&run);
             kernel.take_over()?;
         }
         let (jobs, inbox) = bounded(QUEUED_JOBS);

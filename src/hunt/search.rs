@@ -59,7 +59,6 @@ impl<'a> Searcher<'a> {
         let settings = Settings {
             judged: Match::Either,
             decap: hunt.plan.decap,
-            is_behind_kernel: false,
             wanted: Wanted {
                 headers: true,
                 times: true,

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 pub use judged::Decision;
 pub(crate) use judged::Judged;
-use rules::Matches;
 pub(crate) use rules::RuleCount;
+use rules::{Matches, Task};
 
 use crate::packet::{Frames, Positions, Side, Wanted};
 use crate::policy::{ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts};
@@ -25,8 +25,6 @@ use crate::policy::{ListSet, Lookup, Match, Policy, PolicyHandle, ProbeCounts};
 pub(crate) struct Settings {
     pub judged: Match,
     pub decap: bool,
-    /// The kernel has run the rules, and these are the packets that it let through.
-    pub is_behind_kernel: bool,
     /// The facts that the readers of a [`Judged`] need. The judge adds those that its rules need.
     pub wanted: Wanted,
 }
@@ -77,27 +75,43 @@ impl BatchJudge {
     /// Judges at most one batch of frames, as far as that needs no earlier packet. `nanos_before` is
     /// the time of the last frame before them that had one.
     pub fn begin(&mut self, frames: Frames<'_>, nanos_before: u64, judged: &mut Judged) {
-        // Threads share the count of references, so it is touched only when the policy changes.
-        if !Arc::ptr_eq(&judged.policy, &self.policy) {
-            judged.policy = Arc::clone(&self.policy);
-        }
-        judged.facts.parse(frames, self.wanted(), nanos_before);
-        self.look_up(judged);
+        self.read(frames, self.wanted(), nanos_before, judged);
         if let Some(tables) = self.policy.rules() {
-            self.matches
-                .decide(tables, judged, self.settings.is_behind_kernel);
+            self.matches.decide(tables, judged, Task::Decide);
         }
+    }
+
+    /// As [`Self::judge`], for frames that the kernel has let through. No rule runs a second time,
+    /// so this only finds the lists of their addresses and the `pass` rules that let them in.
+    pub fn explain_admitted(&mut self, frames: Frames<'_>, nanos_before: u64, judged: &mut Judged) {
+        let mut wanted = self.settings.wanted;
+        wanted.headers |= self.policy.rules().is_some();
+        wanted.directions |= self.policy.rules().is_some();
+        self.read(frames, wanted, nanos_before, judged);
+        if let Some(tables) = self.policy.rules() {
+            self.matches.decide(tables, judged, Task::Explain);
+        }
+        judged.finish();
     }
 
     fn wanted(&self) -> Wanted {
         let mut wanted = self.settings.wanted;
         if let Some(tables) = self.policy.rules() {
             wanted.headers = true;
-            wanted.directions |= tables.rules.home.is_empty() || self.settings.is_behind_kernel;
+            wanted.directions |= tables.rules.home.is_empty();
             wanted.times |= self.policy.rule_state.is_in_use();
             wanted.quotes |= self.policy.rule_state.exchanges().is_some();
         }
         wanted
+    }
+
+    fn read(&mut self, frames: Frames<'_>, wanted: Wanted, nanos_before: u64, judged: &mut Judged) {
+        // Threads share the count of references, so it is touched only when the policy changes.
+        if !Arc::ptr_eq(&judged.policy, &self.policy) {
+            judged.policy = Arc::clone(&self.policy);
+        }
+        judged.facts.parse(frames, wanted, nanos_before);
+        self.look_up(judged);
     }
 
     /// Finds the lists of the addresses that are judged, and of those that rules ask about.

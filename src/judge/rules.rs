@@ -35,6 +35,13 @@ impl std::ops::AddAssign for RuleCount {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Task {
+    Decide,
+    /// The packets have passed already. Their directions are those of their interface.
+    Explain,
+}
+
 /// Scratch space for the rules that each packet matches, in both widths.
 pub(super) struct Matches {
     pub isa: Isa,
@@ -52,16 +59,14 @@ impl Matches {
     }
 
     /// The first step, once the lists of the addresses are known.
-    pub fn decide(&mut self, tables: &RuleTables, judged: &mut Judged, is_admitted: bool) {
+    pub fn decide(&mut self, tables: &RuleTables, judged: &mut Judged, task: Task) {
         self.isa.run(
             #[inline(always)]
             || match &tables.matcher {
                 AnyMatcher::Narrow(matcher) => {
-                    decide(tables, matcher, &mut self.narrow, judged, is_admitted)
+                    decide(tables, matcher, &mut self.narrow, judged, task)
                 }
-                AnyMatcher::Wide(matcher) => {
-                    decide(tables, matcher, &mut self.wide, judged, is_admitted)
-                }
+                AnyMatcher::Wide(matcher) => decide(tables, matcher, &mut self.wide, judged, task),
             },
         );
     }
@@ -73,15 +78,14 @@ fn decide<S: RuleBits>(
     matcher: &Matcher<S>,
     matched: &mut [S; BATCH],
     judged: &mut Judged,
-    is_admitted: bool,
+    task: Task,
 ) {
     let banned = judged.banned();
     let facts = &*judged.facts;
     let context = Context::new(&judged.policy, tables, facts, &judged.sets);
-    let home = if is_admitted {
-        &[]
-    } else {
-        &*tables.rules.home
+    let home = match task {
+        Task::Decide => &*tables.rules.home,
+        Task::Explain => &[],
     };
     let outgoing = facts.outgoing_from(home).unwrap_or_default();
     matcher.match_all(facts, outgoing, &judged.sets, matched);
@@ -95,7 +99,7 @@ fn decide<S: RuleBits>(
 
     let rulings = &mut judged.rulings;
     rulings.clear(tables, outgoing);
-    if is_admitted {
+    if task == Task::Explain {
         for position in &pending {
             let is_listed = judged.blocked.contains(position);
             if let Some(rule) = passing_rule(tables, matched[position].widened(), is_listed) {

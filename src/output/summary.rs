@@ -34,9 +34,14 @@ impl View<'_> {
         self.options.clock == Clock::System
     }
 
+    /// Whether the blocked packets were really dropped.
+    pub fn has_dropped(&self) -> bool {
+        self.summary.dropped_packets.is_some()
+    }
+
     /// A monitor sees only copies of packets.
     pub fn blocked(&self) -> &'static str {
-        if self.is_live() && !self.options.kernel_drops {
+        if self.is_live() && !self.has_dropped() {
             "would block"
         } else {
             "blocked"
@@ -361,7 +366,7 @@ impl View<'_> {
                 .chain(&all.active)
         });
         mitigation_table(
-            if self.options.kernel_drops {
+            if self.has_dropped() {
                 "Mitigations"
             } else {
                 "Would mitigate"

@@ -68,7 +68,7 @@ pub(super) struct WatchReport {
 
 /// What the kernel has dropped, under `enforce`.
 #[derive(Clone)]
-pub(crate) struct KernelReport {
+pub(super) struct DropReport {
     pub tally: Tally,
     pub hits_left_out: u64,
     pub left_out: DropsLeftOut,
@@ -116,7 +116,8 @@ pub(super) struct Counters {
     pub tallies: Vec<Published<Tally>>,
     pub workers: Vec<Published<FlowReport>>,
     pub watcher: Published<WatchReport>,
-    pub kernel: Option<Published<KernelReport>>,
+    /// `None` in a run that only watches.
+    pub dropped: Published<Option<DropReport>>,
     pub mitigator: Option<Mutex<Mitigator>>,
 }
 
@@ -145,27 +146,20 @@ impl Counters {
             mitigator: options
                 .mitigate
                 .map(|hold| Mutex::new(Mitigator::new(hold))),
-            kernel: options.kernel_drops.then(|| {
-                Published::new(KernelReport {
-                    tally: tally(),
-                    hits_left_out: 0,
-                    left_out: DropsLeftOut::default(),
-                    overflows: Overflows::default(),
-                })
-            }),
+            dropped: Published::default(),
         }
     }
 
     /// What the kernel has counted for a rule.
     pub fn kernel_count(&self, rule_id: u64) -> RuleCount {
-        self.kernel
+        lock(&self.dropped.0)
             .as_ref()
-            .map(|report| lock(&report.0).tally.rules.get(rule_id))
+            .map(|report| report.tally.rules.get(rule_id))
             .unwrap_or_default()
     }
 
     pub fn summary(&self, policy: &Policy, outputs: Vec<OutputSummary>) -> Summary {
-        let kernel = self.kernel.as_ref().map(Published::get);
+        let kernel = self.dropped.get();
         let mut tallies: Vec<Tally> = self.tallies.iter().map(Published::get).collect();
         tallies.extend(kernel.as_ref().map(|kernel| kernel.tally.clone()));
         let workers: Vec<FlowReport> = self.workers.iter().map(Published::get).collect();

@@ -28,14 +28,17 @@ const KEPT_EPISODES: usize = 100;
 pub(crate) struct LiveHost {
     /// Gets the sources that were over their threshold in a second, to ban them.
     pub flooding_sources: Sender<Vec<IpRange>>,
+    /// Bans and mitigations are put into force, and so hide the floods that they stop.
+    pub enforces: bool,
     pub services: fn() -> Services,
     pub under_way: fn() -> Earlier,
 }
 
 impl LiveHost {
-    pub fn new(flooding_sources: Sender<Vec<IpRange>>) -> Self {
+    pub fn new(flooding_sources: Sender<Vec<IpRange>>, enforces: bool) -> Self {
         Self {
             flooding_sources,
+            enforces,
             services: host::services,
             under_way: host::under_way,
         }
@@ -153,6 +156,10 @@ impl Responder {
         }
     }
 
+    fn is_enforced(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| host.enforces)
+    }
+
     fn announce(&self, flood: Flood, second: &Second) {
         self.counters
             .watcher
@@ -190,13 +197,13 @@ impl Responder {
             may_be_one_way: self.options.clock == Clock::Packets,
             policy,
             services: &|| self.services(policy),
-            blocked_by: self.options.kernel_drops.then_some(&blocked_by),
+            blocked_by: self.is_enforced().then_some(&blocked_by),
         };
         let going_on = lock(mitigator).take(second, &context);
         // A flood that comes back while its rules hold shows only in the kernel's counts.
         for alert in going_on
             .iter()
-            .filter(|_| self.options.kernel_drops)
+            .filter(|_| self.is_enforced())
             .filter_map(|excess| detector.note(excess, second.number))
         {
             self.announce(
@@ -222,7 +229,7 @@ impl Responder {
                 ));
             }
         }
-        if !self.options.kernel_drops {
+        if !self.is_enforced() {
             self.tell_of_changes();
         }
     }
@@ -233,7 +240,7 @@ impl Responder {
             .counters
             .mitigator
             .as_ref()
-            .filter(|_| !self.options.kernel_drops)
+            .filter(|_| !self.is_enforced())
         {
             lock(mitigator).finish();
             self.tell_of_changes();
@@ -289,14 +296,13 @@ impl Responder {
     fn describe(&self, alert: &Alert, policy: &Policy, input_end: Option<u64>) -> Flood {
         let excess = &alert.excess;
         let is_source = excess.rule == Rule::Source;
-        let reason =
-            if self.options.kernel_drops && is_source && policy.bans(excess.address.first()) {
-                "banned"
-            } else if input_end.is_some_and(|end| end / NANOS_PER_SECOND <= alert.last_second + 1) {
-                "end"
-            } else {
-                "subsided"
-            };
+        let reason = if self.is_enforced() && is_source && policy.bans(excess.address.first()) {
+            "banned"
+        } else if input_end.is_some_and(|end| end / NANOS_PER_SECOND <= alert.last_second + 1) {
+            "end"
+        } else {
+            "subsided"
+        };
         let source = |&(address, packets): &(IpRange, u64)| FloodSource {
             address,
             packets,

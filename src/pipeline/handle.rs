@@ -7,13 +7,13 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::Summary;
-use super::counters::{Counters, KernelReport};
+use super::counters::Counters;
 use super::ending::Ending;
 use super::outlets::Outlets;
 use crate::attack::mitigation::Mitigator;
 use crate::base::sync::lock;
 use crate::policy::PolicyHandle;
-use crate::{Error, Result, Timestamp};
+use crate::{Error, Result};
 
 /// A run that is under way. Dropping it stops the run, without finishing its sinks.
 #[derive(Debug)]
@@ -110,20 +110,6 @@ impl Handle {
 
     pub(crate) fn mitigator(&self) -> Option<MutexGuard<'_, Mitigator>> {
         self.counters.mitigator.as_ref().map(lock)
-    }
-
-    /// Takes in that the kernel has dropped `packets` more, which makes `report` its total.
-    pub(crate) fn note_kernel_drops(&self, time: Timestamp, packets: u64, report: KernelReport) {
-        if let Some(published) = &self.counters.kernel {
-            published.set(report);
-        }
-        if packets > 0 {
-            self.outlets.send_kernel_drops(time, packets);
-        }
-        self.counters.numbers.add_dropped(packets);
-        if self.counters.numbers.are_used_up() {
-            self.stop();
-        }
     }
 }
 

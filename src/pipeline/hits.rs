@@ -14,7 +14,7 @@ use crate::policy::{Cause, Policy};
 const LINES_PER_HIT: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct HitReporter {
+pub(super) struct HitReporter {
     hits: Hits,
     /// First sightings beyond the rate limit that no event has told of yet, and when the last was.
     untold: u64,

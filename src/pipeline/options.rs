@@ -59,8 +59,6 @@ pub struct Options {
     pub(crate) mitigate: Option<Duration>,
     /// For floods, a packet from one of these is outgoing.
     pub(crate) home: Vec<IpRange>,
-    /// The kernel drops what is blocked, and its counts are added to the run's.
-    pub(crate) kernel_drops: bool,
     /// Stop after this many packets.
     pub(crate) max_packets: Option<u64>,
 }
@@ -82,7 +80,6 @@ impl Default for Options {
             floods_may_change: false,
             mitigate: None,
             home: Vec::new(),
-            kernel_drops: false,
             max_packets: None,
         }
     }
@@ -93,7 +90,6 @@ impl Options {
         Settings {
             judged: self.judged,
             decap: self.decap,
-            is_behind_kernel: self.kernel_drops,
             wanted,
         }
     }

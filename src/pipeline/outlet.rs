@@ -15,7 +15,7 @@ use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::flow::Flow;
 use crate::policy::Policy;
-use crate::{Error, ErrorKind, Result, Timestamp};
+use crate::{Error, ErrorKind, Result};
 
 /// A sink that has been in one call for this long, and noted no progress, is stalled.
 pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,7 +42,6 @@ pub(crate) fn hurried_since() -> Option<Instant> {
 #[derive(Clone)]
 pub(super) enum Message {
     Packets(Arc<Packets>),
-    KernelDrops(Timestamp, u64),
     Flows(Arc<Vec<Flow>>),
     FormattedFlows(Arc<FormattedFlows>),
     Event(Arc<Event>),
@@ -61,7 +60,7 @@ impl Message {
                 EventKind::Drops { rows } => rows.len() as u64,
                 _ => 1,
             },
-            Self::KernelDrops(..) | Self::Wake | Self::Finish(..) => 0,
+            Self::Wake | Self::Finish(..) => 0,
         }
     }
 }
@@ -216,7 +215,6 @@ fn deliver(sink: &mut dyn Sink, message: &Message) -> Result<()> {
         Message::FormattedFlows(flows) => return sink.formatted_flows(&flows.rows),
         Message::Event(event) => return sink.event(event),
         Message::Finish(summary, policy) => return sink.finish(summary, policy),
-        Message::KernelDrops(time, packets) => sink.kernel_drops(*time, *packets),
         Message::Wake => {}
     }
     Ok(())

@@ -121,8 +121,8 @@ impl Outlets {
         self.send_to_all(Wants::PACKETS, &Message::Packets(Arc::new(packets)));
     }
 
-    pub(super) fn send_kernel_drops(&self, time: Timestamp, packets: u64) {
-        self.send_to_all(Wants::PACKETS, &Message::KernelDrops(time, packets));
+    pub(super) fn send_dropped_totals(&self, packets: Packets) {
+        self.send_to_all(Wants::DROPPED_TOTALS, &Message::Packets(Arc::new(packets)));
     }
 
     pub fn send_dropped_frames(&self, packets: Packets) {

@@ -26,8 +26,29 @@ pub struct JudgedPacket {
     pub addresses: Option<[IpAddr; 2]>,
     /// Its verdict, and the cause for [`Packets::policy`] to read.
     pub decision: Decision,
+    /// How many packets it stands for.
+    pub(crate) weight: u64,
     link: LinkType,
     direction: Option<Direction>,
+}
+
+impl JudgedPacket {
+    fn dropped(frame: Frame<'_>) -> Self {
+        Self {
+            number: 0,
+            time: frame.time,
+            captured_len: frame.data.len() as u32,
+            wire_len: frame.wire_len,
+            addresses: None,
+            decision: Decision {
+                verdict: Verdict::Blocked,
+                cause: Cause::default(),
+            },
+            weight: 1,
+            link: frame.link,
+            direction: frame.direction,
+        }
+    }
 }
 
 /// Packets that one policy judged, in the order of their source.
@@ -88,22 +109,16 @@ impl Packets {
 
     /// Adds a frame that the kernel has dropped. Such a one has no number.
     pub(crate) fn add_dropped(&mut self, frame: Frame<'_>) {
-        self.packets.push(JudgedPacket {
-            number: 0,
-            time: frame.time,
-            captured_len: frame.data.len() as u32,
-            wire_len: frame.wire_len,
-            addresses: None,
-            decision: Decision {
-                verdict: Verdict::Blocked,
-                cause: Cause::default(),
-            },
-            link: frame.link,
-            direction: frame.direction,
-        });
+        self.packets.push(JudgedPacket::dropped(frame));
         self.bytes
             .get_or_insert_default()
             .extend_from_slice(frame.data);
+    }
+
+    /// Adds one packet without a frame, which stands for this many that the kernel has dropped.
+    pub(super) fn add_weight(&mut self, time: Timestamp, weight: u64) {
+        let packet = JudgedPacket::dropped(Frame::new(LinkType::RAW, time, &[]));
+        self.packets.push(JudgedPacket { weight, ..packet });
     }
 
     /// Adds the frames of a judged batch, which come after `packets_before` others.
@@ -121,6 +136,7 @@ impl Packets {
                     addresses: (!facts.skipped.contains(position))
                         .then(|| facts.addresses(position)),
                     decision: judged.decision(position),
+                    weight: 1,
                     link: frame.link,
                     direction: frame.direction,
                 }),

@@ -3,9 +3,9 @@
 use std::ops::BitOr;
 
 use super::{Event, Packets, Summary};
+use crate::Result;
 use crate::flow::Flow;
 use crate::policy::Policy;
-use crate::{Result, Timestamp};
 
 /// Adds a row for each flow to a buffer.
 pub(crate) type FlowFormat = fn(&[Flow], &mut Vec<u8>);
@@ -58,10 +58,6 @@ pub trait Sink: Send + 'static {
         Ok(())
     }
 
-    /// Under `enforce`, the kernel dropped this many packets just before `time`.
-    #[doc(hidden)]
-    fn kernel_drops(&mut self, time: Timestamp, packets: u64) {}
-
     /// Opens its file again, after log rotation or an error. See [`Handle::reopen_sinks`](super::Handle::reopen_sinks).
     fn reopen(&mut self) -> Result<()> {
         Ok(())
@@ -80,7 +76,7 @@ pub trait Sink: Send + 'static {
 
 /// What a [`Sink`] is to be given. Join several with `|`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Wants(u8);
+pub struct Wants(u16);
 
 impl Wants {
     /// Each packet's addresses, lengths and decision.
@@ -98,6 +94,8 @@ impl Wants {
     pub(crate) const DROPS: Self = Self(32);
     /// The frames that the kernel has dropped, and no others.
     pub(crate) const DROPPED_FRAMES: Self = Self(64);
+    /// For all that the kernel has dropped lately, one packet with their weight.
+    pub(crate) const DROPPED_TOTALS: Self = Self(256);
     /// Only the events that someone should hear of at once.
     pub(crate) const ALERTS: Self = Self(128);
 

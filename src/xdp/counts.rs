@@ -1,6 +1,5 @@
 //! What the XDP program has counted and sampled.
 
-use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aya::Ebpf;
@@ -13,7 +12,7 @@ use super::{failed, take_map};
 use crate::Result;
 use crate::capture::Frame;
 use crate::list::Action;
-use crate::pipeline::RuleCount;
+use crate::pipeline::{RuleCount, Sample, Weight};
 use crate::policy::{Cause, ListSet, Policy};
 
 const DOING: &str = "reading the kernel's counts";
@@ -48,15 +47,6 @@ pub(crate) struct Counts {
     /// In the order of the rules.
     pub by_rule: Vec<RuleCount>,
     pub by_kind: Vec<(DropKind, Amount)>,
-}
-
-/// A dropped or logged packet, with what its blocked address has sent since its last sample.
-#[derive(Debug)]
-pub(crate) struct Sample {
-    pub addresses: [IpAddr; 2],
-    pub cause: Cause,
-    pub amount: Amount,
-    pub is_logged: bool,
 }
 
 impl Counters {
@@ -209,7 +199,10 @@ impl Counters {
                 .map(|address| address.ip(sample.is_v6 != 0)),
             cause: cause(&self.policy, sample.sets, sample.rule_number.into()),
             is_logged: sample.is_logged != 0,
-            amount: sample.amount,
+            weight: Weight {
+                packets: sample.amount.packets,
+                bytes: sample.amount.bytes,
+            },
         })
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::rows::Rows;
 use crate::base::log::warn;
-use crate::pipeline::{DropsLeftOut, Handle, HitReporter, KernelReport, Packets, Tally, Wants};
+use crate::pipeline::{Dropped, DropsLeftOut, Handle, Intake, Packets, Weight};
 use crate::policy::rules::Overflows;
 use crate::xdp::Counters;
 use crate::{Result, Timestamp};
@@ -16,8 +16,7 @@ const REPLACED_PROGRAM_GRACE: Duration = Duration::from_millis(50);
 pub(super) struct Drops {
     /// The counters of earlier programs, until they have been read for the last time.
     replaced: Vec<(Counters, Instant)>,
-    tally: Tally,
-    pub hits: HitReporter,
+    pub intake: Intake,
     pub rows: Rows,
     /// Dropped frames that were not copied.
     uncopied: u64,
@@ -29,8 +28,7 @@ impl Drops {
     pub fn new(seed: u64) -> Self {
         Self {
             replaced: Vec::new(),
-            tally: Tally::new(seed),
-            hits: HitReporter::default(),
+            intake: Intake::new(seed),
             rows: Rows::default(),
             uncopied: 0,
             unparsed: 0,
@@ -49,7 +47,6 @@ impl Drops {
         run: &Handle,
     ) -> Result<()> {
         let now = Timestamp::now();
-        let before = self.tally.blocked.packets;
         let mut outcome = Ok(());
         for (mut counters, replaced_at) in std::mem::take(&mut self.replaced) {
             let may_count_more = replaced_at.elapsed() < REPLACED_PROGRAM_GRACE;
@@ -60,42 +57,22 @@ impl Drops {
         }
         outcome = outcome.and(self.add(current, now, run));
 
-        let packets = self.tally.blocked.packets - before;
-        if packets > 0 {
-            self.tally.cover(now);
-        }
-        // Rules count packets that they don't drop too.
-        if packets > 0 || current.policy().rules().is_some() {
-            let left_out = DropsLeftOut {
-                rows: self.rows.left_out,
-                frames: self.uncopied,
-            };
-            let report = KernelReport {
-                tally: self.tally.clone(),
-                hits_left_out: self.hits.left_out,
-                left_out,
-                overflows,
-            };
-            run.note_kernel_drops(now, packets, report);
-        }
+        self.publish(overflows, run);
         self.rows.flush_if_due(&run.outlets);
         outcome
+    }
+
+    pub fn publish(&self, overflows: Overflows, run: &Handle) {
+        let left_out = DropsLeftOut {
+            rows: self.rows.left_out,
+            frames: self.uncopied,
+        };
+        self.intake.publish(left_out, overflows, run);
     }
 
     fn add(&mut self, counters: &mut Counters, now: Timestamp, run: &Handle) -> Result<()> {
         let counts = counters.take()?;
         let totals = counts.totals;
-        let tally = &mut self.tally;
-        tally.packets += totals.dropped.packets;
-        tally.bytes += totals.dropped.bytes;
-        tally.blocked.packets += totals.dropped.packets;
-        tally.blocked.bytes += totals.dropped.bytes;
-        tally.blocked.banned += totals.banned;
-        tally.blocked.by_list.follow(counters.policy());
-        for (cause, packets) in counts.by_cause {
-            tally.blocked.by_list.add(counters.policy(), cause, packets);
-        }
-        tally.rules.add(counters.policy(), &counts.by_rule);
         for (kind, amount) in counts.by_kind {
             self.rows.add(kind, amount, counters.policy(), now);
         }
@@ -114,28 +91,20 @@ impl Drops {
         }
         self.unpaired += totals.unpaired;
 
-        let time = now.nanos().unwrap_or(0);
-        let wants_hits = run.outlets.wants.includes(Wants::EVENTS);
-        while let Some(sample) = counters.next_sample() {
-            let blocked = sample.addresses[sample.cause.first_side()];
-            if !sample.is_logged {
-                tally
-                    .top_blocked
-                    .add(blocked, sample.amount.packets, sample.amount.bytes);
-            }
-            if wants_hits {
-                self.hits.see(
-                    &run.outlets,
-                    counters.policy(),
-                    time,
-                    sample.addresses,
-                    sample.cause,
-                );
-            }
-        }
-        if wants_hits {
-            self.hits.leave_out(&run.outlets, time, totals.unsampled);
-        }
+        let samples = Vec::from_iter(std::iter::from_fn(|| counters.next_sample()));
+        let dropped = Dropped {
+            policy: counters.policy(),
+            total: Weight {
+                packets: totals.dropped.packets,
+                bytes: totals.dropped.bytes,
+            },
+            banned: totals.banned,
+            by_cause: &counts.by_cause,
+            by_rule: &counts.by_rule,
+            samples: &samples,
+            unsampled: totals.unsampled,
+        };
+        self.intake.add(&dropped, now, run);
         counters.tick()
     }
 }

@@ -299,6 +299,11 @@ impl Kernel {
         self.interfaces.iter_mut().for_each(Interface::watch_mtu);
     }
 
+    /// Has the run's summary count dropped packets, even before there is a program.
+    pub fn join(&self, run: &Handle) {
+        self.drops.publish(self.states.overflows(), run);
+    }
+
     /// Adds what has been dropped to the run's counts and events.
     pub fn collect(&mut self, run: &Handle) -> Result<()> {
         self.program.as_mut().map_or(Ok(()), |program| {
@@ -314,7 +319,7 @@ impl Kernel {
             interface.attachment = None;
         }
         let counted = self.collect(run);
-        self.drops.hits.flush(&run.outlets);
+        self.drops.intake.finish(run);
         self.drops.rows.flush(&run.outlets);
         counted
     }

@@ -70,6 +70,8 @@ impl Kernel {
 
     pub fn watch_mtus(&mut self) {}
 
+    pub fn join(&self, _: &Handle) {}
+
     pub fn collect(&mut self, _: &Handle) -> Result<()> {
         match *self {}
     }

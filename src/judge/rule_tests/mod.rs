@@ -22,7 +22,6 @@ fn judge(policy: &Policy, frames: &[Frame<'_>]) -> (Vec<Decision>, Vec<RuleCount
     let settings = Settings {
         judged: Match::Source,
         decap: false,
-        is_behind_kernel: false,
         wanted: Wanted::default(),
     };
     let mut judge = BatchJudge::new(&policy.clone().into(), settings);

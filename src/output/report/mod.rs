@@ -65,7 +65,7 @@ impl ReportSink {
         let blocked = summary.verdicts.blocked;
         let pairs = self.pairs.sorted();
         let hit = Series {
-            name: if self.options.kernel_drops {
+            name: if view.has_dropped() {
                 "blocked"
             } else {
                 "would be blocked"
@@ -75,7 +75,7 @@ impl ReportSink {
         html! {
             h1 {
                 @if blocked == 0 { "No packet" } @else { (counted(blocked, "packet", "packets")) }
-                @if !self.options.kernel_drops { " would be blocked" } @else if blocked > 1 { " were blocked" } @else { " was blocked" }
+                @if !view.has_dropped() { " would be blocked" } @else if blocked > 1 { " were blocked" } @else { " was blocked" }
                 @if summary.floods.episodes > 0 { ", and there " (if summary.floods.episodes == 1 { "was " } else { "were " }) (counted(summary.floods.episodes, "flood", "floods")) }
             }
             p { (printable(&self.subject.name)) ": " (view.headline()) }
@@ -180,7 +180,7 @@ fn unread_files(files: &InputsRead) -> Markup {
 
 impl Sink for ReportSink {
     fn wants(&self) -> Wants {
-        Wants::PACKETS
+        Wants::PACKETS | Wants::DROPPED_TOTALS
     }
 
     fn start(&mut self) -> Result<()> {
@@ -191,17 +191,17 @@ impl Sink for ReportSink {
         for packet in packets.as_slice() {
             let is_blocked = packet.decision.verdict == Verdict::Blocked;
             if let Some(time) = packet.time.nanos() {
-                self.add(time, if is_blocked { BLOCKED } else { PASSED }, 1);
+                self.add(
+                    time,
+                    if is_blocked { BLOCKED } else { PASSED },
+                    packet.weight,
+                );
             }
             if let Some(addresses) = packet.addresses.filter(|_| is_blocked) {
                 self.pairs.add(packet, addresses);
             }
         }
         Ok(())
-    }
-
-    fn kernel_drops(&mut self, time: Timestamp, packets: u64) {
-        self.add(time.nanos().unwrap_or(0), BLOCKED, packets);
     }
 
     fn finish(&mut self, summary: &Summary, policy: &Policy) -> Result<()> {

@@ -1,0 +1,106 @@
+//! Packets that the kernel dropped before any source could see them.
+//!
+//! They come back as facts with a weight: one cause or one pair of addresses, which stands for many
+//! packets. An [`Intake`] counts them as a capture thread counts its batches, so that the summary,
+//! the events and the report need no second path.
+
+use std::net::IpAddr;
+
+use super::counters::DropReport;
+use super::hits::HitReporter;
+use super::{DropsLeftOut, Handle, Packets, RuleCount, Tally, Wants};
+use crate::Timestamp;
+use crate::policy::rules::Overflows;
+use crate::policy::{Cause, Policy};
+
+/// How much traffic one fact stands for.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Weight {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+/// One dropped or logged packet, which stands for all that its address sent since the last sample.
+#[derive(Debug)]
+pub(crate) struct Sample {
+    pub addresses: [IpAddr; 2],
+    pub cause: Cause,
+    pub weight: Weight,
+    pub is_logged: bool,
+}
+
+/// What was dropped by one policy since the last time.
+pub(crate) struct Dropped<'a> {
+    pub policy: &'a Policy,
+    pub total: Weight,
+    /// Those of the packets that a ban matched.
+    pub banned: u64,
+    pub by_cause: &'a [(Cause, u64)],
+    /// These are in the order of the rules, and count the packets that passed too.
+    pub by_rule: &'a [RuleCount],
+    pub samples: &'a [Sample],
+    /// The addresses that came too fast to be sampled.
+    pub unsampled: u64,
+}
+
+/// Counts dropped packets into a run.
+pub(crate) struct Intake {
+    tally: Tally,
+    hits: HitReporter,
+}
+
+impl Intake {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            tally: Tally::new(seed),
+            hits: HitReporter::default(),
+        }
+    }
+
+    /// Takes in what was dropped just before `now`.
+    pub fn add(&mut self, dropped: &Dropped<'_>, now: Timestamp, run: &Handle) {
+        self.tally.add_dropped(dropped, now);
+        if run.outlets.wants.includes(Wants::EVENTS) {
+            self.tell_of_hits(dropped, now.nanos().unwrap_or(0), run);
+        }
+        if dropped.total.packets == 0 {
+            return;
+        }
+        let mut weighted = Packets::new(run.policy.get(), false);
+        weighted.add_weight(now, dropped.total.packets);
+        run.outlets.send_dropped_totals(weighted);
+        run.counters.numbers.add_dropped(dropped.total.packets);
+    }
+
+    fn tell_of_hits(&mut self, dropped: &Dropped<'_>, nanos: u64, run: &Handle) {
+        let outlets = &run.outlets;
+        for sample in dropped.samples {
+            self.hits.see(
+                outlets,
+                dropped.policy,
+                nanos,
+                sample.addresses,
+                sample.cause,
+            );
+        }
+        self.hits.leave_out(outlets, nanos, dropped.unsampled);
+    }
+
+    /// Makes the counts so far a part of the run's summary, and stops a run that has had all its packets.
+    pub fn publish(&self, left_out: DropsLeftOut, overflows: Overflows, run: &Handle) {
+        run.counters.dropped.set(Some(DropReport {
+            tally: self.tally.clone(),
+            hits_left_out: self.hits.left_out,
+            left_out,
+            overflows,
+        }));
+        if run.counters.numbers.are_used_up() {
+            run.stop();
+        }
+    }
+
+    /// Tells of the hits that were left out of the last second.
+    pub fn finish(&mut self, run: &Handle) {
+        self.hits.flush(&run.outlets);
+    }
+}
