@@ -118,7 +118,17 @@ fn decide<S: RuleBits>(
     for position in &rulings.waiting {
         rulings.rules[position] = matched[position].widened();
     }
-    for position in &pending.without(rulings.waiting) {
+    // Most packets that match a rule pass by their first. A loop of their own spares them the branches.
+    let ready = pending.without(rulings.waiting);
+    let passing = S::cut_from(tables.passing);
+    let passed = ready.filter(|position| matched[position].starts_with_one_of(passing));
+    for position in &passed {
+        if let Some(rule) = matched[position].take_first() {
+            rulings.count(rule, facts.wire_lens[position]);
+            rulings.set_rule(position, rule);
+        }
+    }
+    for position in &ready.without(passed) {
         rulings.run_rules(&context, position, matched[position]);
     }
 }
@@ -220,6 +230,13 @@ impl Rulings {
         self.numbers[position] = rule as u16 + 1;
     }
 
+    #[inline(always)]
+    fn count(&mut self, rule: usize, wire_len: u32) {
+        let count = &mut self.counts[rule % MAX_RULES];
+        count.packets += 1;
+        count.bytes += u64::from(wire_len);
+    }
+
     /// The second step. Returns the blocked packets, given those that a ban or a list blocks.
     pub fn finish(&mut self, context: &Context<'_>, listed: Positions) -> Positions {
         let exchanges = context.policy.rule_state.exchanges();
@@ -267,16 +284,14 @@ impl Rulings {
     fn run_rules(&mut self, context: &Context<'_>, position: usize, mut rules: impl RuleBits) {
         while let Some(at) = rules.take_first() {
             let rule = &context.tables.rules.all[at];
-            let count = &mut self.counts[at % MAX_RULES];
-            count.packets += 1;
-            count.bytes += u64::from(context.facts.wire_lens[position]);
+            self.count(at, context.facts.wire_lens[position]);
             if rule.action == RuleAction::Pass {
                 return self.set_rule(position, at);
             }
             if !rule.may_block() {
                 self.log(position, at);
             } else if context.blocks(rule, position, self.outgoing.contains(position)) {
-                count.blocked_packets += 1;
+                self.counts[at].blocked_packets += 1;
                 self.caught.insert(position);
                 return self.set_rule(position, at);
             }

@@ -13,6 +13,8 @@ pub(crate) trait RuleBits: Copy + Default + BitAnd<Output = Self> {
     fn cut_from(set: RuleSet) -> Self;
     /// Removes the first rule, and returns its position.
     fn take_first(&mut self) -> Option<usize>;
+    /// Whether the first rule is one of `others`.
+    fn starts_with_one_of(self, others: Self) -> bool;
     fn is_empty(self) -> bool;
     fn widened(self) -> RuleSet;
 }
@@ -58,6 +60,12 @@ impl BitAnd for RuleSet {
 
 impl RuleBits for RuleSet {
     #[inline(always)]
+    fn starts_with_one_of(mut self, others: Self) -> bool {
+        self.take_first()
+            .is_some_and(|first| others.0[first / 64] >> (first % 64) & 1 != 0)
+    }
+
+    #[inline(always)]
     fn take_first(&mut self) -> Option<usize> {
         let at = self.0.iter().position(|&word| word != 0)?;
         let position = 64 * at + self.0[at].trailing_zeros() as usize;
@@ -82,6 +90,11 @@ impl RuleBits for RuleSet {
 }
 
 impl RuleBits for u32 {
+    #[inline(always)]
+    fn starts_with_one_of(self, others: Self) -> bool {
+        self & self.wrapping_neg() & others != 0
+    }
+
     #[inline(always)]
     fn take_first(&mut self) -> Option<usize> {
         let position = NonZero::new(*self)?.trailing_zeros();
