@@ -13,6 +13,7 @@ use super::ring_packet::PacketHeader;
 use super::ring_size::{self, BLOCK_LEN, BLOCK_TIMEOUT, HEADERS_LEN, HEADROOM};
 use super::{ANY, LiveCapture, TIMEOUT};
 use crate::Result;
+use crate::base::cpu::prefetch;
 use crate::base::log::{note, warn};
 use crate::base::sync::lock;
 use crate::capture::{Batch, Progress, Source};
@@ -21,6 +22,10 @@ use crate::packet::BATCH;
 
 /// How often to look whether the name has passed to another interface.
 const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How far ahead of the walk a block is fetched, and how many cache lines for each packet.
+const BYTES_AHEAD: usize = 2048;
+const LINES_PER_SMALL_PACKET: usize = 3;
 
 /// The number of an interface's fanout group.
 type Group = Arc<Mutex<Option<u32>>>;
@@ -240,6 +245,11 @@ fn walk(block: &mut [u8], deliver: &mut dyn FnMut(Batch<'_>)) -> Longest {
     let mut arrived = Instant::now();
     let mut longest = Longest::default();
     for left in (0..count).rev() {
+        // The kernel wrote the block on another core, and each header says where the next one is.
+        // Without this, every miss would be waited for in turn.
+        for line in 0..LINES_PER_SMALL_PACKET {
+            prefetch(rest, BYTES_AHEAD + 64 * line);
+        }
         let header = PacketHeader::at_start_of(rest);
         let len = match left {
             0 => rest.len(),
