@@ -70,10 +70,17 @@ impl Expected {
         }
     }
 
-    #[inline(always)]
-    pub fn add(&mut self, is_blocked: Option<bool>) {
-        self.sure += u64::from(is_blocked == Some(true));
-        self.unsure += u64::from(is_blocked.is_none());
+    /// The bounds for one batch, from the verdicts of [`expected_verdict`].
+    pub fn of(verdicts: &[Option<bool>]) -> Self {
+        // Narrow counts make for the widest vector code.
+        let count = |wanted: Option<bool>| {
+            let ones = verdicts.iter().map(|&verdict| u16::from(verdict == wanted));
+            u64::from(ones.sum::<u16>())
+        };
+        Self {
+            sure: count(Some(true)),
+            unsure: count(None),
+        }
     }
 
     pub fn and(self, more: Self) -> Self {

@@ -80,11 +80,12 @@ impl Kernel {
         while timing.packets == 0 || started.elapsed() < duration {
             let turn = Vec::from_iter(frames.by_ref().take(FRAMES_PER_TURN));
             for data in &turn {
-                expected.add(expected_verdict(
+                let verdict = expected_verdict(
                     policy,
                     options,
                     &Frame::new(LinkType::ETHERNET, crate::Timestamp::UNKNOWN, data),
-                ));
+                );
+                expected = expected.and(Expected::of(&[verdict]));
             }
             self.program.time("bloomgate", &turn, &mut timing)?;
             if ticked.elapsed() >= TICK {

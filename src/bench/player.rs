@@ -7,12 +7,11 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use super::Workload;
 use super::backlog::{Backlog, Trial};
 use super::expected::Expected;
-use crate::capture::{Batch, Frame, Progress, Source};
-use crate::packet::BATCH;
-use crate::{Result, Timestamp};
+use crate::Result;
+use crate::capture::{Batch, Progress, Source};
+use crate::packet::Frames;
 
 const BATCHES_PER_READ: usize = 64;
-const PREFETCHED: usize = 32;
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 
 /// One thread's part of a trial.
@@ -45,7 +44,6 @@ pub(super) struct Player<'a> {
     created: Instant,
     playing: Option<Playing>,
     finished: Option<Playing>,
-    frames: Vec<Frame<'a>>,
     /// In all trials.
     pub played: u64,
     pub blocked: Expected,
@@ -57,11 +55,10 @@ impl<'a> Player<'a> {
         Self {
             workload,
             orders,
-            at: (share * workload.descriptors.len() as f64) as usize,
+            at: (share * workload.len() as f64) as usize,
             created: Instant::now(),
             playing: None,
             finished: None,
-            frames: Vec::with_capacity(BATCH),
             played: 0,
             blocked: Expected::default(),
         }
@@ -100,24 +97,15 @@ impl<'a> Player<'a> {
         }
     }
 
-    fn load_frames(&mut self, count: usize, now: Instant) {
-        let workload = self.workload;
-        let time = Timestamp::from_nanos((now - self.created).as_nanos() as u64);
-        let packets = &workload.descriptors[self.at..self.at + count];
-        packets
-            .iter()
-            .take(PREFETCHED)
-            .for_each(|packet| workload.prefetch(packet));
-        self.frames.clear();
-        self.frames
-            .extend(packets.iter().map(|packet| workload.frame(packet, time)));
-        let mut blocked = Expected::default();
-        packets
-            .iter()
-            .for_each(|packet| blocked.add(packet.blocked));
-        self.blocked = self.blocked.and(blocked);
-        self.at = (self.at + count) % workload.descriptors.len();
+    fn next_frames(&mut self, count: usize, now: Instant) -> Frames<'a> {
+        let packets = self.at..self.at + count;
+        self.blocked = self
+            .blocked
+            .and(Expected::of(&self.workload.verdicts[packets.clone()]));
+        self.at = packets.end % self.workload.len();
         self.played += count as u64;
+        self.workload
+            .frames(packets, (now - self.created).as_nanos() as u64)
     }
 }
 
@@ -134,7 +122,7 @@ impl Source for &mut Player<'_> {
                 // This has the run publish its counts.
                 return Ok(Progress::Idle);
             }
-            let mut count = BATCH.min(self.workload.descriptors.len() - self.at);
+            let mut count = self.workload.batch_len(self.at);
             let mut arrived = now;
             if let Some(backlog) = &mut playing.backlog {
                 let (waiting, first_due) = backlog.take(elapsed.as_secs_f64(), count);
@@ -147,10 +135,10 @@ impl Source for &mut Player<'_> {
                 .map_or(0.0, |pace| 1e9 / pace.packets_per_second);
             playing.played += count as u64;
             if count > 0 {
-                self.load_frames(count, now);
+                let frames = self.next_frames(count, now);
                 deliver(Batch {
                     spacing_nanos,
-                    ..Batch::new(&self.frames, arrived)
+                    ..Batch::of(frames, arrived)
                 });
             }
         }

@@ -1,71 +1,65 @@
 //! Packets in memory, each with the verdict that it must get.
 
+use std::ops::Range;
+
 use super::expected::expected_verdict;
 use super::traffic::FCS_LEN;
 use super::{Generator, Recipe};
-use crate::base::cpu::prefetch;
+use crate::Result;
 use crate::base::error::{Context, bail};
 use crate::base::pages::Pages;
 use crate::capture::live::ring_size;
 use crate::capture::{Frame, Progress, Source};
-use crate::packet::LinkType;
+use crate::packet::{BATCH, Frames, Layout, LinkType, Stored};
 use crate::pipeline::Options;
 use crate::policy::Policy;
-use crate::{Result, Timestamp};
 
 const MAX_BYTES: usize = 1 << 30;
 const MAX_PACKETS: usize = 16_000_000;
 /// Beyond the last-level cache that one core can use.
 const MIN_BYTES: usize = 256 << 20;
 
-/// Like a network card's descriptor.
-#[derive(Clone, Copy)]
-pub(super) struct Descriptor {
-    start: u32,
-    len: u32,
-    wire_len: u32,
-    link: LinkType,
-    /// See [`expected_verdict`].
-    pub blocked: Option<bool>,
-}
-
+/// Packets as a pcap file stores them.
 pub(crate) struct Workload {
-    data: Pages<u8>,
-    len: usize,
-    pub(super) descriptors: Vec<Descriptor>,
+    records: Pages<u8>,
+    records_len: usize,
+    // These three have an item for each packet. Packets of one link type stand together.
+    offsets: Vec<u32>,
+    links: Vec<LinkType>,
+    /// See [`expected_verdict`].
+    pub(super) verdicts: Vec<Option<bool>>,
     /// Packets before any were repeated.
     pub(super) distinct: usize,
 }
 
 impl Workload {
     fn new() -> Result<Self> {
-        let data = Pages::growing(MAX_BYTES).at("reserving memory for the packets")?;
+        let records = Pages::growing(MAX_BYTES + Stored::PADDING_LEN);
         Ok(Self {
-            data,
-            len: 0,
-            descriptors: Vec::new(),
+            records: records.at("reserving memory for the packets")?,
+            records_len: 0,
+            offsets: Vec::new(),
+            links: Vec::new(),
+            verdicts: Vec::new(),
             distinct: 0,
         })
     }
 
     /// Returns whether there was room.
     fn push(&mut self, frame: &Frame<'_>, blocked: bool) -> bool {
-        let Some(place) = self
-            .data
-            .get_mut(self.len..self.len + frame.data.len())
-            .filter(|_| self.distinct < MAX_PACKETS)
-        else {
+        let end = self.records_len + Stored::FIELDS_LEN + frame.data.len();
+        if end > MAX_BYTES || self.distinct == MAX_PACKETS {
             return false;
-        };
-        place.copy_from_slice(frame.data);
-        self.descriptors.push(Descriptor {
-            start: self.len as u32,
-            len: frame.data.len() as u32,
-            wire_len: frame.wire_len,
-            link: frame.link,
-            blocked: Some(blocked),
-        });
-        self.len += frame.data.len();
+        }
+        let record = &mut self.records[self.records_len..end];
+        let (fields, data) = record.split_at_mut(Stored::FIELDS_LEN);
+        let words = [0, 0, frame.data.len() as u32, frame.wire_len];
+        fields.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+        data.copy_from_slice(frame.data);
+        self.offsets.push(self.records_len as u32);
+        self.links.push(frame.link);
+        self.verdicts.push(Some(blocked));
+        self.records_len = end;
         self.distinct += 1;
         true
     }
@@ -85,21 +79,29 @@ impl Workload {
         let mut workload = Self::new()?;
         let mut has_room = true;
         while source.read(&mut |batch| {
-            has_room = has_room && batch.frames.iter().all(|frame| workload.push(frame, false))
+            has_room = has_room
+                && batch
+                    .frames()
+                    .iter()
+                    .all(|frame| workload.push(frame, false))
         })? != Progress::End
             && has_room
         {}
         if workload.distinct == 0 {
             bail!("the captures hold no packet to measure with");
         }
+        // A batch has one link type, so mixed ones would make for tiny batches.
+        let mut packets = Vec::from_iter(workload.links.into_iter().zip(workload.offsets));
+        packets.sort_by_key(|(link, _)| link.0);
+        workload.links = packets.iter().map(|&(link, _)| link).collect();
+        workload.offsets = packets.iter().map(|&(_, offset)| offset).collect();
         Ok(workload)
     }
 
     /// Takes the verdicts from the exact table alone, one packet at a time.
     pub fn judge_slowly(&mut self, policy: &Policy, options: &Options) {
-        for at in 0..self.descriptors.len() {
-            let frame = self.frame(&self.descriptors[at], Timestamp::UNKNOWN);
-            self.descriptors[at].blocked = expected_verdict(policy, options, &frame);
+        for at in 0..self.len() {
+            self.verdicts[at] = expected_verdict(policy, options, &self.frame(at));
         }
     }
 
@@ -120,43 +122,63 @@ impl Workload {
             / self.distinct as f64
     }
 
-    #[inline(always)]
-    pub(super) fn prefetch(&self, packet: &Descriptor) {
-        prefetch(&self.data, packet.start as usize);
-    }
-
     /// Copies the packets until they are too many to stay in the cache.
     pub fn outgrow_the_cache(&mut self) {
         while self.size_bytes() < MIN_BYTES {
-            let (len, count) = (self.len, self.descriptors.len());
-            self.data.copy_within(..len, len);
-            self.descriptors.extend_from_within(..);
-            self.descriptors[count..]
-                .iter_mut()
-                .for_each(|copy| copy.start += len as u32);
-            self.len *= 2;
+            let count = self.len();
+            self.records
+                .copy_within(..self.records_len, self.records_len);
+            self.offsets.extend_from_within(..);
+            self.links.extend_from_within(..);
+            self.verdicts.extend_from_within(..);
+            for offset in &mut self.offsets[count..] {
+                *offset += self.records_len as u32;
+            }
+            self.records_len *= 2;
         }
     }
 
+    /// How many packets it has, with their copies.
+    pub(super) fn len(&self) -> usize {
+        self.offsets.len()
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
-        self.len + size_of_val(&*self.descriptors)
+        self.records_len + size_of_val(&*self.offsets)
     }
 
     /// The packets before any were repeated, each with whether it must be blocked.
     pub(super) fn packets(&self) -> impl Iterator<Item = (Frame<'_>, Option<bool>)> + Clone {
-        self.descriptors[..self.distinct]
-            .iter()
-            .map(|packet| (self.frame(packet, Timestamp::UNKNOWN), packet.blocked))
+        (0..self.distinct).map(|at| (self.frame(at), self.verdicts[at]))
     }
 
-    #[inline(always)]
-    pub(super) fn frame(&self, packet: &Descriptor, time: Timestamp) -> Frame<'_> {
-        Frame {
-            data: &self.data[packet.start as usize..][..packet.len as usize],
-            wire_len: packet.wire_len,
-            time,
-            link: packet.link,
-            direction: None,
+    fn frame(&self, at: usize) -> Frame<'_> {
+        self.frames(at..at + 1, 0).get(0)
+    }
+
+    /// How many packets from `start` on can be one batch.
+    pub(super) fn batch_len(&self, start: usize) -> usize {
+        let links = &self.links[start..self.len().min(start + BATCH)];
+        // Comparing all at once is vector code, where searching is not.
+        match links
+            .iter()
+            .fold(0, |bits, link| bits | link.0 ^ links[0].0)
+        {
+            0 => links.len(),
+            _ => links.iter().take_while(|&&link| link == links[0]).count(),
         }
+    }
+
+    /// Packets of one link type, all stamped with the same time.
+    pub(super) fn frames(&self, packets: Range<usize>, nanos: u64) -> Frames<'_> {
+        Frames::Stored(Stored {
+            bytes: &self.records,
+            layout: Layout {
+                link: self.links[packets.start],
+                first_nanos: nanos,
+                nanos_per_unit: [0; 2],
+            },
+            offsets: &self.offsets[packets],
+        })
     }
 }

@@ -42,6 +42,7 @@ impl Interface {
         (NANOS_PER_SECOND.is_multiple_of(per_second) && self.offset_seconds == 0).then_some(
             Layout {
                 link: self.link,
+                first_nanos: 0,
                 nanos_per_unit: [nanos_per_tick << 32, nanos_per_tick],
             },
         )

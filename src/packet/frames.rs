@@ -1,5 +1,7 @@
 //! The two ways in which frames reach the parser.
 
+use std::ops::Range;
+
 use super::frame::Frame;
 use super::usual::{FRAME_START_LEN, Window};
 use super::{BATCH, LinkType};
@@ -14,7 +16,7 @@ const MIDDLE_OF_HEADERS: usize = 26;
 const BYTES_AHEAD: usize = 2048 + 32;
 
 /// Frames in the order of their capture.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) enum Frames<'a> {
     Loose(&'a [Frame<'a>]),
     Stored(Stored<'a>),
@@ -22,7 +24,7 @@ pub(crate) enum Frames<'a> {
 
 /// Frames that are still in the records of their file. Finding them takes one offset each, where a
 /// [`Frame`] would take 40 bytes.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Stored<'a> {
     /// The records, and after them [`Stored::PADDING_LEN`] bytes of any value.
     pub bytes: &'a [u8],
@@ -35,6 +37,8 @@ pub(crate) struct Stored<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub link: LinkType,
+    /// The time, since 1970, that the fields of a time count from.
+    pub first_nanos: u64,
     /// What one unit in each of the two fields of a time stands for. No time may overflow by these.
     pub nanos_per_unit: [u64; 2],
 }
@@ -51,7 +55,7 @@ impl Layout {
     #[inline(always)]
     fn nanos(self, first: u32, second: u32) -> u64 {
         let [per_first, per_second] = self.nanos_per_unit;
-        u64::from(first) * per_first + u64::from(second) * per_second
+        self.first_nanos + u64::from(first) * per_first + u64::from(second) * per_second
     }
 }
 
@@ -193,17 +197,19 @@ impl<'a> Frames<'a> {
         self.iter().rev().find_map(|frame| frame.time.nanos())
     }
 
+    pub fn part(self, positions: Range<usize>) -> Self {
+        match self {
+            Self::Loose(frames) => Self::Loose(&frames[positions]),
+            Self::Stored(frames) => Self::Stored(Stored {
+                offsets: &frames.offsets[positions],
+                ..frames
+            }),
+        }
+    }
+
     /// The same frames, at most [`BATCH`] at a time.
     pub fn batches(self) -> impl Iterator<Item = Self> {
-        (0..self.len()).step_by(BATCH).map(move |start| {
-            let part = start..self.len().min(start + BATCH);
-            match self {
-                Self::Loose(frames) => Self::Loose(&frames[part]),
-                Self::Stored(frames) => Self::Stored(Stored {
-                    offsets: &frames.offsets[part],
-                    ..frames
-                }),
-            }
-        })
+        let starts = (0..self.len()).step_by(BATCH);
+        starts.map(move |start| self.part(start..self.len().min(start + BATCH)))
     }
 }

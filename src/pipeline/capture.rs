@@ -75,7 +75,7 @@ impl CaptureThread {
         if !self.processor.is_current(parcel) {
             self.send(parcel);
         }
-        let frames = &batch.frames[..(numbers.end - numbers.start) as usize];
+        let frames = batch.frames.part(0..(numbers.end - numbers.start) as usize);
         self.processor
             .process(Batch { frames, ..batch }, numbers.start, parcel);
         if parcel.len >= PARCEL_PACKETS || parcel.packets.len_bytes() >= PARCEL_BYTES {
