@@ -13,7 +13,6 @@ use super::family::Family;
 use super::ranges::RangeTable;
 use super::sets::ListSet;
 use crate::base::address::{Address, IpRange};
-use crate::base::cpu::prefetch;
 use crate::base::keys;
 use crate::base::spans::Span;
 use crate::bloom::{BitArray, BlockedFilter, Probes};
@@ -24,9 +23,6 @@ use crate::packet::{BATCH, Positions};
 const BITS_PER_KEY: f64 = 16.0;
 /// An IPv6 range that lies in more networks than this marks the cover instead.
 const MAX_NETWORKS: u64 = 16;
-
-/// How many addresses before its turn a word of a cover is fetched.
-const COVER_AHEAD: usize = 32;
 
 pub(crate) struct Prefilter {
     pub filter: BlockedFilter,
@@ -137,14 +133,17 @@ impl Prefilter {
         let Scratch {
             probes,
             cover_words,
+            cover_places,
             answers,
             ..
         } = scratch;
         let addresses = &addresses[..addresses.len().min(BATCH)];
         let cover = self.v4_cover.view();
+        for (place, &address) in cover_places.iter_mut().zip(addresses) {
+            *place = cover.place_of(address);
+        }
         self.filter.probe(addresses, probes, |at| {
-            cover.prefetch(addresses.get(at + COVER_AHEAD).copied().unwrap_or(0));
-            cover_words[at] = cover.word_of(addresses[at]);
+            cover_words[at] = cover.word_at(cover_places[at])
         });
         for (at, &address) in addresses.iter().enumerate() {
             answers[at] = probes.may_contain(at) | cover.is_marked(address, cover_words[at]);
@@ -162,6 +161,7 @@ impl Prefilter {
     ) -> Positions {
         let Scratch {
             probes,
+            cover_words,
             halves: [highs, lows],
             keys,
             answers,
@@ -172,7 +172,7 @@ impl Prefilter {
             let address = addresses[position];
             highs[row % BATCH] = (address >> 64) as u64;
             lows[row % BATCH] = address as u64;
-            cover.prefetch(address.head());
+            cover_words[row % BATCH] = cover.word_at(cover.place_of(address.head()));
         }
         let mut positions = among.into_iter();
         for start in (0..among.len()).step_by(BATCH / 2) {
@@ -185,13 +185,15 @@ impl Prefilter {
                 network_keys[row] = self.network_key(network_of(address, self.network_len));
             }
             self.filter.probe(&keys[..2 * len], probes, |_| {});
-            let mut in_filter = [false; BATCH / 2];
-            for (row, answer) in in_filter[..len].iter_mut().enumerate() {
-                *answer = probes.may_contain(row) | probes.may_contain(len + row);
+            let mut by_row = [false; BATCH / 2];
+            for (row, answer) in by_row[..len].iter_mut().enumerate() {
+                let head = (highs[start + row] >> 32) as u32;
+                *answer = probes.may_contain(row)
+                    | probes.may_contain(len + row)
+                    | cover.is_marked(head, cover_words[start + row]);
             }
-            for (&in_filter, position) in in_filter[..len].iter().zip(&mut positions) {
-                let head = addresses[position].head();
-                answers[position] = in_filter | cover.is_marked(head, cover.word_of(head));
+            for (&answer, position) in by_row[..len].iter().zip(&mut positions) {
+                answers[position] = answer;
             }
         }
         among.filter(|position| answers[position])
@@ -201,6 +203,7 @@ impl Prefilter {
 /// What the probes of one batch work in.
 pub(crate) struct Scratch {
     probes: Probes<BATCH>,
+    cover_places: [u32; BATCH],
     cover_words: [u64; BATCH],
     /// The upper and the lower halves of the IPv6 addresses, and the filter's keys for them.
     halves: [[u64; BATCH]; 2],
@@ -212,6 +215,7 @@ impl Scratch {
     pub(super) fn new() -> Self {
         Self {
             probes: Probes::new(),
+            cover_places: [0; BATCH],
             cover_words: [0; BATCH],
             halves: [[0; BATCH]; 2],
             keys: [0; BATCH],
@@ -289,13 +293,13 @@ struct CoverView<'a> {
 
 impl CoverView<'_> {
     #[inline(always)]
-    fn prefetch(self, head: u32) {
-        prefetch(self.words, (head >> self.shift) as usize / 64);
+    fn place_of(self, head: u32) -> u32 {
+        (head >> self.shift) / 64
     }
 
     #[inline(always)]
-    fn word_of(self, head: u32) -> u64 {
-        self.words[(head >> self.shift) as usize / 64].load(Relaxed)
+    fn word_at(self, place: u32) -> u64 {
+        self.words[place as usize].load(Relaxed)
     }
 
     #[inline(always)]
