@@ -4,11 +4,10 @@ use std::net::IpAddr;
 
 use bytemuck::Zeroable;
 
-use super::record::{Key, Record, Records};
+use super::record::{Details, Key, Record, Records};
 use super::{EndReason, Flow, ListNames, Sent, Timeouts};
 use crate::Timestamp;
 use crate::base::address::Address;
-use crate::packet::Details;
 
 /// A record, and the way to what came beside it.
 #[derive(Clone, Copy)]

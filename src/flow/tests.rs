@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 
+use super::record::Details;
 use super::*;
 use crate::base::address::Address;
 use crate::base::cpu::Isa;
-use crate::packet::{BATCH, Details, PackedHeaders};
+use crate::packet::{BATCH, PackedHeaders};
 
 const NO_TIMEOUTS: Timeouts = Timeouts {
     idle_nanos: u64::MAX,

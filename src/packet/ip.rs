@@ -1,4 +1,4 @@
-//! IPv4, IPv6 and the start of the transport header.
+//! The fixed headers of IPv4 and IPv6.
 
 use std::net::IpAddr;
 
@@ -23,15 +23,6 @@ pub(crate) struct V4<'a>(&'a [u8]);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct V6<'a>(&'a [u8]);
-
-/// What only a flow's record for each direction needs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Details {
-    /// The length of the IP packet with its header.
-    pub ip_len: u32,
-    /// Zero for anything but ICMP.
-    pub icmp_type_and_code: u16,
-}
 
 #[inline(always)]
 pub(super) fn whole_v4(data: &[u8]) -> Option<Ip<'_>> {

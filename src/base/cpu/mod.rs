@@ -1,21 +1,18 @@
 //! CPU features, chosen at run time.
 //!
 //! Hot loops are written once, as plain lane-by-lane code. [`Isa::run`] has the compiler build them
-//! again for each instruction set, so every path gives the same answers by construction.
+//! again for each instruction set, so every path gives the same answers by construction. The few
+//! steps that need intrinsics are here too, each with a portable twin and a test that the two agree.
 #![allow(unsafe_code)]
 
+mod dotted_quad;
 mod lanes;
+mod placement;
 
 use std::sync::LazyLock;
 
-pub(crate) use lanes::{bits_of, transposed};
-
-mod dotted_quad;
-mod huge_vec;
-mod placement;
-
 pub(crate) use dotted_quad::QUAD_WINDOW;
-pub(crate) use huge_vec::push_on_huge_pages;
+pub(crate) use lanes::{bits_of, transposed};
 pub(crate) use placement::spawn_apart;
 
 /// An instruction set that this CPU has. Holding one is the proof.

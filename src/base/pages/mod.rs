@@ -1,11 +1,14 @@
 //! Large arrays on huge pages, which spare random lookups a page-table walk.
 #![allow(unsafe_code)]
 
+mod huge_vec;
+
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
+pub(crate) use huge_vec::push_on_huge_pages;
 use memmap2::{MmapMut, MmapOptions};
 
 const HUGE_PAGE: usize = 2 << 20;
