@@ -458,3 +458,32 @@ fn the_rankings_have_every_packet_of_short_flows_and_of_long_ones() {
         assert_eq!(ports.iter().map(|port| port.packets).sum::<u64>(), 5000);
     }
 }
+
+#[test]
+fn the_workers_shares_cover_every_hash_once_and_end_where_their_shards_do() {
+    for shards in 1..=16 {
+        let settings = CacheSettings {
+            capacity: shards * 65_536,
+            timeouts: NO_TIMEOUTS,
+            keeps_sent: false,
+            seed: 1,
+        };
+        for workers in 1..=shards {
+            let mut next = 0;
+            for worker in 0..workers {
+                let (first, last) = settings.share_of(worker, workers).into_inner();
+                let own = [first, last].map(|hash| crate::base::keys::reduce(hash, shards));
+                assert_eq!(
+                    own,
+                    [
+                        worker * shards / workers,
+                        (worker + 1) * shards / workers - 1
+                    ]
+                );
+                assert_eq!(u64::from(first), next);
+                next = u64::from(last) + 1;
+            }
+            assert_eq!(next, 1 << 32);
+        }
+    }
+}

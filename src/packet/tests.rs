@@ -1,7 +1,7 @@
 use etherparse::{LaxNetSlice, LaxSlicedPacket, PacketBuilder, TransportSlice};
 
 use super::frame::{Direction, Frame};
-use super::headers::Headers;
+use super::headers::{Field, Headers};
 use super::*;
 use crate::Timestamp;
 use crate::base::cpu::Isa;
@@ -419,4 +419,68 @@ fn the_columns_agree_with_reading_each_frame_by_itself() {
         assert_eq!(facts.latest_nanos, nanos);
     }
     assert!(quotes > 500 && tunnels > 500, "{quotes} {tunnels}");
+}
+
+#[test]
+fn stored_frames_give_the_facts_of_loose_ones() {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let [mut of_stored, mut of_loose] = [false; 2].map(Facts::new);
+    let wanted = Wanted {
+        headers: true,
+        times: true,
+        ..Wanted::default()
+    };
+    for _ in 0..200 {
+        let layout = Layout {
+            link: [LinkType::ETHERNET, LinkType::RAW][rng.usize(..5) / 4],
+            first_nanos: rng.u64(..1 << 60),
+            nanos_per_unit: [1_000_000_000, 1000],
+        };
+        let data = Vec::from_iter((0..rng.usize(..=BATCH)).map(|_| random_frame(&mut rng).1));
+        let (mut bytes, mut offsets, mut loose) = (Vec::new(), Vec::new(), Vec::new());
+        for data in &data {
+            let fields = [rng.u32(..), rng.u32(..), data.len() as u32, rng.u32(..200)];
+            offsets.push(bytes.len() as u32);
+            bytes.extend(fields.map(u32::to_le_bytes).as_flattened());
+            bytes.extend(data);
+            let nanos = layout.first_nanos + 1000 * u64::from(fields[1]);
+            loose.push(Frame {
+                wire_len: fields[3],
+                ..Frame::new(layout.link, Timestamp::new(fields[0].into(), nanos), data)
+            });
+        }
+        bytes.extend((0..Stored::PADDING_LEN).map(|_| rng.u8(..)));
+        let stored = Frames::Stored(Stored {
+            bytes: &bytes,
+            offsets: &offsets,
+            layout,
+        });
+        assert_eq!(Vec::from_iter(stored.iter()), loose);
+
+        of_stored.isa = rng.choice(Isa::available()).unwrap();
+        of_stored.parse(stored, wanted, 0);
+        of_loose.parse(Frames::Loose(&loose), wanted, 0);
+        for (position, frame) in loose.iter().enumerate() {
+            let row = |facts: &Facts| {
+                let has_addresses = facts.with_addresses().contains(position);
+                let headers = has_addresses.then(|| facts.headers(position));
+                (headers, facts.nanos[position], facts.wire_lens[position])
+            };
+            assert_eq!(row(&of_stored), row(&of_loose), "{frame:02x?}");
+        }
+    }
+}
+
+#[test]
+fn a_ninth_extension_header_hides_the_ports_from_rules_and_not_from_flows() {
+    for (count, shown) in [(8, Field::Known([1000, 443])), (9, Field::Hidden)] {
+        let mut packet = tcp6();
+        let extensions = "3c00000000000000".repeat(count - 1) + "0600000000000000";
+        packet.splice(40..40, hex(&extensions));
+        packet[5] = packet.len() as u8 - 40;
+        packet[6] = 60;
+        let ip = decode(LinkType::RAW, &packet, false).unwrap();
+        assert_eq!(Headers::of(ip, 0).ports, shown);
+        assert_eq!(transport(101, &packet).ports, [1000, 443]);
+    }
 }

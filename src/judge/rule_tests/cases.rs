@@ -240,10 +240,11 @@ const PEERS: [[&str; 2]; 7] = [PLAIN, BAD, TOR, GOOD, BANNED, ALLOWED, ROUTER];
 
 /// `rate` is that of every limit.
 pub fn random_rules(rng: &mut fastrand::Rng, rate: u64) -> Vec<String> {
-    let count = if rng.u8(..8) == 0 {
-        MAX_RULES
-    } else {
-        rng.usize(1..12)
+    let count = match rng.u8(..8) {
+        0 => MAX_RULES,
+        // These fill the narrow sets, or just need the wide ones.
+        1 => rng.usize(32..=33),
+        _ => rng.usize(1..12),
     };
     let actions = [
         "pass".into(),
@@ -266,7 +267,7 @@ pub fn random_rules(rng: &mut fastrand::Rng, rate: u64) -> Vec<String> {
     let numbers = ["22", "53,4000", "0-100", "1000-65535", "0"];
     let mut rule = || {
         // Of many rules most only log, so that the last are reached too.
-        let mut text = if count == MAX_RULES && rng.u8(..40) > 0 {
+        let mut text = if count >= 32 && rng.u8(..40) > 0 {
             "log".into()
         } else {
             rng.choice(&actions).unwrap().clone()

@@ -17,14 +17,18 @@ use crate::policy::{Match, Policy, Verdict};
 
 const START: u64 = 1_800_000_000_000_000_000;
 
-/// The decisions on one batch, and the counts of the rules.
-fn judge(policy: &Policy, frames: &[Frame<'_>]) -> (Vec<Decision>, Vec<RuleCount>) {
+fn new_judge(policy: &Policy) -> BatchJudge {
     let settings = Settings {
         judged: Match::Source,
         decap: false,
         wanted: Wanted::default(),
     };
-    let mut judge = BatchJudge::new(&policy.clone().into(), settings);
+    BatchJudge::new(&policy.clone().into(), settings)
+}
+
+/// The decisions on one batch, and the counts of the rules.
+fn judge(policy: &Policy, frames: &[Frame<'_>]) -> (Vec<Decision>, Vec<RuleCount>) {
+    let mut judge = new_judge(policy);
     let isas = Isa::available();
     judge.matches.isa = isas[policy.rules().unwrap().rules.all.len() % isas.len()];
     let mut judged = judge.new_judged();
@@ -139,4 +143,27 @@ fn what_a_snap_length_cut_is_no_evasion_and_a_cause_names_only_the_rules_lists()
         Vec::from_iter(seen),
         [(None, vec![]), (Some(1), vec![]), (Some(2), vec!["tor"])]
     );
+}
+
+#[test]
+fn what_the_kernel_admitted_meets_no_limit_again_and_keeps_its_pass_rule() {
+    let policy = policy(&["pass from @bad tcp dport 22", "limit 1/s udp"]);
+    let listed = from("198.18.1.1");
+    assert!(policy.blocks(listed.peer));
+    let unlisted = from("198.19.9.9").udp(9, 9).frame();
+    let bytes = [listed.tcp(9, 22, SYN).frame(), unlisted.clone(), unlisted];
+    let time = Timestamp::from_nanos(START);
+    let frames = bytes
+        .each_ref()
+        .map(|bytes| Frame::new(LinkType::ETHERNET, time, bytes));
+    let mut judge = new_judge(&policy);
+    let mut judged = judge.new_judged();
+
+    judge.explain_admitted(Frames::Loose(&frames), 0, &mut judged);
+    assert!(judged.blocked.is_empty());
+    assert_eq!(judged.cause(0).rule_number(), Some(1));
+    assert_eq!(judged.rule_counts(), [RuleCount::default(); 2]);
+
+    judge.judge(Frames::Loose(&frames), 0, &mut judged);
+    assert_eq!(Vec::from_iter(&judged.blocked), [2]);
 }
