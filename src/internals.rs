@@ -46,7 +46,6 @@ pub fn count_blocked(policy: &Policy, addresses: &[u32], bloom: bool) -> usize {
 
 const FOR_FLOWS: Wanted = Wanted {
     headers: true,
-    times: true,
     directions: false,
     quotes: false,
     tunnels: false,

@@ -44,7 +44,6 @@ fn batches(packets: &[Packet], len: usize) -> impl Iterator<Item = Traffic> {
     let mut facts = Facts::new(false);
     let wanted = Wanted {
         headers: true,
-        times: true,
         ..Wanted::default()
     };
     packets.chunks(len).map(move |packets| {

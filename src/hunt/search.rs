@@ -61,7 +61,6 @@ impl<'a> Searcher<'a> {
             decap: hunt.plan.decap,
             wanted: Wanted {
                 headers: true,
-                times: true,
                 tunnels: !hunt.plan.decap,
                 ..Wanted::default()
             },

@@ -99,7 +99,6 @@ impl BatchJudge {
         if let Some(tables) = self.policy.rules() {
             wanted.headers = true;
             wanted.directions |= tables.rules.home.is_empty();
-            wanted.times |= self.policy.rule_state.is_in_use();
             wanted.quotes |= self.policy.rule_state.exchanges().is_some();
         }
         wanted

@@ -377,7 +377,6 @@ fn the_columns_agree_with_reading_each_frame_by_itself() {
         let has_headers = rng.u8(..4) != 0;
         let wanted = Wanted {
             headers: has_headers,
-            times: true,
             directions: true,
             quotes: has_headers,
             tunnels: has_headers,
@@ -417,6 +416,8 @@ fn the_columns_agree_with_reading_each_frame_by_itself() {
             tunnels += usize::from(facts.tunnels.contains(position));
         }
         assert_eq!(facts.latest_nanos, nanos);
+        let known = || frames.iter().filter_map(|frame| frame.time.nanos());
+        assert_eq!(facts.span, known().min().zip(known().max()).map(Into::into));
     }
     assert!(quotes > 500 && tunnels > 500, "{quotes} {tunnels}");
 }
@@ -427,7 +428,6 @@ fn stored_frames_give_the_facts_of_loose_ones() {
     let [mut of_stored, mut of_loose] = [false; 2].map(Facts::new);
     let wanted = Wanted {
         headers: true,
-        times: true,
         ..Wanted::default()
     };
     for _ in 0..200 {

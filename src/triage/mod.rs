@@ -75,7 +75,6 @@ impl Captures<'_> {
     fn read(self, mut each: impl FnMut(&Facts)) -> Vec<Error> {
         let wanted = Wanted {
             headers: true,
-            times: true,
             ..Wanted::default()
         };
         let mut facts = Facts::new(self.decap);

@@ -152,6 +152,23 @@ fn hits_name_their_line_and_a_replay_leaves_none_out() {
 }
 
 #[test]
+fn the_first_and_the_last_packet_are_the_earliest_and_the_latest() {
+    let dir = Dir::new();
+    dir.write("x.txt", "198.18.0.1\n");
+    let frame = |time| (time, udp_frame([198, 18, 0, 1].into(), 1, 18));
+    let span = |times: &[_]| {
+        dir.write("x.pcap", pcap(1, times.iter().copied().map(frame)));
+        let summary = dir
+            .run("bloomgate replay x.pcap -b x.txt --json")
+            .ok()
+            .json();
+        ["first_packet", "last_packet"].map(|field| summary[field].clone())
+    };
+    assert_eq!(span(&[5000, 1000, 9000, 6000]), span(&[1000, 9000]));
+    assert_ne!(span(&[5000, 6000]), span(&[1000, 9000]));
+}
+
+#[test]
 fn written_captures_split_the_input() {
     let dir = Dir::new();
     dir.write(

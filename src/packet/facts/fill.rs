@@ -4,7 +4,6 @@
 //! gives the frames that were not usual to the general parser.
 
 use super::{Facts, Wanted};
-use crate::Timestamp;
 use crate::base::time::UNKNOWN_NANOS;
 use crate::packet::frame::{Direction, Frame};
 use crate::packet::frames::{FrameList, Frames};
@@ -17,9 +16,6 @@ impl Facts {
         assert!(frames.len() <= BATCH);
         wanted.headers |= wanted.quotes || wanted.tunnels;
         self.len = frames.len();
-        self.span = [frames.iter().next(), frames.iter().next_back()]
-            .map(|frame| frame.map_or(Timestamp::UNKNOWN, |frame| frame.time));
-        self.latest_nanos = frames.latest_nanos().unwrap_or(nanos_before);
         match frames {
             Frames::Loose(frames) => self.read_frames(frames, wanted),
             Frames::Stored(frames) => self.read_frames(frames, wanted),
@@ -27,9 +23,7 @@ impl Facts {
         self.isa.run(
             #[inline(always)]
             || {
-                if wanted.times {
-                    self.fill_missing_times(nanos_before);
-                }
+                self.finish_times(nanos_before);
                 if wanted.tunnels {
                     self.find_tunnels(frames);
                 }
@@ -45,10 +39,9 @@ impl Facts {
 
     /// Takes the usual frames in one pass, and the others in a second.
     fn read_frames<'a>(&mut self, frames: impl FrameList<'a>, wanted: Wanted) {
-        match (wanted.headers, wanted.times) {
-            (false, false) => self.copy_windows::<false, false>(frames),
-            (false, true) => self.copy_windows::<false, true>(frames),
-            (true, _) => self.copy_windows::<true, true>(frames),
+        match wanted.headers {
+            false => self.copy_windows::<false>(frames),
+            true => self.copy_windows::<true>(frames),
         }
         self.find_usual(wanted.headers);
         self.v6.positions = Positions::NONE;
@@ -64,10 +57,7 @@ impl Facts {
         );
     }
 
-    fn copy_windows<'a, const HEADERS: bool, const TIMES: bool>(
-        &mut self,
-        frames: impl FrameList<'a>,
-    ) {
+    fn copy_windows<'a, const HEADERS: bool>(&mut self, frames: impl FrameList<'a>) {
         self.isa.run(
             #[inline(always)]
             move || {
@@ -83,6 +73,7 @@ impl Facts {
                     }
                     set_four(&mut self.kinds, group, four.kinds);
                     set_four(&mut self.wire_lens, group, starts.wire_lens);
+                    set_four(&mut self.nanos, group, starts.nanos);
                     for side in Side::BOTH {
                         set_four(&mut self.v4.by_side[side], group, four.addresses[side]);
                     }
@@ -90,9 +81,6 @@ impl Facts {
                         for (column, words) in self.headers.0.iter_mut().zip(four.words) {
                             set_four(column, group, words);
                         }
-                    }
-                    if TIMES {
-                        set_four(&mut self.nanos, group, starts.nanos);
                     }
                 }
             },
@@ -156,7 +144,20 @@ impl Facts {
         }
     }
 
+    /// Finds the span of the times, and gives one to each frame that has none.
     #[inline(always)]
+    fn finish_times(&mut self, nanos_before: u64) {
+        self.untimed = Positions::NONE;
+        self.span = span_of(self.nanos[..self.len()].iter().copied());
+        // An unknown time sorts after all others.
+        if let Some([_, UNKNOWN_NANOS]) = self.span {
+            let times = self.nanos[..self.len()].iter().copied();
+            self.span = span_of(times.filter(|&nanos| nanos != UNKNOWN_NANOS));
+            self.fill_missing_times(nanos_before);
+        }
+        self.latest_nanos = *self.nanos[..self.len()].last().unwrap_or(&nanos_before);
+    }
+
     fn fill_missing_times(&mut self, nanos_before: u64) {
         let is_untimed = |position| self.nanos[position] == UNKNOWN_NANOS;
         self.untimed = Positions::all(self.len).filter(is_untimed);
@@ -214,6 +215,12 @@ impl Facts {
             }
         }
     }
+}
+
+#[inline(always)]
+fn span_of(times: impl Iterator<Item = u64>) -> Option<[u64; 2]> {
+    let widen = |[earliest, latest]: [u64; 2], nanos| [earliest.min(nanos), latest.max(nanos)];
+    Some(times.fold([u64::MAX, 0], widen)).filter(|[earliest, latest]| earliest <= latest)
 }
 
 #[inline(always)]

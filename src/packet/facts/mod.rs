@@ -12,16 +12,14 @@ use std::ops::Range;
 use super::header_columns::{HeaderColumns, HeaderLog};
 use super::headers::Headers;
 use super::{BATCH, PackedHeaders, Positions, Side, Skip};
-use crate::Timestamp;
 use crate::base::address::{Address, IpRange};
 use crate::base::cpu::Isa;
 use crate::base::time::{NANOS_PER_SECOND, UNKNOWN_NANOS};
 
-/// The facts that are wanted besides addresses and lengths. One that nobody asks for costs nothing.
+/// The facts that are wanted besides addresses, lengths and times. One that nobody asks for costs nothing.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Wanted {
     pub headers: bool,
-    pub times: bool,
     pub directions: bool,
     /// The packets that ICMP errors are about. This includes `headers`.
     pub quotes: bool,
@@ -84,8 +82,11 @@ pub(crate) struct Facts {
     pub skipped: Positions,
     pub skips: [Skip; BATCH],
     pub wire_lens: [u32; BATCH],
-    /// The times of the first frame and of the last.
-    pub span: [Timestamp; 2],
+    /// Nanoseconds since 1970. A frame without a time has that of the frame before it.
+    pub nanos: [u64; BATCH],
+    pub untimed: Positions,
+    /// The earliest and the latest time, if any frame has one.
+    pub span: Option<[u64; 2]>,
     /// The time of the last frame that had one, in this batch or before it.
     pub latest_nanos: u64,
     /// The word of each frame that tells whether it is usual.
@@ -93,9 +94,6 @@ pub(crate) struct Facts {
 
     // The rest is filled only if it is wanted.
     headers: HeaderColumns,
-    /// Nanoseconds since 1970. A frame without a time has that of the frame before it.
-    pub nanos: [u64; BATCH],
-    pub untimed: Positions,
     /// The frames that their interface sent, or `None` if the source doesn't know of any frame.
     pub outgoing: Option<Positions>,
     /// The ICMP errors by position, each with the packet that it is about.
@@ -114,12 +112,12 @@ impl Facts {
             skipped: Positions::NONE,
             skips: [Skip::NotIp; BATCH],
             wire_lens: [0; BATCH],
-            span: [Timestamp::UNKNOWN; 2],
+            nanos: [0; BATCH],
+            untimed: Positions::NONE,
+            span: None,
             latest_nanos: UNKNOWN_NANOS,
             kinds: [0; BATCH],
             headers: HeaderColumns([[0; BATCH]; _]),
-            nanos: [0; BATCH],
-            untimed: Positions::NONE,
             outgoing: None,
             quotes: Vec::with_capacity(BATCH),
             tunnels: Positions::NONE,
