@@ -152,6 +152,26 @@ fn hits_name_their_line_and_a_replay_leaves_none_out() {
 }
 
 #[test]
+fn hits_keep_the_order_of_capture_whatever_their_times() {
+    let dir = Dir::new();
+    dir.write("x.txt", "198.18.0.1\n198.18.0.3\n");
+    let frame = |host: u8| {
+        let source = [198, 18, 0, host].into();
+        ((9 - host).into(), udp_frame(source, host.into(), 18))
+    };
+    dir.write("x.pcap", pcap(1, (1..=4).map(frame)));
+    dir.write("c.toml", "rule = ['log sport 2', 'log sport 4']");
+    dir.run("bloomgate replay x.pcap -b x.txt --config c.toml --events e")
+        .ok();
+    let events = dir.rows("e");
+    let sources = Vec::from_iter(events.iter().map(|event| &event["source"]));
+    assert_eq!(
+        sources,
+        ["198.18.0.1", "198.18.0.2", "198.18.0.3", "198.18.0.4"]
+    );
+}
+
+#[test]
 fn the_first_and_the_last_packet_are_the_earliest_and_the_latest() {
     let dir = Dir::new();
     dir.write("x.txt", "198.18.0.1\n");
