@@ -1,4 +1,4 @@
-// Runs the tables of policy/rules/tables.rs, as pipeline/rule_judge.rs does.
+// Runs the tables of policy/rules/tables.rs, as judge/rules.rs does.
 
 #pragma once
 
