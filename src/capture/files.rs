@@ -132,8 +132,11 @@ impl Source for CaptureFiles {
             Reading::Pending => return Ok(Progress::Idle),
             Reading::End => return Ok(Progress::End),
         };
+        let mut loose = Vec::new();
         for frames in portion.frames.batches() {
-            deliver(Batch::new(&Vec::from_iter(frames.iter()), Instant::now()));
+            loose.clear();
+            loose.extend(frames.iter());
+            deliver(Batch::new(&loose, Instant::now()));
         }
         let Some(error) = portion.error else {
             return Ok(Progress::More);

@@ -14,11 +14,14 @@ pub(crate) struct FoundFrames<'a> {
     pub(super) loose: Vec<Frame<'a>>,
 }
 
+/// How many of the smallest Ethernet frames a piece can hold.
+const FRAMES_PER_PIECE: usize = super::chunk::CHUNK_LEN / 64;
+
 impl FoundFrames<'_> {
-    /// Makes room for a piece of the smallest Ethernet frames.
     pub(super) fn new() -> Self {
         Self {
-            offsets: Vec::with_capacity(super::chunk::CHUNK_LEN / 64),
+            offsets: Vec::with_capacity(FRAMES_PER_PIECE),
+            loose: Vec::with_capacity(FRAMES_PER_PIECE),
             ..Self::default()
         }
     }
