@@ -14,7 +14,7 @@ impl Facts {
     /// Parses at most [`BATCH`] frames. `nanos_before` is the time of the last frame before them that had one.
     pub fn parse(&mut self, frames: Frames<'_>, mut wanted: Wanted, nanos_before: u64) {
         assert!(frames.len() <= BATCH);
-        wanted.headers |= wanted.quotes || wanted.tunnels;
+        wanted.headers |= wanted.quotes || wanted.tunnels || self.decap;
         self.len = frames.len();
         match frames {
             Frames::Loose(frames) => self.read_frames(frames, wanted),
@@ -92,11 +92,8 @@ impl Facts {
         self.isa.run(
             #[inline(always)]
             || {
-                let mut usual = match self.decap {
-                    true => Positions::NONE,
-                    false => Positions::all(self.len)
-                        .filter(|position| usual::is_usual(self.kinds[position])),
-                };
+                let mut usual = Positions::all(self.len)
+                    .filter(|position| usual::is_usual(self.kinds[position]));
                 let len = self.len().next_multiple_of(16).min(BATCH);
                 for column in &mut self.v4.by_side {
                     for address in &mut column[..len] {
@@ -110,6 +107,9 @@ impl Facts {
                     }
                     usual =
                         usual.filter(|position| usual::is_packed_right(self.headers.get(position)));
+                }
+                if self.decap {
+                    usual = usual.without(self.tunnel_candidates(usual));
                 }
                 self.v4.positions = usual;
             },
@@ -199,13 +199,18 @@ impl Facts {
         }
     }
 
+    /// The packets whose protocol and port are those of a tunnel.
     #[inline(always)]
-    fn find_tunnels(&mut self, frames: Frames<'_>) {
-        let may_be_tunnel = |position| {
+    fn tunnel_candidates(&self, among: Positions) -> Positions {
+        among.filter(|position| {
             let headers = self.headers.get(position);
             tunnel::may_have_inner(headers.protocol(), headers.port(Side::Destination))
-        };
-        let candidates = self.with_addresses().filter(may_be_tunnel);
+        })
+    }
+
+    #[inline(always)]
+    fn find_tunnels(&mut self, frames: Frames<'_>) {
+        let candidates = self.tunnel_candidates(self.with_addresses());
         self.tunnels = Positions::NONE;
         for position in &candidates {
             let frame = frames.get(position);
