@@ -126,7 +126,7 @@ impl Judged {
         [for_source, self.blocked.without(for_source)]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cause(&self, position: usize) -> Cause {
         let policy = &*self.policy;
         let sets = self.sets_of(position);
@@ -142,7 +142,7 @@ impl Judged {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decision(&self, position: usize) -> Decision {
         let verdict = if self.facts.skipped.contains(position) {
             Verdict::of_skipped(self.facts.skips[position])

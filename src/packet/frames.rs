@@ -189,7 +189,10 @@ impl<'a> Frames<'a> {
 
     #[inline(always)]
     pub fn iter(self) -> impl DoubleEndedIterator<Item = Frame<'a>> + ExactSizeIterator {
-        (0..self.len()).map(move |position| self.get(position))
+        (0..self.len()).map(
+            #[inline(always)]
+            move |position| self.get(position),
+        )
     }
 
     /// The time of the last frame that has one.
