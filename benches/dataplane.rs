@@ -52,7 +52,7 @@ fn parser(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("parser");
     group.throughput(Throughput::Elements(frames.len() as u64));
     let batch = internals::as_frames(&frames);
-    for (name, for_flows) in [("addresses", false), ("headers and times", true)] {
+    for (name, for_flows) in [("addresses", false), ("headers too", true)] {
         group.bench_function(name, |timer| {
             timer.iter(|| internals::parse_in_batches(&batch, for_flows))
         });
