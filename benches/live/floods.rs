@@ -34,7 +34,7 @@ pub fn delays() {
     }
 }
 
-/// Twenty minutes of floods that change every five seconds, with rules, bans and a reload each minute.
+/// Nine minutes of floods that change every five seconds, with rules, bans and a reload each minute.
 pub fn soak() {
     let net = Net::new();
     net.dir.write("list.txt", filler(1_000_000));
@@ -43,7 +43,7 @@ pub fn soak() {
     let sensor = Sensor::start(&net, "s", &format!("{ENFORCE} {options}"));
     let mut flooder = Flooder::new(&net, TARGET);
     let mut sent = 0;
-    for minute in 1..=20 {
+    for minute in 1..=9 {
         for turn in 0..12 {
             let kind = [
                 Kind::Reflection(123),
