@@ -51,14 +51,22 @@ pub(super) struct Ask {
     pub insists: bool,
 }
 
+/// How a source is read for the first time.
+#[derive(Clone, Copy)]
+pub(super) struct FirstRead {
+    pub if_uncached: IfUncached,
+    /// See [`Checks::is_needed_to_start`].
+    pub is_needed_to_start: bool,
+}
+
 /// What the first reading does for a feed that has no cached copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum FirstRead {
+pub(super) enum IfUncached {
     Fetch,
     /// Fetch the feed, unless its server has lately refused a request.
     FetchUnlessRefused,
     /// Fetch nothing, since the network may not be up at boot.
-    OnlyCached,
+    Fail,
 }
 
 /// Starts a reader, which ends when the sender is dropped. The owner must never wait for a reader, so
@@ -228,15 +236,19 @@ impl Followed {
             strict: ask.tuning.strict,
             force: ask.force,
             max_memory_bytes: free_memory_bytes(),
-            is_for_start: self.first_read.is_some_and(|how| how != FirstRead::Fetch),
+            is_needed_to_start: self.first_read.is_some_and(|it| it.is_needed_to_start),
             ..Checks::default()
         };
         self.round = ask.round;
         let mut stored = None;
         let fetched = catching_panics("list reading", || match self.first_read.take() {
-            Some(first_read) => {
-                self.read_first(first_read, checks, ask.tuning, copies, &mut stored)
-            }
+            Some(first_read) => self.read_first(
+                first_read.if_uncached,
+                checks,
+                ask.tuning,
+                copies,
+                &mut stored,
+            ),
             None if !ask.insists && self.source.is_untouched(checks) => Ok(None),
             None => self.source.fetch(checks),
         });
@@ -260,7 +272,7 @@ impl Followed {
     /// `stored`. A version that differs from that one is returned.
     fn read_first(
         &mut self,
-        first_read: FirstRead,
+        if_uncached: IfUncached,
         checks: Checks,
         tuning: Tuning,
         copies: Option<&Copies>,
@@ -269,10 +281,10 @@ impl Followed {
         let source = &mut self.source;
         if source.feed().is_some() {
             *stored = source.cached(checks);
-            return match source.feed().filter(|_| first_read != FirstRead::Fetch) {
+            return match source.feed().filter(|_| if_uncached != IfUncached::Fetch) {
                 _ if stored.is_some() => Ok(None),
                 Some(feed) if let Some(refusal) = feed.last_refusal(tuning.refresh) => Err(refusal),
-                Some(_) if first_read == FirstRead::OnlyCached => {
+                Some(_) if if_uncached == IfUncached::Fail => {
                     bail!("{}: it has not been fetched yet", source.origin())
                 }
                 _ => source.fetch_first(checks).map(Some),

@@ -42,9 +42,10 @@ pub(crate) struct Checks {
     pub is_for_search: bool,
     /// True if the bytes are a copy of a version that was once in force.
     pub is_last_good: bool,
-    /// True while a process starts. It enforces nothing without its allowlists, so it takes their
-    /// last good copies even if those would be refused today, as may happen after an upgrade.
-    pub is_for_start: bool,
+    /// True if a starting process would enforce nothing without this list, because the list lets
+    /// packets through. Its last good copy is then taken even if it would be refused today, as may
+    /// happen after an upgrade.
+    pub is_needed_to_start: bool,
     /// True if the list gets the SHA-256 of its bytes.
     pub wants_digest: bool,
 }
@@ -88,9 +89,9 @@ impl ReadList<'_> {
 
     pub fn read(&self, origin: &str, bytes: &mut dyn Read) -> Result<List> {
         let is_allowlist = self.spec.action == Action::Allow;
-        let is_needed = is_allowlist && self.checks.is_last_good && self.checks.is_for_start;
+        let is_needed = self.checks.is_last_good && self.checks.is_needed_to_start;
         let mut list = if is_needed {
-            List::read_needed_allowlist(&self.request(origin), bytes)?
+            List::read_needed(&self.request(origin), bytes)?
         } else {
             self.parse(origin, bytes)?
         };

@@ -121,9 +121,9 @@ pub(crate) enum DoubtKind {
     },
     /// The file could mean two things, so a search looks for every address and name in it.
     SearchedWhole,
-    /// A start has taken every address of an allowlist's last good copy. The text is the refusal
+    /// A start has taken every address of a list's last good copy. The text is the refusal
     /// that any other reading of the copy gives.
-    AllowedWhole(String),
+    TakenWhole(String),
 }
 
 /// A setting that the user may give in answer to a [`Doubt`], as an option for a shell.
@@ -171,9 +171,9 @@ impl fmt::Display for DoubtKind {
             Self::SearchedWhole => f.write_str(
                 "the file could be read in more than one way, so every address and name in it is searched for",
             ),
-            Self::AllowedWhole(ref refusal) => write!(
+            Self::TakenWhole(ref refusal) => write!(
                 f,
-                "every address in the last good copy is allowed for now, since the copy is refused: {refusal}"
+                "every address in the last good copy counts for now, since the copy is refused: {refusal}"
             ),
         }
     }

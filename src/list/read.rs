@@ -61,12 +61,9 @@ impl List {
         read_text(request, &mut whole)
     }
 
-    /// Reads an allowlist that a start can't do without. If the file could mean two things, the
+    /// Reads a list that a start can't do without. If the file could mean two things, the
     /// list has every address in it, and a doubt that says so.
-    pub(crate) fn read_needed_allowlist(
-        request: &Request<'_>,
-        input: &mut dyn Read,
-    ) -> Result<Self> {
+    pub(crate) fn read_needed(request: &Request<'_>, input: &mut dyn Read) -> Result<Self> {
         let mut bytes = Vec::new();
         input.read_to_end(&mut bytes).at(request.origin)?;
         let refusal = match Self::read_as(request, bytes.as_slice()) {
@@ -79,7 +76,7 @@ impl List {
         };
         let mut list = Self::read_as(&as_search, bytes.as_slice())?;
         list.doubts = vec![Doubt {
-            kind: DoubtKind::AllowedWhole(refusal.to_string()),
+            kind: DoubtKind::TakenWhole(refusal.to_string()),
             line: 1,
             advice: Vec::new(),
         }];

@@ -226,17 +226,22 @@ fn each_of_crowdsecs_decisions_counts_by_itself_and_ends_without_the_server() {
 
 #[test]
 #[ignore = "needs root and iproute2"]
-fn an_allowlist_that_the_last_release_took_stays_in_force_though_it_is_now_refused() {
+fn a_list_that_lets_packets_through_stays_in_force_though_it_is_now_refused() {
+    const UNCLEAR: &str = r#"{"hooks": ["198.18.5.2"], "web": ["198.18.6.0/24"]}"#;
     let net = net();
     net.dir.write("list.txt", "198.18.5.0/24\n");
-    let command = "monitor -i vrx -b list.txt -a ours.txt --partial --state-dir state";
-    for (text, fix) in [
-        ("198.18.5.2\n198.18.5.256\n", "Correct or remove the line"),
+    net.dir
+        .write("c.toml", "list = 'ours.txt'\nrule = 'pass from @ours'");
+    for (ours, text, fix) in [
         (
-            r#"{"hooks": ["198.18.5.2"], "web": ["198.18.6.0/24"]}"#,
-            "ours.field=hooks[]",
+            "-a ours.txt",
+            "198.18.5.2\n198.18.5.256\n",
+            "Correct or remove the line",
         ),
+        ("-a ours.txt", UNCLEAR, "ours.field=hooks[]"),
+        ("--config c.toml", UNCLEAR, "ours.field=hooks[]"),
     ] {
+        let command = &format!("monitor -i vrx -b list.txt {ours} --partial --state-dir state");
         net.dir.write("ours.txt", "198.18.5.2\n");
         let sensor = Sensor::start(&net, "s", command);
         assert!(!sensor.ctl("status").out.contains("ours stays as it was"));

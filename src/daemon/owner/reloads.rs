@@ -12,10 +12,11 @@ use crate::control::{Plan, Planning, Round, Slot, SourceId, Subject, Wanted};
 use crate::daemon::LastSettings;
 use crate::daemon::kernel::Kernel;
 use crate::daemon::message::{Outcome, Reload};
-use crate::daemon::reader::{Ask, FirstRead, Order};
+use crate::daemon::reader::{Ask, FirstRead, IfUncached, Order};
 use crate::daemon::servers::cut_off_warning;
 use crate::daemon::settings::{Reloadable, Server};
 use crate::feed::ListSource;
+use crate::list::Action;
 use crate::{Error, Result};
 
 impl Owner {
@@ -99,15 +100,21 @@ impl Owner {
             insists,
         };
         let optional = self.optional_sources(plan);
-        let first_read = |id| match self.run {
-            Some(_) => FirstRead::Fetch,
+        let if_uncached = |id| match self.run {
+            Some(_) => IfUncached::Fetch,
             // A pinned program may hold a feed of which there is no copy, and it works meanwhile.
             None if optional.contains(&id)
                 && !self.kernel.as_ref().is_some_and(Kernel::is_dropping) =>
             {
-                FirstRead::OnlyCached
+                IfUncached::Fail
             }
-            None => FirstRead::FetchUnlessRefused,
+            None => IfUncached::FetchUnlessRefused,
+        };
+        // A blocklist is never read more widely than it was meant, even if a `pass` rule names it.
+        let is_needed = |slot: &Slot| slot.action != Action::Block && plan.is_needed(slot);
+        let first_read = |id| FirstRead {
+            if_uncached: if_uncached(id),
+            is_needed_to_start: self.run.is_none() && plan.slot(id).is_some_and(is_needed),
         };
         let opens = new
             .into_iter()
