@@ -148,6 +148,7 @@ impl ListArgs {
                 cache_use
             },
             settings: &self.settings,
+            has_config_file: self.config.is_some(),
             geo_files: &self.geo,
             proxy: self.proxy.as_deref(),
         };

@@ -126,6 +126,7 @@ impl ListSources {
             let uses_tls = source.feed().is_some_and(Feed::uses_tls);
             settings.tls.check(&source.spec.name, uses_tls)?;
             source.take_settings(settings)?;
+            source.spec.settings.reading.is_in_config_file = options.has_config_file;
         }
         Ok(Self {
             all,
@@ -247,6 +248,7 @@ mod tests {
     use super::*;
 
     const OPTIONS: Options<'_> = Options {
+        has_config_file: false,
         strict: false,
         cache_dir: None,
         cache_use: CacheUse::Fallback,

@@ -43,6 +43,8 @@ pub(crate) struct Options<'a> {
     pub cache_use: CacheUse,
     /// The values of `--set`, each as `LIST.KEY=VALUE`.
     pub settings: &'a [String],
+    /// True if the settings belong in a configuration file.
+    pub has_config_file: bool,
     pub geo_files: &'a [PathBuf],
     /// The proxy's URL, which may hold a password.
     pub proxy: Option<&'a str>,

@@ -62,19 +62,19 @@ pub(super) fn for_lists(names: &[&str], settings: &[String]) -> Result<Vec<ListS
                     .any(|known| strsim::levenshtein(known, key) <= known.len() / 2)
         }) else {
             bail!(
-                "--set number {number} is not of the form LIST.KEY=VALUE, with a KEY of {}",
+                "setting number {number} of `set` is not of the form LIST.KEY=VALUE, with a KEY of {}",
                 KEYS.join(", ")
             );
         };
         let Some(position) = names.iter().position(|name| *name == list) else {
             bail!(
-                "--set {list}.{key}: there is no list `{list}`; the lists are: {}",
+                "the setting {list}.{key}: there is no list `{list}`; the lists are: {}",
                 names.iter().join(", ")
             );
         };
         all[position]
             .add(key, value)
-            .at(format_args!("--set {list}.{key}"))?;
+            .at(format_args!("the setting {list}.{key}"))?;
     }
     Ok(all)
 }
@@ -111,13 +111,13 @@ impl TlsFiles {
         if !uses_tls && *self != Self::default() {
             bail!(
                 InvalidInput,
-                "--set {name}: `cert`, `key` and `ca` are for an https URL, and this list has no such URL"
+                "{name}: the settings `cert`, `key` and `ca` are for an https URL, and this list has no such URL"
             );
         }
         if self.key.is_some() && self.cert.is_none() {
             bail!(
                 InvalidInput,
-                "--set {name}.key is the key of a certificate, so it needs {name}.cert; an API's key goes into {name}.header"
+                "the setting {name}.key is the key of a certificate, so it needs {name}.cert; an API's key goes into {name}.header"
             );
         }
         Ok(())

@@ -64,11 +64,11 @@ impl ListSource {
             Place::Feed(feed) => feed.take_settings(&settings),
             _ if !settings.headers.is_empty() || settings.refresh.is_some() => {
                 bail!(
-                    "--set {name}: `header` and `refresh` are for a URL, and this list is not a URL"
+                    "{name}: the settings `header` and `refresh` are for a URL, and this list is not a URL"
                 )
             }
             Place::Geo(_) if settings != ListSettings::default() => {
-                bail!("--set {name}: a list from --geo takes no settings")
+                bail!("{name}: a list of countries or networks takes no settings")
             }
             Place::Geo(_) | Place::File(_) => {}
         }

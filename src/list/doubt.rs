@@ -126,7 +126,7 @@ pub(crate) enum DoubtKind {
     TakenWhole(String),
 }
 
-/// A setting that the user may give in answer to a [`Doubt`], as an option for a shell.
+/// A setting that the user may give in answer to a [`Doubt`], in the words to write.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Advice {
     /// This setting loads the same entries, and ends the doubt.

@@ -120,9 +120,13 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The option that gives this list a setting, ready for a shell.
+    /// The words that give this list a setting, ready for a shell or for the configuration file.
     pub(super) fn option(&self, setting: &str) -> String {
         let setting = format!("{}.{setting}", self.name);
+        if self.spec.is_in_config_file {
+            // A string of JSON is also a string of TOML.
+            return format!("{} in the key `set`", serde_json::Value::from(setting));
+        }
         format!("--set {}", crate::base::text::for_shell(&setting))
     }
 }
@@ -152,6 +156,8 @@ pub(crate) struct Spec {
     pub(super) conditions: Vec<Condition>,
     /// The file to read from a zip archive.
     pub member: Option<String>,
+    /// True if the settings are kept in a configuration file. Advice then names its key.
+    pub is_in_config_file: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -175,6 +181,7 @@ impl Spec {
         fields: Vec::new(),
         conditions: Vec::new(),
         member: None,
+        is_in_config_file: false,
     };
 
     /// Takes the value of a `format` setting.

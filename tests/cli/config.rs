@@ -184,3 +184,27 @@ fn validating_refuses_what_a_start_would_and_makes_nothing() {
         validate(fault).fails(&[cause]);
     }
 }
+
+#[test]
+fn the_advice_on_an_unclear_list_is_ready_for_the_file_that_names_the_list() {
+    let dir = Dir::new();
+    dir.write(
+        "seen.json",
+        r#"{"it's": ["192.0.2.1"], "b": ["192.0.2.2"]}"#,
+    );
+    dir.write("c.toml", "block = 'seen.json'\n");
+    let command = "bloomgate lists --config c.toml --export cidr";
+    let refusal = dir.run(command).err;
+    assert!(!refusal.contains("--set"), "{refusal}");
+    let (setting, _) = refusal
+        .lines()
+        .nth(1)
+        .unwrap()
+        .split_once(" in the key `set`")
+        .unwrap();
+    dir.write(
+        "c.toml",
+        format!("block = 'seen.json'\nset = [{setting}]\n"),
+    );
+    assert_eq!(dir.run(command).ok().out.lines().count(), 1);
+}

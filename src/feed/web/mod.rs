@@ -358,7 +358,7 @@ impl Feed {
         match response.status().as_u16() {
             200 | 203 => {}
             403 if self.mirror.is_some() => bail!(
-                "{}: the server refused the key; give one from `cscli bouncers add` with --set 'LIST.header=X-Api-Key: KEY'",
+                "{}: the server refused the key; give one from `cscli bouncers add` in the setting `LIST.header=X-Api-Key: KEY`",
                 self.shown
             ),
             _ => bail!("{}: the server answered {}", self.shown, response.status()),

@@ -20,6 +20,7 @@ fn source(url: &str, cache_dir: &Path, settings: &[String]) -> ListSource {
         cache_dir: Some(cache_dir),
         cache_use: CacheUse::Daemon,
         settings,
+        has_config_file: false,
         geo_files: &[],
         proxy: UNUSED_PROXY,
     };
