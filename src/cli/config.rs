@@ -39,7 +39,7 @@ pub(super) struct Config {
     pub kernel: Option<KernelArgs>,
     arguments: Arguments,
     file: ConfigFile,
-    /// Why the configuration file was refused, if these are the last good settings.
+    /// How these settings differ from the configuration file's, and why.
     error: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl Arguments {
         }
         let file = ConfigFile::parse("the last good settings", &toml);
         let mut config = file.and_then(|file| self.config_with(file)).ok()?;
-        config.error = Some(error.to_string());
+        config.error = Some(format!("the last good settings are in force: {error}"));
         config.keeps_settings_in().is_some().then_some(config)
     }
 

@@ -147,9 +147,19 @@ impl Controller {
             return commit.conclude(Subject::Settings, round, Err(error.clone()));
         }
         let message = format!("the settings stay as they were: {error}");
-        self.note_failure(commit, CONFIG, error, &message);
-        self.config_error = Some((round, message.clone()));
+        self.note_config_error(commit, round, error, message.clone());
         commit.conclude(Subject::Settings, round, Err(Error::new(message)));
+    }
+
+    pub(super) fn note_config_error(
+        &mut self,
+        commit: &mut Commit<'_>,
+        round: Round,
+        error: &Error,
+        message: String,
+    ) {
+        self.note_failure(commit, CONFIG, error, &message);
+        self.config_error = Some((round, message));
     }
 
     /// Takes all the new versions together if the guard allows that. Otherwise each is tried by

@@ -78,6 +78,8 @@ pub(crate) enum Planning {
     Configure(Wanted),
     /// The configuration file could not be read, or is invalid.
     BadSettings(Round, Error),
+    /// The process has started with other settings than the file's. The error says which, and why.
+    StartedOtherwise(Error),
     Read(Vec<Report>),
     Mitigate(Mitigations),
     /// The outcome of [`Task::Compile`].

@@ -219,6 +219,9 @@ impl Controller {
                 self.wanted = None;
                 self.refuse_settings(commit, round, &error);
             }
+            Planning::StartedOtherwise(error) => {
+                self.note_config_error(commit, 0, &error, error.to_string());
+            }
             Planning::Read(reports) => reports
                 .into_iter()
                 .for_each(|report| self.take_report(commit, report)),

@@ -36,7 +36,7 @@ pub(crate) struct Settings {
     /// The servers of the fleet, the hook and the collector.
     pub servers: Vec<Server>,
     pub read_config: Option<ReadConfig>,
-    /// Why the configuration file was refused, if these are the last good settings.
+    /// How these settings differ from the configuration file's, and why.
     pub config_error: Option<String>,
     /// The lists of the last good settings, if there are such settings to fall back on.
     pub last_good_lists: Option<Vec<ListSpec>>,

@@ -144,7 +144,7 @@ impl Starting {
             owner.keep_settings(Round::MAX);
         }
         if let Some(error) = owner.settings.config_error.clone() {
-            owner.execute_unstored(Command::Plan(Planning::BadSettings(0, Error::new(error))))?;
+            owner.execute_unstored(Command::Plan(Planning::StartedOtherwise(Error::new(error))))?;
         }
         let daemon = Arc::new(Daemon {
             run,

@@ -386,12 +386,8 @@ fn a_partial_start_puts_an_idle_list_in_force_and_says_so() {
     assert!(arrives(&net, "198.18.9.9") && !arrives(&net, "198.18.1.1"));
     let status = sensor.status();
     assert_eq!(status["rules"][0]["rule"], "drop from @*");
-    assert!(
-        status["config_error"]
-            .as_str()
-            .unwrap()
-            .contains("has added `drop from @*`")
-    );
+    let error = status["config_error"].as_str().unwrap();
+    assert!(error.contains("has added `drop from @*`") && !error.contains("as they were"));
 }
 
 /// Whether a datagram gets from one socket to the other.
