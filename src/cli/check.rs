@@ -12,6 +12,8 @@ use crate::base::keys::random_seed;
 use crate::base::lines::Lines;
 use crate::base::log::warn;
 use crate::base::text::{counted, excerpt};
+use crate::host::names::InterfaceNames;
+use crate::host::zones::Zones;
 use crate::list::{Asked, Subject, subject_of_line};
 use crate::output::answer::Answer;
 use crate::output::json_line;
@@ -30,6 +32,9 @@ pub(super) struct Args {
     /// Print a line of JSON for each
     #[arg(long)]
     json: bool,
+    /// Answer as enforce does with this inside interface. Repeatable
+    #[arg(long, value_name = "IFACE")]
+    inside: Vec<String>,
     #[command(flatten)]
     lists: ListArgs,
     #[command(flatten)]
@@ -42,6 +47,8 @@ struct Checker {
     policy: Policy,
     question: Question,
     judged: crate::policy::Match,
+    /// This is `None` without inside interfaces.
+    zones: Option<Zones>,
     json: bool,
     out: Stdout,
     any_blocked: bool,
@@ -66,7 +73,13 @@ pub(super) fn run(args: &Args) -> Result<Status> {
             "standard input can't hold both a list and the addresses; give the addresses as arguments"
         );
     }
+    let interfaces = InterfaceNames {
+        outer: Vec::new(),
+        inside: args.inside.clone(),
+    };
+    let zones = Zones::read(&interfaces).at("reading the routes")?;
     let mut checker = Checker {
+        zones: (!args.inside.is_empty()).then_some(zones),
         policy: list_args::policy(&mut sources, &rules, random_seed())?,
         question: args.question.clone(),
         judged: args.lists.judged(),
@@ -117,7 +130,10 @@ impl Checker {
     fn check(&mut self, asked: &Asked) -> Result<()> {
         let answer = match asked {
             &Asked::Address(address) => {
-                Answer::new(&self.policy, address, &self.question, self.judged)?
+                let judged =
+                    self.question
+                        .judged_sides(address, self.judged, self.zones.as_ref())?;
+                Answer::new(&self.policy, address, &self.question, judged)?
             }
             Asked::Name(name) => Answer::of_name(&self.policy, name),
         };

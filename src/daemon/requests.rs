@@ -16,11 +16,10 @@ use crate::base::text::{clock, printable};
 use crate::control::{Allow, Block, Book, Command, Controller, Held, Record, Unblock};
 use crate::list::{Action, Asked};
 use crate::output::answer::{Answer, Override};
-use crate::output::question::{Question, Way};
+use crate::output::question::Question;
 use crate::output::summary::mitigation_table;
 use crate::output::table;
 use crate::output::{drop_table, json_line};
-use crate::policy::Match;
 use crate::{Result, Timestamp};
 
 impl Query {
@@ -266,27 +265,6 @@ impl<'a> Row<'a> {
     }
 }
 
-/// Which addresses of the packet in question the lists and bans judge. With `--inside`, that depends on who sends it.
-fn judged_sides(owner: &Owner, address: IpAddr, question: &Question) -> Result<Match> {
-    let protected = &owner.host.protected;
-    let judged = owner.settings.options.judged;
-    if protected.is_inside(address.into()) {
-        bail!(
-            "{address} is on an inside network, which no list or ban judges; ask about an outside address, with --direction out --local {address}"
-        );
-    }
-    if owner.settings.interfaces.inside.is_empty() || question.direction != Some(Way::Out) {
-        return Ok(judged);
-    }
-    match question.local {
-        Some(local) if protected.is_inside(local.into()) => Ok(Match::Destination),
-        None if judged == Match::Source => bail!(
-            "the lists stop what inside hosts send, and not what this host sends; name the sender with --local"
-        ),
-        _ => Ok(judged),
-    }
-}
-
 fn check(owner: &Owner, asked: Asked, question: &Question, as_json: bool) -> Result<Reply> {
     if owner.is_withheld() {
         bail!(
@@ -296,7 +274,9 @@ fn check(owner: &Owner, asked: Asked, question: &Question, as_json: bool) -> Res
     let policy = owner.policy.get();
     let answer = match asked {
         Asked::Address(address) => {
-            let judged = judged_sides(owner, address, question)?;
+            let has_inside = !owner.settings.interfaces.inside.is_empty();
+            let zones = has_inside.then_some(&owner.host.protected.zones);
+            let judged = question.judged_sides(address, owner.settings.options.judged, zones)?;
             let mut answer = Answer::new(&policy, address, question, judged)?;
             add_overrides(&mut answer, &owner.controller, address);
             answer

@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::base::error::bail;
+use crate::host::zones::{Zone, Zones};
 use crate::packet::headers::{
     ACK, Field, Headers, ICMP, ICMP_V6, ICMP_V6_CLASSES, Icmp, SYN, TCP, UDP, WITH_PORTS,
 };
+use crate::policy::Match;
 use crate::policy::rules::{Probe, parse_flags, parse_icmp_type, parse_protocol};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-pub(crate) enum Way {
+pub(super) enum Way {
     /// From the address
     In,
     /// To the address
@@ -59,7 +61,7 @@ impl Protocol {
 pub(crate) struct Question {
     /// The packet's direction [default: in]
     #[arg(long)]
-    pub direction: Option<Way>,
+    pub(super) direction: Option<Way>,
     /// tcp, udp, icmp (an echo), icmp/TYPE or a number [default: tcp, if a port or flags are given]
     #[arg(long, visible_alias = "proto", value_parser = Protocol::parse)]
     protocol: Option<Protocol>,
@@ -77,7 +79,7 @@ pub(crate) struct Question {
     length: Option<u16>,
     /// The address of this host, or of the host behind it
     #[arg(long, value_name = "ADDRESS")]
-    pub local: Option<IpAddr>,
+    local: Option<IpAddr>,
     /// The packet is part of an exchange that this host opened
     #[arg(long)]
     reply: bool,
@@ -104,6 +106,34 @@ impl Question {
             dport: Some(DEFAULT_PORT),
             ..self.clone()
         })
+    }
+
+    /// Which addresses of the packet the lists and bans judge. A host with inside interfaces has
+    /// `zones`, and there the answer depends on who sends the packet.
+    pub fn judged_sides(
+        &self,
+        peer: IpAddr,
+        judged: Match,
+        zones: Option<&Zones>,
+    ) -> Result<Match> {
+        let Some(zones) = zones else {
+            return Ok(judged);
+        };
+        if zones.zone_of(peer) == Zone::Inside {
+            bail!(
+                "{peer} is on an inside network, which no list or ban judges; ask about an outside address, with --direction out --local {peer}"
+            );
+        }
+        if self.direction != Some(Way::Out) {
+            return Ok(judged);
+        }
+        match self.local {
+            Some(local) if zones.zone_of(local) != Zone::Host => Ok(Match::Destination),
+            None if judged == Match::Source => bail!(
+                "the lists stop what inside hosts send, and not what this host sends; name the sender with --local"
+            ),
+            _ => Ok(judged),
+        }
     }
 
     pub fn probe(&self, peer: IpAddr, is_known: bool) -> Result<Probe> {

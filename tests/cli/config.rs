@@ -208,3 +208,21 @@ fn the_advice_on_an_unclear_list_is_ready_for_the_file_that_names_the_list() {
     );
     assert_eq!(dir.run(command).ok().out.lines().count(), 1);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn check_judges_what_an_inside_host_sends_as_the_service_does() {
+    let dir = Dir::new();
+    dir.write("list.txt", "203.0.113.7\n");
+    let ask = |settings: &str, local: &str| {
+        dir.write("c.toml", format!("block = 'list.txt'\n{settings}"));
+        dir.run(&format!(
+            "bloomgate check --config c.toml 203.0.113.7 --direction out {local}"
+        ))
+    };
+    let inside = "inside = 'no-such-*'";
+    assert_eq!(ask(inside, "--local 198.19.1.2").code, 0);
+    assert_eq!(ask(inside, "--local 127.0.0.1").code, 1);
+    ask(inside, "").fails(&["--local"]);
+    assert_eq!(ask("", "--local 198.19.1.2").code, 1);
+}
