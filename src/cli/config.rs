@@ -178,6 +178,7 @@ impl Config {
             options: Options {
                 when_workers_full: WhenFull::Shed,
                 clock: Clock::System,
+                has_inside: !live.inside.is_empty(),
                 max_packets: live.count,
                 floods_may_change: file_to_reread.is_some() && options.flows,
                 ..options

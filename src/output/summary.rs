@@ -288,6 +288,7 @@ impl View<'_> {
     pub fn top_blocked(&self, most: usize) -> Table {
         let title = match self.options.judged {
             _ if self.policy.rules().is_some() => "Top blocked addresses",
+            Match::Source if self.options.has_inside => "Top listed addresses",
             Match::Source => "Top listed sources",
             Match::Destination => "Top listed destinations",
             Match::Either => "Top listed addresses",

@@ -60,6 +60,8 @@ pub struct Options {
     pub(crate) mitigate: Option<Duration>,
     /// When floods are counted, a packet from one of these ranges is outgoing.
     pub(crate) home: Vec<IpRange>,
+    /// True if the destinations of what inside hosts send are judged too.
+    pub(crate) has_inside: bool,
     /// The run stops after this many packets.
     pub(crate) max_packets: Option<u64>,
 }
@@ -81,6 +83,7 @@ impl Default for Options {
             floods_may_change: false,
             mitigate: None,
             home: Vec::new(),
+            has_inside: false,
             max_packets: None,
         }
     }

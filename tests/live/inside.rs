@@ -54,6 +54,7 @@ fn expect_stopped_and_named(site: &Site, sensor: Sensor<'_>) {
     }
     let question = format!("check {} --direction out --local 198.19.1.2", LISTED[0]);
     assert_eq!(sensor.ctl(&question).code, 0);
+    assert!(!sensor.ctl("status").ok().out.contains("listed sources"));
     sensor.ctl("check 198.19.1.2").fails(&["inside network"]);
     sensor.ctl("block 198.19.1.2").fails(&["drop out from"]);
     assert!(!sensor.log().contains("allowlist"), "{}", sensor.log());
