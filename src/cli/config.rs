@@ -249,8 +249,8 @@ impl Config {
                 "pnet can't tell which packets go out, as `out`, `replies` and `known` need; use --backend ring, or --home PREFIX"
             );
         }
-        if live.lists.block.is_empty() && rules.is_empty() {
-            warn("no blocklist was given (-b), so only bans block anything");
+        if enforces && live.lists.block.is_empty() && rules.is_empty() {
+            warn("there is no blocklist and no rule, so only bans block anything");
         }
         let tuning = Tuning {
             strict: live.lists.strict,

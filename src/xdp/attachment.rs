@@ -78,8 +78,10 @@ impl Attachment {
         let mut stand_in = Hook::new(Job::StandIn, self.index, None);
         stand_in.attach(program, self.framing)?;
         self.link.detach().at("leaving generic mode")?;
-        (self.link, self.mode, self.native_refusal) =
-            attach_xdp(program, &interface.name, interface, None)?;
+        let (link, mode, native_refusal) = attach_xdp(program, &interface.name, interface, None)?;
+        self.link = link;
+        self.mode = mode;
+        self.native_refusal = native_refusal;
         match &self.pin {
             Some(pin) => self.link.pin(pin).at(pin.display()),
             None => Ok(()),
