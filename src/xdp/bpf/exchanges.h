@@ -53,19 +53,20 @@ INLINE void choose_fragments(struct packet *packet)
 		protocol | (u64)headers->fragment_id << 16);
 }
 
-APART int is_reply(void)
+// Returns the entry that makes the packet a reply, or zero if the packet is no reply.
+APART u32 find_exchange(void)
 {
 	struct packet *packet = this_packet();
 	if (!packet)
 		return 0;
 	if (packet->headers.fragment == LATER_FRAGMENT) {
 		choose_fragments(packet);
-		return find_entry(FRAGMENTS) != 0;
+		return find_entry(FRAGMENTS);
 	}
 	if (is_opening_syn(&packet->headers) && !packet->is_outgoing)
 		return 0;
 	u64 table = choose_exchange(packet->has_quoted);
-	return table && find_entry(table);
+	return table ? find_entry(table) : 0;
 }
 
 // This function and the next three return whether the packet is part of an exchange that this host
@@ -119,10 +120,9 @@ INLINE int open_udp(struct packet *packet)
 	return open_exchange(OWN_OTHER, SHORT);
 }
 
-APART int prolong(u64 table)
+APART int prolong(u64 table, u32 entry)
 {
 	const struct packet *packet = this_packet();
-	u32 entry = find_entry(table);
 	u64 *stored = value_of(table, entry);
 	if (!packet || !stored)
 		return 0;
@@ -146,21 +146,22 @@ APART int prolong(u64 table)
 	return 1;
 }
 
-// Updates the exchanges with a packet that was let through.
-APART int note_exchange(u32 was_reply)
+// Updates the exchanges with a packet that was let through. `entry` is what `find_exchange` gave for
+// the packet.
+APART int note_exchange(u32 entry)
 {
 	struct packet *packet = this_packet();
 	if (!packet)
 		return 0;
 	const struct headers *headers = &packet->headers;
 	u64 table = choose_exchange(0);
-	int is_own = was_reply;
+	int is_own = entry != 0;
 	if (!table)
 		;
 	else if (packet->is_outgoing && is_opening_syn(headers))
 		is_own = open_exchange(table, LONG);
-	else if (was_reply)
-		is_own = prolong(table);
+	else if (entry)
+		is_own = prolong(table, entry);
 	else if (headers->protocol == UDP)
 		is_own = packet->is_outgoing ? open_udp(packet) : note_stranger();
 	else if (packet->is_outgoing && headers->icmp_kind != NO_ICMP)

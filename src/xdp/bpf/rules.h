@@ -295,19 +295,19 @@ APART int is_dropped_by_policy(void)
 	u32 source_set = look_up(packet, SOURCE);
 	u32 destination_set = look_up(packet, DESTINATION);
 	int outcome = UNDECIDED;
-	int was_reply = 0;
+	u32 exchange = 0;
 	// Replies arrive with the addresses that NAT has given, so the outer interface notes those exchanges.
 	int is_tracked = settings.rules.tracks_exchanges && (settings.inside.asks_replies || !is_from_inside(packet));
 	if (!((source_set | destination_set) & BANNED)) {
 		packet->now_nanos = settings.rules.tracks_exchanges ? boot_nanos() : 0;
 		int matches_any = find_matches();
-		was_reply = is_tracked && is_reply();
-		if (settings.rules.tracks_exchanges && !was_reply) {
+		exchange = is_tracked ? find_exchange() : 0;
+		if (settings.rules.tracks_exchanges && !exchange) {
 #pragma unroll
 			for (int at = 0; at < 4; at++)
 				packet->matches[at] &= ~settings.rules.wanting_reply[at];
 		}
-		if (was_reply) {
+		if (exchange) {
 #pragma unroll
 			for (int at = 0; at < 4; at++)
 				packet->matches[at] &= ~settings.rules.sparing_reply[at];
@@ -326,7 +326,7 @@ APART int is_dropped_by_policy(void)
 		return 1;
 	}
 	if (is_tracked)
-		note_exchange(was_reply);
+		note_exchange(exchange);
 	return 0;
 }
 
@@ -337,5 +337,5 @@ APART int note_judged_packet(void)
 	if (!packet)
 		return 0;
 	packet->now_nanos = boot_nanos();
-	return note_exchange(is_reply());
+	return note_exchange(find_exchange());
 }
