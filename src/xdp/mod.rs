@@ -64,6 +64,7 @@ pub(crate) use timing::Timing;
 use zones::ZoneTable;
 
 use crate::Result;
+use crate::base::cpu::spawn_apart;
 use crate::base::error::{Context, bail};
 use crate::host::links::Framing;
 use crate::host::zones::{MAX_NETWORKS, Zones};
@@ -71,6 +72,9 @@ use crate::policy::rules::{Essential, Essentials, Rules};
 use crate::policy::{Match, Policy};
 
 pub(crate) const OBJECT: &[u8] = aya::include_bytes_aligned!("filter.bpf.o");
+
+/// The entry point for Ethernet, from Linux 5.18.
+const FRAGS_ENTRY: &str = "bloomgate_frags";
 
 /// The ring has room for 2,600 frames between two readings.
 const FRAME_RING_BYTES: u32 = 4 << 20;
@@ -290,10 +294,31 @@ impl Program {
     /// Makes the kernel verify the entry points that nearly every interface needs. This takes a
     /// while.
     pub fn verify(&mut self) -> Result<()> {
+        self.verify_side_by_side();
         for job in self.jobs.clone() {
             self.hook_entry(job, Framing::Ethernet)?;
         }
         self.descriptor_for(Framing::Ethernet).map(drop)
+    }
+
+    /// Gives each entry point a thread, since the verifier takes as long for one as for another.
+    /// An entry point that fails here stays unloaded, so its first use gives the error.
+    fn verify_side_by_side(&mut self) {
+        let mut names = Vec::from_iter(self.jobs.iter().map(|job| job.entry(Framing::Ethernet)));
+        names.push(FRAGS_ENTRY.into());
+        let entries = self.ebpf.programs_mut();
+        let wanted = entries.filter(|(name, _)| names.iter().any(|it| it == name));
+        std::thread::scope(|scope| {
+            for (steps, (_, entry)) in wanted.enumerate() {
+                let load = move || match entry {
+                    aya::programs::Program::Xdp(entry) => entry.load(),
+                    aya::programs::Program::SchedClassifier(entry) => entry.load(),
+                    _ => Ok(()),
+                };
+                let thread = std::thread::Builder::new().name("verify".into());
+                let _ = spawn_apart(steps, load, |work| thread.spawn_scoped(scope, work));
+            }
+        });
     }
 
     /// Does the same as [`Self::entry`] for a tc program.
@@ -347,7 +372,7 @@ impl Program {
     fn descriptor_for(&mut self, framing: Framing) -> Result<BorrowedFd<'_>> {
         let entry = match framing {
             // An older kernel refuses the flag that this entry point is loaded with.
-            Framing::Ethernet if self.entry("bloomgate_frags").is_ok() => "bloomgate_frags",
+            Framing::Ethernet if self.entry(FRAGS_ENTRY).is_ok() => FRAGS_ENTRY,
             Framing::Ethernet => "bloomgate",
             _ if shows_outer_headers(framing) => "bloomgate_wrapped",
             _ => "bloomgate_raw",
