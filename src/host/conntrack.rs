@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::Connection;
 use super::connection::Tracked;
-use super::netlink::{Netlink, attributes};
+use super::netlink::{Netlink, attribute, attributes};
 
 /// `IPCTNL_MSG_CT_GET` of `NFNL_SUBSYS_CTNETLINK`.
 const GET: u16 = 1 << 8 | 1;
@@ -22,6 +22,10 @@ const PROTOCOL_INFO: u16 = 4;
 // The attributes of a tuple.
 const ADDRESSES: u16 = 1;
 const TRANSPORT: u16 = 2;
+const PROTOCOL: u16 = 1;
+// The attributes of one end: its IPv4 address, its IPv6 address and its port.
+const SOURCE: [u16; 3] = [1, 3, 2];
+const DESTINATION: [u16; 3] = [2, 4, 3];
 
 /// The path to the state of a TCP connection, and the states from `ESTABLISHED` to `CLOSE_WAIT`.
 const TCP_STATE: [u16; 3] = [PROTOCOL_INFO, 1, 1];
@@ -61,7 +65,7 @@ fn take_entry(
     let add = |all: &mut Vec<Connection>, connection| {
         all.extend((all.len() < MAX_OF_A_KIND).then_some(connection));
     };
-    match i32::from(*find(entry, &[ORIGINAL, TRANSPORT, 1])?.first()?) {
+    match i32::from(*find(entry, &[ORIGINAL, TRANSPORT, PROTOCOL])?.first()?) {
         libc::IPPROTO_TCP if !is_for_this_host => {
             let state = find(entry, &TCP_STATE)?.first()?;
             if OPEN_STATES.contains(state) {
@@ -81,6 +85,61 @@ fn take_entry(
     Some(())
 }
 
+/// Asks netfilter which inside host is behind an address that NAT has given.
+#[derive(Default)]
+pub(crate) struct Nat {
+    /// The socket is opened for the first question.
+    socket: Option<Netlink>,
+}
+
+impl Nat {
+    /// Returns the address from which an exchange was opened, before NAT. `outside` has the ends as
+    /// the outer interface sees them. There is no answer if netfilter doesn't track the exchange, or
+    /// if this process may not ask it.
+    pub fn opener_of(&mut self, protocol: u8, outside: Connection) -> Option<IpAddr> {
+        let socket = match &mut self.socket {
+            Some(socket) => socket,
+            none => none.insert(Netlink::new(libc::NETLINK_NETFILTER).ok()?),
+        };
+        let family = if outside.own.is_ipv4() {
+            libc::AF_INET
+        } else {
+            libc::AF_INET6
+        };
+        let mut question = vec![family as u8, 0, 0, 0];
+        question.extend(nested(REPLY, &tuple_of(protocol, outside)));
+        let mut opener = None;
+        let read = |message: &[u8]| opener = opener_in(message, outside);
+        socket.request(GET, libc::NLM_F_ACK, &question, read).ok()?;
+        opener
+    }
+}
+
+/// The kernel finds an entry by either of its tuples, so this checks that the answers have `outside`.
+fn opener_in(message: &[u8], outside: Connection) -> Option<IpAddr> {
+    let entry = message.get(HEADER.len()..)?;
+    let [opening, answer] = [ORIGINAL, REPLY].map(|tuple| as_received(find(entry, &[tuple])?));
+    (answer? == outside).then_some(opening?.peer.ip())
+}
+
+/// Makes the tuple of the packets that a connection receives. [`as_received`] reads it back.
+fn tuple_of(protocol: u8, connection: Connection) -> Vec<u8> {
+    let mut addresses = Vec::new();
+    let mut transport = attribute(PROTOCOL, &[protocol]);
+    for ([v4, v6, port], end) in [(SOURCE, connection.peer), (DESTINATION, connection.own)] {
+        addresses.extend(match end.ip() {
+            IpAddr::V4(address) => attribute(v4, &address.octets()),
+            IpAddr::V6(address) => attribute(v6, &address.octets()),
+        });
+        transport.extend(attribute(port, &end.port().to_be_bytes()));
+    }
+    [nested(ADDRESSES, &addresses), nested(TRANSPORT, &transport)].concat()
+}
+
+fn nested(kind: u16, attributes: &[u8]) -> Vec<u8> {
+    attribute(kind | libc::NLA_F_NESTED as u16, attributes)
+}
+
 /// Returns the connection of a packet with this tuple, as the packet's receiver sees it.
 fn as_received(tuple: &[u8]) -> Option<Connection> {
     let end = |[v4, v6, port]: [u16; 3]| {
@@ -91,9 +150,6 @@ fn as_received(tuple: &[u8]) -> Option<Connection> {
         let port = u16::from_be_bytes(*find(tuple, &[TRANSPORT, port])?.first_chunk()?);
         Some(SocketAddr::new(address, port))
     };
-    // These are the attributes of an IPv4 address, an IPv6 address and a port.
-    const SOURCE: [u16; 3] = [1, 3, 2];
-    const DESTINATION: [u16; 3] = [2, 4, 3];
     Some(Connection {
         own: end(DESTINATION)?,
         peer: end(SOURCE)?,

@@ -47,6 +47,8 @@ pub(crate) mod zones;
 
 pub(crate) use connection::{Connection, Earlier};
 #[cfg(all(feature = "program", target_os = "linux"))]
+pub(crate) use conntrack::Nat;
+#[cfg(all(feature = "program", target_os = "linux"))]
 use conntrack::tracked;
 pub(crate) use drops::Drops;
 #[cfg(all(feature = "program", target_os = "linux"))]
@@ -77,6 +79,18 @@ fn tcp_listeners() -> Vec<connection::Listener> {
 #[cfg(not(all(feature = "program", target_os = "linux")))]
 fn tracked() -> connection::Tracked {
     Default::default()
+}
+
+/// Only Linux tells who is behind NAT.
+#[cfg(not(all(feature = "program", target_os = "linux")))]
+#[derive(Default)]
+pub(crate) struct Nat {}
+
+#[cfg(not(all(feature = "program", target_os = "linux")))]
+impl Nat {
+    pub fn opener_of(&mut self, _protocol: u8, _outside: Connection) -> Option<std::net::IpAddr> {
+        None
+    }
 }
 
 /// Only Linux reports drops.

@@ -1,6 +1,6 @@
 //! Finds the listed names in judged batches, on the thread that judged them, and packs them for the watcher.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -69,8 +69,9 @@ impl NameSearch {
 #[derive(Clone, Copy)]
 pub(super) struct Visit {
     pub nanos: u64,
-    pub host: IpAddr,
-    pub server: IpAddr,
+    pub protocol: u8,
+    pub host: SocketAddr,
+    pub server: SocketAddr,
     pub seen_in: SeenIn,
 }
 
@@ -88,8 +89,9 @@ impl ListedNames {
         self.text.push_str(sighting.name);
         let visit = Visit {
             nanos: sighting.nanos,
-            host: sighting.host,
-            server: sighting.server,
+            protocol: sighting.protocol,
+            host: SocketAddr::new(sighting.host, sighting.host_port),
+            server: SocketAddr::new(sighting.server, sighting.server_port),
             seen_in: sighting.seen_in,
         };
         self.visits.push((start..self.text.len(), visit));

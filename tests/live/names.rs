@@ -5,7 +5,9 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::net;
+use crate::site::{Site, UNLISTED, addresses_of};
 use crate::support::eventually;
+use crate::support::net::within;
 use crate::support::sensor::Sensor;
 
 const HOST: &str = "198.19.0.1";
@@ -72,4 +74,35 @@ fn names_that_come_with_a_reload_are_logged_and_not_blocked() {
 
     let restarted = Sensor::start(&net, "t", "enforce -i vrx -b list.txt");
     assert!(restarted.log().contains("lists --export rpz"));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_hit_names_the_host_behind_nat() {
+    let site = Site::new("wan0");
+    site.add_host(1, "lan1", false);
+    site.add_host(2, "lan2", false);
+    site.on_router(
+        "nft 'add table ip6 nat; add chain ip6 nat out { type nat hook postrouting priority 0; }'
+        nft add rule ip6 nat out oifname wan0 masquerade",
+    );
+    site.net.dir.write("names.txt", "bad.example\n");
+    let command = "enforce -i wan0 --inside lan* -b names.txt --events e";
+    let sensor = Sensor::start(&site.net, "s", command);
+    let _server = within(site.outside(), || TcpListener::bind("[::]:8000").unwrap());
+    for (host, server) in itertools::iproduct!([1, 2], UNLISTED) {
+        let connect = || TcpStream::connect((server, 8000)).unwrap();
+        let request = b"GET / HTTP/1.1\r\nHost: bad.example\r\n\r\n";
+        within(site.host(host), connect).write_all(request).unwrap();
+    }
+    eventually("each host has its hits", || {
+        sensor.status()["name_hits"] == 4
+    });
+    sensor.stop();
+    let events = site.net.dir.rows("e");
+    let hits = events.iter().filter(|event| event["event"] == "name_hit");
+    assert_eq!(
+        BTreeSet::from_iter(hits.map(|hit| hit["host"].as_str().unwrap().to_string())),
+        BTreeSet::from_iter([1, 2].into_iter().flat_map(addresses_of))
+    );
 }
