@@ -245,3 +245,24 @@ fn a_limit_waits_until_the_service_stops_answering_and_then_spares_a_known_peer(
         turns.next().is_none()
     });
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn the_exported_script_stops_reflection_and_spares_the_targets_own_lookups() {
+    let net = routed_net("");
+    net.dir
+        .run("bloomgate generate -o a.pcap --packets 20k --pps 100 --flood reflection")
+        .ok();
+    let script = net.dir.run("bloomgate triage a.pcap --export nft").ok().out;
+    net.dir
+        .write("a.nft", script.replace("192.0.2.1", "198.19.0.2"));
+    net.run("nft -f a.nft").ok();
+    let resolver = net.at_sender(|| std::net::UdpSocket::bind("198.19.0.1:53").unwrap());
+    for asks in [false, true] {
+        let client = net.inside(|| std::net::UdpSocket::bind("198.19.0.2:0").unwrap());
+        if asks {
+            assert!(crate::rules::is_delivered(&client, &resolver));
+        }
+        assert_eq!(crate::rules::is_delivered(&resolver, &client), asks);
+    }
+}

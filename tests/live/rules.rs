@@ -391,7 +391,7 @@ fn a_partial_start_puts_an_idle_list_in_force_and_says_so() {
 }
 
 /// Whether a datagram gets from one socket to the other.
-fn is_delivered(sender: &UdpSocket, receiver: &UdpSocket) -> bool {
+pub fn is_delivered(sender: &UdpSocket, receiver: &UdpSocket) -> bool {
     receiver.set_read_timeout(Some(SILENCE)).unwrap();
     sender.send_to(b"?", receiver.local_addr().unwrap()).is_ok()
         && receiver.recv(&mut [0; 9]).is_ok()

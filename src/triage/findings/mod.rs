@@ -155,6 +155,10 @@ impl<'a> Findings<'a> {
                 warnings.extend(cost_of(vector).map(|cost| format!("{}: {cost}", vector.rule)));
             }
         }
+        let vectors = self.exported_vectors();
+        if matches!(format, Export::Bird) && vectors.iter().any(|(_, it)| it.is_reflected()) {
+            warnings.push("flowspec can't tell reflection from the answers to the target's own requests, so the routes block both".into());
+        }
         warnings
     }
 
@@ -220,7 +224,7 @@ impl Described<'_> {
             .iter()
             .any(|vector| vector.baseline_share.is_none())
         {
-            remarks.push("Nothing shows what customers send, so a rule may catch some. Give a capture of an ordinary day with --baseline.".into());
+            remarks.push("The capture shows no customers, so a rule may block some. Give a capture of an ordinary day with --baseline.".into());
         }
         remarks.extend(tunnel_remark(attack));
         remarks.extend(attack.vectors.iter().filter_map(cost_of));
@@ -230,6 +234,7 @@ impl Described<'_> {
             )),
             None if attack.vectors.iter().any(Vector::is_reflected) => {
                 remarks.push("Reflectors are other people's servers, which answer forged requests. The attacker can pick new ones.".into());
+                remarks.push("If the target uses such servers itself, add `not replies` to those rules in enforce.".into());
             }
             None => {}
         }

@@ -16,15 +16,41 @@ const TABLE: &str = "inet bloomgate_triage";
 pub(super) fn script(vectors: &[(&Attack, &Vector)]) -> String {
     let rules = vectors.iter().zip(1..).map(|((attack, vector), number)| {
         format!(
-            "{}add rule {TABLE} floods {}\n",
+            "{}{}add rule {TABLE} floods {}\n",
+            tracking(attack.target, vector, number),
             cost_comment(vector, ""),
             statement(attack.target, vector, number)
         )
     });
     format!(
         "add table {TABLE}\ndelete table {TABLE}\nadd table {TABLE}\n\
-         add chain {TABLE} floods {{ type filter hook prerouting priority -450; }}\n{}",
+         add chain {TABLE} floods {{ type filter hook prerouting priority -450; }}\n\
+         add chain {TABLE} requests {{ type filter hook postrouting priority 450; }}\n{}",
         rules.format("")
+    )
+}
+
+/// The source ports of a rule against reflection. The answers to the target's own requests come
+/// from those ports too.
+fn reflecting_ports(vector: &Vector) -> Option<&Numbers> {
+    let ports = vector.rule.ports[Side::Source].as_ref();
+    ports.filter(|_| vector.is_reflected())
+}
+
+/// Writes the lines that remember the target's own requests, so that the rule can spare their
+/// answers. Connection tracking would do that too, but a flood can fill its table.
+fn tracking(target: IpRange, vector: &Vector, number: usize) -> String {
+    let Some(ports) = reflecting_ports(vector) else {
+        return String::new();
+    };
+    let (ip, kind) = match target.first().is_ipv4() {
+        true => ("ip", "ipv4_addr"),
+        false => ("ip6", "ipv6_addr"),
+    };
+    format!(
+        "add set {TABLE} asked{number} {{ type {kind} . inet_service . inet_service; flags dynamic, timeout; timeout 2m; size 65535; }}\n\
+         add rule {TABLE} requests {ip} saddr {target} meta l4proto {{ tcp, udp }} th dport {} update @asked{number} {{ {ip} daddr . th dport . th sport }}\n",
+        set(ports)
     )
 }
 
@@ -90,6 +116,11 @@ fn statement(target: IpRange, vector: &Vector, number: usize) -> String {
             }
             .into(),
         );
+    }
+    if reflecting_ports(vector).is_some() {
+        words.push(format!(
+            "{ip} saddr . th sport . th dport != @asked{number}"
+        ));
     }
     if let RuleAction::Limit(Limit {
         rate,
