@@ -10,8 +10,8 @@ use crate::Error;
 pub(crate) enum CacheUse {
     /// The command asks each feed, stores a copy, and falls back on the copy if the feed fails.
     Fallback,
-    /// The command takes a copy without asking the feed, and writes nothing, since the directory is
-    /// a daemon's.
+    /// The command takes a fresh copy without asking the feed, and writes nothing, since the
+    /// directory is a daemon's.
     ReadOnly,
     /// The command starts from the copy, and also stores the time of each server's last answer.
     Daemon,

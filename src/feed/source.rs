@@ -8,7 +8,6 @@ use itertools::Itertools;
 
 use super::file::{ListFile, Stamp};
 use super::geo::Geo;
-use super::options::CacheUse;
 use super::reading::{Checks, ListSpec, ReadList};
 use super::settings::ListSettings;
 use super::web::{Download, Feed};
@@ -171,10 +170,7 @@ impl ListSource {
             return Ok(self.accept(candidate));
         };
         let list = self.accept(cached);
-        if self
-            .feed()
-            .is_some_and(|feed| feed.cache_use == CacheUse::ReadOnly)
-        {
+        if self.feed().is_some_and(|feed| feed.has_borrowed_copy) {
             return Ok(list);
         }
         let fetched = self.fetch(checks).and_then(|candidate| {

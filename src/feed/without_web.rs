@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::ReadList;
-use super::options::{CacheUse, Options};
+use super::options::Options;
 use crate::base::error::bail;
 use crate::list::List;
 use crate::{Error, Result};
@@ -14,7 +14,7 @@ pub(crate) enum Download {}
 
 pub(crate) struct Feed {
     pub shown: String,
-    pub cache_use: CacheUse,
+    pub has_borrowed_copy: bool,
 
     never: Infallible,
 }

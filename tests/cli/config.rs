@@ -226,3 +226,30 @@ fn check_judges_what_an_inside_host_sends_as_the_service_does() {
     ask(inside, "").fails(&["--local"]);
     assert_eq!(ask("", "--local 198.19.1.2").code, 1);
 }
+
+#[test]
+fn a_copy_that_no_service_keeps_fresh_is_only_a_fallback() {
+    let (dir, server) = (Dir::new(), WebServer::start());
+    server.answer(response("200 OK", "", "192.0.2.1\n"));
+    let feed = format!("http://{}/feed", server.address);
+    dir.run(&format!("bloomgate lists -b {feed} --cache-dir cache"))
+        .ok();
+    dir.write("c.toml", format!("block = '{feed}'\ncache-dir = 'cache'"));
+    let export = || {
+        dir.run("bloomgate lists --config c.toml --export cidr")
+            .ok()
+    };
+    server.answer(response("200 OK", "", "192.0.2.2\n"));
+    assert_eq!(export().out, "192.0.2.1/32\n");
+
+    let long_ago = std::time::SystemTime::now() - std::time::Duration::from_secs(2 * 86_400);
+    for entry in std::fs::read_dir(dir.path("cache")).unwrap() {
+        let file = std::fs::File::open(entry.unwrap().path()).unwrap();
+        file.set_modified(long_ago).unwrap();
+    }
+    assert_eq!(export().out, "192.0.2.2/32\n");
+    server.answer(response("503 Busy", "", ""));
+    let fallen_back = export();
+    assert_eq!(fallen_back.out, "192.0.2.1/32\n");
+    assert!(fallen_back.err.contains("cached copy"), "{fallen_back:?}");
+}

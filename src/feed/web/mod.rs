@@ -46,6 +46,8 @@ use crate::base::text::age;
 use crate::list::List;
 use crate::{Error, ErrorKind, Result, Timestamp};
 
+/// A daemon's copy that is this much older than its feed's own interval is no longer kept fresh.
+const MAX_BORROWED_AGE: Duration = Duration::from_secs(25 * 3600);
 /// Some servers make a list only when they are asked for it.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
@@ -65,10 +67,10 @@ pub(crate) struct Feed {
     /// The URL as messages show it: without its secrets, its query, or any of its path but the end.
     pub shown: String,
     cache: Option<Cache>,
-    pub cache_use: CacheUse,
+    cache_use: CacheUse,
     /// True if the list came from a daemon's cached copy. Asking the server is then left to that
     /// daemon.
-    has_borrowed_copy: bool,
+    pub has_borrowed_copy: bool,
     /// True if some version of the list has gone into force.
     has_version: bool,
     /// The validators of the version in force.
@@ -192,7 +194,13 @@ impl Feed {
                 None
             }
         };
-        self.has_borrowed_copy = self.cache_use == CacheUse::ReadOnly && copy.is_some();
+        let max_age = MAX_BORROWED_AGE + self.refresh.unwrap_or_default();
+        let is_kept_fresh =
+            |confirmed: SystemTime| confirmed.elapsed().unwrap_or_default() < max_age;
+        self.has_borrowed_copy = self.cache_use == CacheUse::ReadOnly
+            && copy
+                .as_ref()
+                .is_some_and(|copy| is_kept_fresh(copy.confirmed));
         if self.cache_use == CacheUse::Daemon {
             // A stored answer without an error is ignored if its copy is gone. Otherwise the run
             // would wait without the list.
