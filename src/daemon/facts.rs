@@ -22,6 +22,8 @@ pub(super) struct Decisions {
     pub failed_reloads: u64,
     /// Why the configuration file, as it was last read, is not in force.
     pub config_error: Option<String>,
+    /// The keys that have changed in the configuration file, and that only a restart can put in force.
+    pub needs_restart: Vec<String>,
     /// The lists of which no version could be read since a partial start.
     pub missing_lists: Vec<String>,
     /// True if no list is in force, because an allowlist is among the missing lists.

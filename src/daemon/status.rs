@@ -43,6 +43,7 @@ impl Decisions {
             xdp: owner.final_enforcement.clone().or_else(current),
             failed_reloads: controller.failed_reloads,
             config_error: controller.config_error().map(String::from),
+            needs_restart: owner.needs_restart.clone(),
             missing_lists: controller.missing_lists().map(String::from).collect(),
             lists_withheld: controller.plan().missing_allowlist().is_some(),
             open_family: owner.open_family,
@@ -178,6 +179,10 @@ impl Status {
                 "State",
                 "some changes could not be stored, and a restart would undo them".into(),
             ));
+        }
+        if !self.decisions.needs_restart.is_empty() {
+            let keys = self.decisions.needs_restart.join(", ");
+            facts.push(("Restart", format!("is needed for the changes to: {keys}")));
         }
         let list_errors = self
             .summary

@@ -144,6 +144,11 @@ fn changed_settings_apply_together_or_not_at_all() {
         "block = [\"more.txt\"]\nflood-source-pps = 100\nauto-ban = \"1m\"\nmatch = \"either\"",
     );
     let reloaded = sensor.ctl("reload").ok();
+    assert_eq!(
+        sensor.status()["needs_restart"],
+        serde_json::json!(["match"])
+    );
+    assert!(sensor.ctl("status").ok().out.contains("changes to: match"));
     assert!(
         reloaded.out.contains("removed list")
             && reloaded

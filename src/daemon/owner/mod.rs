@@ -61,6 +61,8 @@ pub(super) struct Owner {
     tick_error: Option<String>,
     /// The family that the blocklists left open at the last look, so that it is warned of only once.
     pub open_family: Option<OpenFamily>,
+    /// The keys that have changed in the configuration file, and that only a restart can put in force.
+    pub needs_restart: Vec<String>,
     /// The state of enforcement at the time when it ended.
     pub final_enforcement: Option<Enforcement>,
 }
@@ -88,6 +90,7 @@ impl Owner {
             is_table_stale: false,
             tick_error: None,
             open_family: None,
+            needs_restart: Vec::new(),
             final_enforcement: None,
             settings,
         })

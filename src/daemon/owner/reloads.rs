@@ -37,6 +37,7 @@ impl Owner {
                 warn(&warning);
                 tell(warning);
             }
+            self.needs_restart = fixed;
             if reloadable.rules != self.controller.plan().rules {
                 reloadable.rules.shadowed().into_iter().for_each(tell);
             }
