@@ -38,6 +38,11 @@ impl HitReporter {
         addresses: [IpAddr; 2],
         cause: Cause,
     ) {
+        // A flood's sources are mostly forged, and their events would crowd out those of the lists.
+        let rule_number = cause.rule_number();
+        if rule_number.is_some_and(|number| policy.given_rules.is_mitigation(number)) {
+            return;
+        }
         self.advance(outlets, time);
         for side in Side::BOTH
             .into_iter()
@@ -46,7 +51,7 @@ impl HitReporter {
             let pair = Pair {
                 listed: addresses[side],
                 host: addresses[side.other()],
-                rule_number: cause.rule_number(),
+                rule_number,
             };
             match self.hits.see(pair, time) {
                 Sighting::Known => {}

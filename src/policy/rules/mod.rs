@@ -264,6 +264,11 @@ impl Rules {
         joined
     }
 
+    /// True if the rule with this number, counted from 1, is a mitigation and not the operator's.
+    pub fn is_mitigation(&self, number: u16) -> bool {
+        usize::from(number) > self.all.len() - self.mitigations
+    }
+
     /// Adds a rule under an id that no earlier rule has, so that two rules with the same words are
     /// counted separately.
     fn push(&mut self, mut rule: Rule) {
