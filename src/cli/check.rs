@@ -130,9 +130,12 @@ impl Checker {
     fn check(&mut self, asked: &Asked) -> Result<()> {
         let answer = match asked {
             &Asked::Address(address) => {
-                let judged =
-                    self.question
-                        .judged_sides(address, self.judged, self.zones.as_ref())?;
+                let judged = self.question.judged_sides(
+                    &self.policy,
+                    address,
+                    self.judged,
+                    self.zones.as_ref(),
+                )?;
                 Answer::new(&self.policy, address, &self.question, judged)?
             }
             Asked::Name(name) => Answer::of_name(&self.policy, name),

@@ -276,7 +276,8 @@ fn check(owner: &Owner, asked: Asked, question: &Question, as_json: bool) -> Res
         Asked::Address(address) => {
             let has_inside = !owner.settings.interfaces.inside.is_empty();
             let zones = has_inside.then_some(&owner.host.protected.zones);
-            let judged = question.judged_sides(address, owner.settings.options.judged, zones)?;
+            let judged =
+                question.judged_sides(&policy, address, owner.settings.options.judged, zones)?;
             let mut answer = Answer::new(&policy, address, question, judged)?;
             add_overrides(&mut answer, &owner.controller, address);
             answer

@@ -10,8 +10,8 @@ use crate::host::zones::{Zone, Zones};
 use crate::packet::headers::{
     ACK, Field, Headers, ICMP, ICMP_V6, ICMP_V6_CLASSES, Icmp, SYN, TCP, UDP, WITH_PORTS,
 };
-use crate::policy::Match;
 use crate::policy::rules::{Probe, parse_flags, parse_icmp_type, parse_protocol};
+use crate::policy::{Match, Policy};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub(super) enum Way {
@@ -112,6 +112,7 @@ impl Question {
     /// `zones`, and there the answer depends on who sends the packet.
     pub fn judged_sides(
         &self,
+        policy: &Policy,
         peer: IpAddr,
         judged: Match,
         zones: Option<&Zones>,
@@ -129,7 +130,7 @@ impl Question {
         }
         match self.local {
             Some(local) if zones.zone_of(local) != Zone::Host => Ok(Match::Destination),
-            None if judged == Match::Source => bail!(
+            None if judged == Match::Source && (policy.blocks(peer) || policy.bans(peer)) => bail!(
                 "the lists stop what inside hosts send, and not what this host sends; name the sender with --local"
             ),
             _ => Ok(judged),

@@ -224,6 +224,8 @@ fn check_judges_what_an_inside_host_sends_as_the_service_does() {
     assert_eq!(ask(inside, "--local 198.19.1.2").code, 0);
     assert_eq!(ask(inside, "--local 127.0.0.1").code, 1);
     ask(inside, "").fails(&["--local"]);
+    let unlisted = "bloomgate check --config c.toml 203.0.113.8 --direction out";
+    assert_eq!(dir.run(unlisted).code, 1);
     assert_eq!(ask("", "--local 198.19.1.2").code, 1);
 }
 
