@@ -22,9 +22,11 @@ impl Answer {
             2.0.. => format!("holds, with room for {share:.1} times the link."),
             1.0.. => format!("holds, with {:.0}% to spare.", 100.0 * (share - 1.0)),
             _ if self.was_busy() => {
-                format!("not sure: it took {reached} of the link without loss, on a busy machine.")
+                format!(
+                    "not sure: it handled {reached} of the link's rate with no loss, on a busy machine."
+                )
             }
-            _ => format!("does not hold: it takes {reached} of the link without loss."),
+            _ => format!("does not hold: it handles {reached} of the link's rate with no loss."),
         }
     }
 

@@ -97,7 +97,14 @@ impl ConfigFile {
         };
         let table = DeTable::parse(text).map_err(|error| {
             let place = place(error.span().map_or(0, |span| span.start));
-            Error::new(format!("{place}: not valid TOML: {}", error.message()))
+            let advice = match error.message() {
+                "duplicate key" => "; an earlier line has the same key, so join the two lines",
+                _ => "",
+            };
+            Error::new(format!(
+                "{place}: not valid TOML: {}{advice}",
+                error.message()
+            ))
         })?;
         let enforce = definition::<super::enforce::Args>();
         let mut settings = Vec::<Setting>::new();

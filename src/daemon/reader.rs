@@ -305,7 +305,7 @@ impl Followed {
             return Ok(Some(candidate));
         };
         note(format_args!(
-            "{}: it may not be whole yet, so its last good copy is in force for now",
+            "{}: someone may still be writing this file, so its last good copy is used for up to 30 seconds",
             source.origin()
         ));
         // The file is read again after that wait, or as soon as it has changed and settled.

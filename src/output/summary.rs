@@ -470,7 +470,7 @@ impl View<'_> {
         facts.push((
             "Filter",
             format!(
-                "{}; {cleared} ({}) got a false match, which the exact check cleared",
+                "{}; {cleared} ({}) were near a listed prefix or matched by chance, and the exact check cleared them",
                 scaled(filter.bytes as f64, "B"),
                 percent(filter.false_positive_rate)
             ),
