@@ -135,6 +135,8 @@ pub(in crate::list) enum Role {
     Status,
     /// Perhaps a verdict, and perhaps a kind of threat.
     Kind,
+    /// A kind of threat or the name of a feed, which may be a word such as `malicious` or `DROP`.
+    Label,
     OffIfTrue,
     OffIfFalse,
     /// MISP's mark of what is fit for detection.
@@ -183,6 +185,7 @@ impl Role {
             "action" | "ruleaction" | "verdict" | "policy" | "decision" | "effect" => Self::Verdict,
             "status" | "classification" | "disposition" => Self::Status,
             "access" | "mode" | "rule" | "list" | "type" | "listtype" => Self::Kind,
+            "category" | "threat" | "tag" | "tags" | "source" | "feed" => Self::Label,
             "deleted" | "revoked" | "disabled" | "nomatch" | "expired" | "simulated" => {
                 Self::OffIfTrue
             }
@@ -270,6 +273,19 @@ pub(in crate::list) fn is_true(text: &[u8]) -> bool {
 
 pub(in crate::list) fn is_false(text: &[u8]) -> bool {
     is_any(text, &["false", "no", "off", "f", "n", "0"])
+}
+
+/// Whether a word is what programs write in place of a missing value.
+pub(in crate::list) fn is_placeholder(word: &[u8]) -> bool {
+    is_any(
+        word,
+        &["null", "nil", "none", "nan", "undefined", "unknown"],
+    )
+}
+
+/// Whether a title says nothing but what kind its entries are, as `ip` and `Domain names` do.
+pub(in crate::list) fn is_only_a_kind(title: &str) -> bool {
+    !title.is_empty() && stem_of_place(title).is_empty()
 }
 
 /// Whether a column or a member with this title says what kind of indicator its row has.

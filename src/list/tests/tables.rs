@@ -39,6 +39,27 @@ A.1,malicious
 B.1,sauber
 => refused ! where=status=malicious,sauber
 ----
+ip,result
+A.1,malicious
+B.1,harmless
+=> refused ! where=result=malicious
+----
+ip,oordeel
+A.1,drop
+B.1,pass
+=> A.1 ! marked as
+----
+ip,land,state,category,feed
+A.1,NL,OK,malicious,DROP
+A.2,BE,TX,scanner,EDROP
+=> A.1 A.2
+----
+domain,first_seen
+=>
+----
+Domain name
+=>
+----
 ip,enabled
 A.1,ja
 B.1,nein

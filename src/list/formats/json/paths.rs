@@ -255,7 +255,10 @@ impl<'a> Paths<'a> {
         path.is_telling = path.key != Key::Other
             || path.conditions != 0
             || name == ANY_NAME
-            || !matches!(path.role, Role::Other | Role::Address | Role::Note);
+            || !matches!(
+                path.role,
+                Role::Other | Role::Label | Role::Address | Role::Note
+            );
         self.all.push(path);
         self.all.len() as PathId - 1
     }

@@ -15,6 +15,8 @@ use crate::list::syntax::vocabulary::{Role, Stance, is_title_of_kind};
 /// The separators that are tried. If none fits, a space is the last resort, and stands for any
 /// white space.
 const SEPARATORS: [u8; 4] = [b'|', b';', b'\t', b','];
+/// A column with more different values than this describes its rows, and does not judge them.
+const MAX_VERDICTS: usize = 4;
 
 /// A column of entries, or two that make them together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -162,22 +164,23 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// A column holds verdicts if its title says so, or if most of its values are verdicts that we know.
+    /// A column holds verdicts if its title says so. If we don't know its title, its values decide.
     fn find_deciding_columns(&mut self, rows: &[SampleRow<'_>]) {
         for column in 0..self.names.len() {
             if self.is_source(column) || self.conditions.iter().any(|&(chosen, _)| chosen == column)
             {
                 continue;
             }
-            let verdicts = rows
-                .iter()
-                .filter(|row| Stance::of_verdict(row.cell(column)).is_some())
-                .count();
-            let is_untitled_verdict = self.roles.is_empty() && 2 * verdicts >= rows.len().max(1);
-            let role = if is_untitled_verdict {
-                Role::Verdict
-            } else {
-                self.role(column)
+            let values = || rows.iter().map(|row| row.cell(column));
+            let stances = || values().filter_map(Stance::of_verdict);
+            let is_mostly_verdicts = 2 * stances().count() >= rows.len().max(1);
+            // A word for allowing shows less, since `OK` is also a state and `pass` a password.
+            let sets_denied_rows_apart =
+                || stances().contains(&Stance::Denies) && values().unique().count() <= MAX_VERDICTS;
+            let role = match self.role(column) {
+                Role::Other if self.roles.is_empty() && is_mostly_verdicts => Role::Verdict,
+                Role::Other if sets_denied_rows_apart() => Role::Status,
+                role => role,
             };
             self.deciding_columns.push((column, role));
         }

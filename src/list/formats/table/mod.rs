@@ -61,6 +61,7 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
         names: Vec::new(),
         pattern: None,
         misses: 0,
+        entries_above_heading: None,
         has_field,
         found,
         layout,
@@ -94,6 +95,13 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
         if !reader.found.read_more(input)? {
             break;
         }
+    }
+    if reader
+        .entries_above_heading
+        .is_some_and(|above| above < reader.entries_taken())
+    {
+        found.suspicion =
+            Some("a heading stands between its rows, and those below it may mean something else");
     }
     found.notes.separator = Some(separator).filter(|&separator| separator != b' ');
     found.may_be_empty = found.complaint_if_empty.is_none();
@@ -160,7 +168,8 @@ impl Reader<'_, '_> {
         let mut holes = Vec::new();
         for (column, range) in cells.row.cells.iter().enumerate() {
             let says_nothing = |&(deciding, role): &(usize, Role)| {
-                deciding == column && matches!(role, Role::Other | Role::Note | Role::Address)
+                deciding == column
+                    && matches!(role, Role::Other | Role::Label | Role::Note | Role::Address)
             };
             let spaces = cells.text[range.end..]
                 .iter()
@@ -290,6 +299,9 @@ impl Reader<'_, '_> {
         let is_blank = cells.row.cells.iter().all(|cell| cell.is_empty());
         if !is_blank && self.layout.title_line.is_none_or(|line| line < cells.line) {
             self.found.note_other_line(cells.line, cells.whole());
+            if self.entries_above_heading.is_none() && self.layout.is_heading(cells) {
+                self.entries_above_heading = Some(self.entries_taken()).filter(|&above| above > 0);
+            }
             if self.names.is_empty() && !self.has_field && omission.is_none() {
                 self.set_other_names_aside(cells);
             }

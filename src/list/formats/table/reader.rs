@@ -7,6 +7,10 @@ use crate::list::formats::pattern::{Pattern, Verdict};
 use crate::list::gather::found::Found;
 use crate::list::gather::places::PlaceId;
 use crate::list::syntax::name::Written;
+use crate::list::syntax::vocabulary::is_placeholder;
+
+/// A longer cell is a hash or a note.
+const MAX_HEADING_LEN: usize = 30;
 
 pub(super) struct Reader<'a, 'r> {
     pub found: &'a mut Found<'r>,
@@ -21,6 +25,8 @@ pub(super) struct Reader<'a, 'r> {
     pub pattern: Option<Pattern>,
     /// The number of rows with an entry that have been read since the pattern last took a row.
     pub misses: u64,
+    /// The number of entries above the first heading that stands below some.
+    pub entries_above_heading: Option<u64>,
 }
 
 /// A row, and the text that it starts.
@@ -42,7 +48,32 @@ impl<'a> Cells<'a> {
     }
 }
 
+impl Reader<'_, '_> {
+    /// The number of addresses and names that the sources have given so far.
+    pub(super) fn entries_taken(&self) -> u64 {
+        let places = self.sources.iter().map(|&(_, place)| place);
+        places.map(|place| self.found.places[place].len()).sum()
+    }
+}
+
 impl Layout<'_> {
+    /// Whether a row has only a few words in its first cell, as `Victims` between two sections has.
+    pub(super) fn is_heading(&self, cells: Cells<'_>) -> bool {
+        let first = cells.get(0);
+        let is_alone = match self.separator {
+            b' ' => true,
+            // A spreadsheet fills a heading's row with empty cells.
+            _ if self.is_source(0) => cells.row.cells[1..].iter().all(|cell| cell.is_empty()),
+            _ => cells.row.cells.len() == 1,
+        };
+        let is_title = first.eq_ignore_ascii_case(self.column_name(0).as_bytes());
+        let is_words = first.len() <= MAX_HEADING_LEN
+            && first.first().is_some_and(|byte| !byte.is_ascii_digit())
+            && String::from_utf8_lossy(first).contains(char::is_alphabetic)
+            && !cells.whole().contains(&b'.');
+        is_alone && is_words && !is_title && !is_placeholder(first)
+    }
+
     /// The title, the role and the value of each decisive column.
     pub(super) fn verdicts<'a>(&'a self, cells: Cells<'a>) -> impl Iterator<Item = Verdict<'a>> {
         let decisive = self

@@ -5,7 +5,7 @@ use crate::base::address::IpRange;
 use crate::list::scanner::mentions;
 use crate::list::spec::{Spec, pairs};
 use crate::list::syntax::value::Value;
-use crate::list::syntax::vocabulary::{Role, stem_of_place};
+use crate::list::syntax::vocabulary::{Role, is_only_a_kind, is_placeholder};
 use crate::list::syntax::{name, token};
 
 const MAX_DATA_ROWS: usize = 300;
@@ -71,9 +71,10 @@ pub(super) struct Sample<'a> {
     /// True if a bracket is open where the first address stands, or a key leads up to a list of
     /// addresses.
     is_group: bool,
-    /// True if words stand after a blank line among the rows, as the heading of a further section
-    /// does.
+    /// True if words stand among the rows, as the heading of a further section does.
     has_later_heading: bool,
+    /// The last line before the rows that is no comment.
+    last_head_line: Option<u32>,
 }
 
 /// Whether a line is empty or a comment. In a table with semicolons, a row may start with a
@@ -103,6 +104,7 @@ impl<'a> Sample<'a> {
             misfits: Vec::new(),
             is_group: false,
             has_later_heading: false,
+            last_head_line: None,
         };
         // The rows before the first address, each with its line unless it is a comment.
         let mut heads = Vec::new();
@@ -110,7 +112,6 @@ impl<'a> Sample<'a> {
         let mut row = Row::default();
         let mut rest = text;
         let mut line = 1;
-        let mut last_blank_line = 0;
         for _ in 0..MAX_ROWS {
             let Some(line_len) = memchr::memchr(b'\n', rest)
                 .filter(|_| sample.rows.len() + sample.misfits.len() < MAX_DATA_ROWS)
@@ -125,9 +126,6 @@ impl<'a> Sample<'a> {
                     && row.cells.len() <= MAX_COLUMNS
                 {
                     heads.push((None, cells_of(&row, comment)));
-                }
-                if rest[..line_len].trim_ascii().is_empty() {
-                    last_blank_line = line;
                 }
                 rest = &rest[line_len + 1..];
                 line += 1;
@@ -168,8 +166,9 @@ impl<'a> Sample<'a> {
                 None if sample.rows.is_empty() => {
                     open_brackets += bracket_balance(&rest[..row.len]);
                     heads.push((Some(line), cells));
+                    sample.last_head_line = Some(line);
                 }
-                None => sample.has_later_heading |= last_blank_line + 1 == line,
+                None => sample.has_later_heading |= !is_placeholder(cells.cell(0)),
             }
             rest = &rest[row.len + 1..];
             line += row.lines;
@@ -202,9 +201,7 @@ impl<'a> Sample<'a> {
                     && !cell.iter().any(u8::is_ascii_alphabetic)
             });
             let is_asked_for = titles.iter().any(|title| names(spec, title));
-            let is_of_names = |title: &str| {
-                self.sort == Sort::Names && !title.is_empty() && stem_of_place(title).is_empty()
-            };
+            let is_of_names = |title: &str| self.sort == Sort::Names && is_only_a_kind(title);
             let names_addresses = titles
                 .iter()
                 .any(|title| is_of_addresses(title) || is_of_names(title));
@@ -235,7 +232,12 @@ impl<'a> Sample<'a> {
         let has_titles = self.title_line.is_some();
         let fit = (wide, self.titles.len() >= 2);
         let is_told = spec.picks() || spec.format.is_some();
+        // A single word above the first entry may be the heading of one of several sections.
+        let has_sections = spec.fields.len() > 1
+            || self.has_later_heading && !self.titles.iter().any(|title| is_only_a_kind(title));
+        let is_heading = self.titles.len() == 1 && has_sections && spec.format.is_none();
         if self.is_group
+            || is_heading
             || self.sort == Sort::Names
                 && (!self.has_only_names() || !is_told && self.is_running_text())
         {
@@ -252,7 +254,7 @@ impl<'a> Sample<'a> {
                 .iter()
                 .any(|title| title.contains(' ') && title.starts_with(char::is_lowercase));
             let is_empty_table = has_titles
-                && names_addresses
+                && (names_addresses || self.sort == Sort::Names)
                 && !is_prose
                 && self.separator != b' '
                 && (self.misfits.is_empty() || spec.picks());
@@ -268,12 +270,7 @@ impl<'a> Sample<'a> {
                 .fields
                 .iter()
                 .any(|field| field.starts_with(|c: char| c.is_ascii_digit()));
-            // A single word above the first entry may be the heading of one of several sections.
-            let has_sections = spec.fields.len() > 1
-                || self.has_later_heading
-                    && !self.titles.iter().any(|title| is_of_addresses(title));
-            let is_heading = self.titles.len() == 1 && has_sections;
-            let is_by_title = self.titles.iter().any(|title| names(spec, title)) && !is_heading;
+            let is_by_title = self.titles.iter().any(|title| names(spec, title));
             let has_numbered_condition = spec
                 .conditions
                 .iter()
@@ -311,8 +308,8 @@ impl<'a> Sample<'a> {
         titles.any(|title| words(title) >= if title.ends_with(b".") { 3 } else { 6 })
     }
 
-    /// True if the sample has rows of names, and no line that another format would read as
-    /// addresses.
+    /// True if the sample has no line that another format would read as addresses, and has rows of
+    /// names or else ends with its titles.
     fn has_only_names(&self) -> bool {
         let has_address = |row: &SampleRow<'_>| row.columns_of(Sort::Addresses).next().is_some();
         let is_mentioned_in =
@@ -320,7 +317,7 @@ impl<'a> Sample<'a> {
         let mentioning = self.rows.iter().filter(is_mentioned_in).count();
         let are_notes =
             mentioning == 0 || self.title_line.is_some() && 2 * mentioning < self.rows.len();
-        !self.rows.is_empty()
+        (!self.rows.is_empty() || self.title_line == self.last_head_line)
             && self.misfits.is_empty()
             && are_notes
             && !self.rows.iter().any(has_address)

@@ -30,7 +30,7 @@ use crate::list::syntax::comments::{self, Uncommented, uncomment};
 use crate::list::syntax::defang::refanged;
 use crate::list::syntax::token;
 use crate::list::syntax::value::{self, Value};
-use crate::list::syntax::vocabulary::{Stance, is_any};
+use crate::list::syntax::vocabulary::{Stance, is_any, is_only_a_kind, is_placeholder};
 use crate::list::syntax::words::{self, Addresses, NO_GROUP, Word};
 use crate::list::syntax::{name, quick};
 
@@ -162,10 +162,8 @@ impl Reader<'_, '_> {
     /// Takes a line without an address, which is a host name or a heading.
     fn read_words(&mut self, number: u32, line: &[u8], text: &[u8], words: &[Word<'_>]) {
         // A column's title with nothing under it is a feed that has nothing today.
-        if !is_any(
-            text.trim_ascii(),
-            &["ip", "ips", "address", "ip_address", "ip address"],
-        ) {
+        let has_digit = text.iter().any(u8::is_ascii_digit);
+        if has_digit || !str::from_utf8(text).is_ok_and(is_only_a_kind) {
             self.found.note_other_line(number, line);
         }
         let starts_with_name = self.read_names(number, line, text);
@@ -178,9 +176,10 @@ impl Reader<'_, '_> {
         let is_marked = text.starts_with(b"[") || text.ends_with(b":") || text.ends_with(b"{");
         // Feeds have stray words such as `null`, and the paths of URLs, among their entries.
         let is_path = words.len() == 1 && text.contains(&b'/');
-        let is_stray = text
-            .iter()
-            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+        let is_lower = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+        let has_heading = !self.headings[1].is_empty();
+        let is_lone_word = text.iter().all(is_lower) && !has_heading;
+        let is_stray = (is_lone_word || is_placeholder(text))
             && !self.is_between_entries
             && Stance::of_name(&name).is_none();
         if name.is_empty() || is_stray || is_path {
