@@ -56,6 +56,8 @@ pub(crate) enum Omission {
     NotAskedFor,
     /// A column such as `status` has a value that we don't know in the rows of names.
     UnknownVerdict,
+    /// The rows of the names have a type of indicator that we don't know.
+    UnknownKind,
 }
 
 impl Omission {
@@ -74,7 +76,10 @@ impl Omission {
 
     /// Whether the user is told even after naming the places with `field`.
     pub(super) fn is_always_told(self) -> bool {
-        matches!(self, Self::Marked | Self::NotValid | Self::UnknownVerdict)
+        matches!(
+            self,
+            Self::Marked | Self::NotValid | Self::UnknownVerdict | Self::UnknownKind
+        )
     }
 
     pub(super) fn clause(self, action: Action) -> &'static str {
@@ -100,6 +105,7 @@ impl Omission {
             Self::NotValid => "with a character or a length that no host name has",
             Self::PartOfHost => "from rules with a path, a pattern or an option",
             Self::NotAskedFor => "of clients or name servers, which no host asks for",
+            Self::UnknownKind => "whose indicator_type is not known",
             Self::UnknownVerdict => {
                 "whose rows have a status that is not known; `where` can choose among them"
             }

@@ -53,6 +53,21 @@ pub(in crate::list) fn of_domain(text: &[u8]) -> Written {
     Ok((HostName::parse(name)?, reach))
 }
 
+/// Corrects the reach of a URL that was cut at a separator which may be a part of its path, as in
+/// `https://a.example/;x`. `word` is the URL as it was cut, and `after` is the rest of its line.
+pub(in crate::list) fn with_cut_path(written: Written, word: &[u8], after: &[u8]) -> Written {
+    let goes_on = match after {
+        [b';' | b',' | b'|', rest @ ..] => {
+            rest.first().is_some_and(u8::is_ascii_graphic) && after_scheme(rest).is_none()
+        }
+        _ => false,
+    };
+    match written? {
+        (name, Reach::Alone) if goes_on && word.ends_with(b"/") => Ok((name, Reach::UrlPath)),
+        whole => Ok(whole),
+    }
+}
+
 /// Reads the host from `rest`, which is what follows a URL's scheme.
 fn of_authority(rest: &[u8]) -> Option<Written> {
     let end = rest.iter().position(|byte| b"/\\?# ".contains(byte));

@@ -32,6 +32,21 @@ Bad hosts of May
 3. "d.test",
 => a.test b.test d.test
 ----
+https://a.test/;x
+https://b.test/,x
+https://c.test/|x
+https://d.test/ ; x
+https://e.test/;
+f.test
+=> /a.test /b.test /c.test =d.test =e.test f.test
+----
+https://a.test/;x
+=> /a.test
+----
+url;kind
+https://a.test/;x
+=> =a.test
+----
 printer.lan
 host.lan2
 scanner.lan
@@ -180,6 +195,40 @@ news.test##.banner
 -banner.gif
 => *a.test ! left out 6 host names from rules with a path
 ----
+||b.test^$badfilter
+||a.test^
+||b.test^
+||c.test^$important
+||c.test^$badfilter
+||d.test^$important
+||d.test^$badfilter,important
+@@||x.a.test^
+@@||x.a.test^$badfilter
+||A.1^
+||A.1^$badfilter
+=> *a.test *c.test
+----
+||a.test^
+@@|a.test^
+@@|x.a.test|
+|b.test^
+|c.test^
+@@|c.test^
+=> *a.test -=a.test -=x.a.test =b.test -=c.test
+----
+||a.test^
+||b.test^
+@@||b.test
+@@x.a.test^
+=> *a.test -*b.test -*x.a.test ! a pattern
+----
+||a.test^$important
+@@||x.a.test^
+@@||y.a.test^$important
+||x.b.test^$important
+@@||b.test^
+=> *a.test -*y.a.test *x.b.test -*b.test
+----
 set as=allow
 @@||a.test^
 => *a.test
@@ -250,7 +299,19 @@ feed.test<tab>A.0/24<tab>Intel::SUBNET
 feed.test<tab>b.test/a.zip<tab>Intel::URL
 feed.test<tab>B.1/a.zip<tab>Intel::URL
 feed.test<tab>invoice.zip<tab>Intel::FILE_NAME
+feed.test<tab>B.2<tab>Intel::SOFTWARE
+feed.test<tab>d41d8cd98f00b204e9800998ecf8427e<tab>Intel::JA3
 => a.test A.0/24 /b.test B.1
+----
+#fields<tab>indicator<tab>indicator_type
+a.test<tab>Intel::DOMAIN
+b.test<tab>Intel::HOST
+=> a.test ! left out 1 host name whose indicator_type is not known
+----
+#fields<tab>indicator<tab>indicator_type
+a.test<tab>Intel::DOMAIN
+b.test<tab>Intel::ADDR
+=> a.test ! not a valid
 ----
 deny from A.1
 deny from spam.test

@@ -2,11 +2,23 @@
 
 use super::line::{Line, read_lines};
 use crate::Result;
+use crate::list::doubt::Omission;
 use crate::list::gather::found::Found;
 use crate::list::input::{Input, lines};
-use crate::list::syntax::name;
 use crate::list::syntax::value::Value;
 use crate::list::syntax::vocabulary::is_any;
+use crate::list::syntax::{name, token};
+
+/// Zeek's types of indicator that no packet names, though a value may look like a name or an address.
+const OTHER_KINDS: [&str; 7] = [
+    "Intel::SOFTWARE",
+    "Intel::EMAIL",
+    "Intel::USER_NAME",
+    "Intel::CERT_HASH",
+    "Intel::PUBKEY_HASH",
+    "Intel::FILE_HASH",
+    "Intel::FILE_NAME",
+];
 
 #[derive(Clone, Copy)]
 struct Columns {
@@ -52,6 +64,9 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
 fn read_row(line: &mut Line<'_, '_>, columns: Columns) {
     let cell = |column| cells(line.text).nth(column).unwrap_or_default();
     let (indicator, kind) = (cell(columns.indicator), cell(columns.kind));
+    if is_any(kind, &OTHER_KINDS) {
+        return;
+    }
     let is_url = is_any(kind, &["Intel::URL"]);
     let note = line.text.strip_prefix(indicator).filter(|_| !is_url);
     line.found
@@ -68,10 +83,15 @@ fn read_row(line: &mut Line<'_, '_>, columns: Columns) {
         _ if is_any(kind, &["Intel::DOMAIN"]) => {
             line.take(name::of(indicator).unwrap_or_else(|| name::of_domain(indicator)));
         }
-        _ if kind.is_empty() && !line.take_plain(indicator) => {
-            line.found.note_other_line(line.number, line.text)
+        _ if is_url || is_any(kind, &["Intel::ADDR", "Intel::SUBNET"]) => {
+            line.found.reject(line.number, line.text, token::NO_ADDRESS)
         }
-        // Hashes, files and mail addresses are nothing that a packet names.
+        _ if kind.is_empty() && line.take_plain(indicator) => {}
+        _ if kind.is_empty() => line.leave_out(line.text),
+        _ if name::of(indicator).is_some() => line
+            .found
+            .leave_out_name(Omission::UnknownKind, line.number),
+        // Zeek's packages add types of their own, such as the hashes of JA3.
         _ => {}
     }
 }

@@ -22,7 +22,12 @@ impl Reader<'_, '_> {
         if !self.may_have_names(cells) {
             return;
         }
-        if let Some(written) = name::of(cell).filter(|_| !cell.contains(&b' ')) {
+        if let Some(mut written) = name::of(cell).filter(|_| !cell.contains(&b' ')) {
+            // Without titles, the file may as well be a plain list of URLs.
+            if self.layout.title_line.is_none() && !self.has_field {
+                let after = &cells.whole()[cells.row.cells[column].end..];
+                written = name::with_cut_path(written, cell, after);
+            }
             return self.names.push((place, column, written));
         }
         let text = name::cleaned(cell);

@@ -30,7 +30,10 @@ impl Reader<'_, '_> {
             return false;
         }
         let words = words::split(&text);
-        let written = |(position, word): (usize, &Word<'_>)| Some((position, name::of(word.text)?));
+        let written = |(position, word): (usize, &Word<'_>)| {
+            let written = name::with_cut_path(name::of(word.text)?, word.text, &text[word.end()..]);
+            Some((position, written))
+        };
         let unnoted = words.iter().enumerate().filter(|(_, word)| !word.is_note);
         let mut names = unnoted.filter_map(written).collect_vec();
         if let ([], [word]) = (&names[..], &words[..]) {
