@@ -92,7 +92,7 @@ impl Found<'_> {
     }
 
     /// A reading for each name among these places. Those that a word speaks against come last.
-    fn readings<'a>(&self, places: impl Iterator<Item = &'a Place>) -> Vec<Reading> {
+    pub fn readings<'a>(&self, places: impl Iterator<Item = &'a Place>) -> Vec<Reading> {
         let by_name = places.into_group_map_by(|place| &place.name);
         let mut readings = Vec::new();
         for (name, places) in by_name {

@@ -229,6 +229,18 @@ null
 {"nftables": [{"set": {"name": "bad", "elem": ["A.1"]}}, {"set": {"name": "office", "elem": ["B.1"]}}, {"set": {"name": "whitelist", "elem": ["B.2"]}}, {"rule": {"expr": [{"match": {"right": "B.3"}}]}}]}
 => refused ! --set test.field=bad
 ----
+{"nftables": [{"set": {"name": "s", "elem": ["B.1"]}}, {"rule": {"expr": [{"match": {"right": "@s"}}, {"accept": null}]}}]}
+=> refused ! rules in nft's JSON are not read
+----
+{"nftables": [{"rule": {"expr": [{"match": {"right": "B.1"}}, {"accept": null}]}}]}
+=> refused ! rules in nft's JSON are not read
+----
+{"nftables": [{"map": {"name": "m", "map": "verdict", "elem": [["B.1", {"accept": null}]]}}]}
+=> refused ! rules in nft's JSON are not read
+----
+{"nftables": [{"set": {"name": "s", "elem": [{"concat": ["B.1", 22]}]}}, {"set": {"name": "bad", "elem": ["A.1"]}}]}
+=> A.1 ! left out 1 address
+----
 set where=name=bad
 {"nftables": [{"table": {"name": "t"}}, {"set": {"name": "bad", "elem": ["A.1"]}}, {"set": {"name": "office", "elem": ["B.1"]}}]}
 => A.1

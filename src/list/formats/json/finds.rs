@@ -170,9 +170,6 @@ impl Finds {
             paths[find.path].has_format |= find.kind == Kind::OfFormat;
         }
         let chosen = chosen_paths(found, paths, &runs)?;
-        let has_rules = found.format == Format::Nft
-            && paths.all.iter().any(|path| path.text == "nftables[].rule");
-        found.may_be_empty &= !has_rules || self.addresses == 0;
         let mut addresses = std::mem::take(&mut found.places[self.place].entries);
         let names = std::mem::take(&mut found.places[self.place].names);
         let mut names = names.iter();
@@ -207,14 +204,9 @@ impl Finds {
                 }
             }
             first_mark += len as u32;
-            let standing = match standing(find, path, found, is_chosen) {
-                _ if is_odd_entry => Standing::Ignored,
-                // The rules may pass a set's addresses, but rules in JSON are read only as text. So
-                // no set is loaded unasked.
-                Standing::Open if has_rules && conditions.is_empty() => {
-                    Standing::Aside(Omission::OtherPlace)
-                }
-                standing => standing,
+            let standing = match is_odd_entry {
+                true => Standing::Ignored,
+                false => standing(find, path, found, is_chosen),
             };
             if standing <= Standing::Open {
                 count_broken_names(path, found);

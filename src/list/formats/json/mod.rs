@@ -616,6 +616,7 @@ impl Reader<'_, '_, '_> {
                 || was_filtered);
         self.found.complaint_if_empty =
             Some("no address, prefix, range or host name is a value in this file".into());
-        self.finds.settle(self.found, &mut self.paths)
+        self.finds.settle(self.found, &mut self.paths)?;
+        sets::refuse_rules(self.found, &self.paths)
     }
 }
