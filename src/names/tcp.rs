@@ -6,7 +6,7 @@
 use super::expected::{Expectation, Expected};
 use super::formats::http::Request;
 use super::formats::records::{HANDSHAKE, Records};
-use super::formats::{Progress, dns};
+use super::formats::{Progress, dns, proxy};
 use super::given_up::Reason;
 use super::reorder::{Reorder, WINDOW};
 use super::report::Report;
@@ -122,6 +122,7 @@ fn is_dns(segment: &Transport<'_>) -> bool {
 fn starts_message(segment: &Transport<'_>) -> bool {
     Records::starts_in(segment.data)
         || Request::starts_in(segment.data)
+        || proxy::header_len(segment.data).is_some()
         || is_dns(segment) && dns::OverTcp::starts_in(segment.data)
 }
 
@@ -232,6 +233,10 @@ impl Parser {
         while start < piece.len() {
             let rest = &piece[start..];
             if matches!(self, Self::BetweenMessages) {
+                if let Some(len) = proxy::header_len(rest) {
+                    start += len;
+                    continue;
+                }
                 *self = Self::for_start(rest, is_dns(report.packet));
             }
             let progress = match self {

@@ -102,7 +102,7 @@ impl Hello {
                 _ => return Err(Progress::Failed(Reason::OverLimit)),
             },
             Field::Name { .. } => {
-                found(&Name::from_text(bytes).map_err(Progress::Failed)?);
+                found(&Name::from_text(without_port(bytes)).map_err(Progress::Failed)?);
                 return Err(Progress::Finished);
             }
         };
@@ -115,6 +115,14 @@ impl Hello {
         self.field = next;
         self.gathered.clear();
         Ok(())
+    }
+}
+
+/// The standard allows no port after the name, but some clients send one.
+fn without_port(name: &[u8]) -> &[u8] {
+    match memchr::memchr(b':', name) {
+        Some(colon) if name[colon + 1..].iter().all(u8::is_ascii_digit) => &name[..colon],
+        _ => name,
     }
 }
 

@@ -10,6 +10,7 @@ pub(super) mod hello;
 pub(super) mod http;
 pub(super) mod initial;
 pub(super) mod name;
+pub(super) mod proxy;
 pub(super) mod records;
 
 use super::given_up::Reason;

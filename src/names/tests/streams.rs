@@ -42,7 +42,8 @@ fn a_name_is_found_however_its_segments_are_cut_ordered_and_repeated() {
             let start = offset - rng.usize(..=offset.min(3)) * usize::from(offset > 3);
             let segment = ends.segment(first.wrapping_add(start as u32), &message[start..end]);
             packets.extend(vec![segment; rng.usize(1..=2)]);
-            (offset, shortest) = (end, 1);
+            offset = end;
+            shortest = 1;
         }
         rng.shuffle(&mut packets);
         packets.insert(0, ends.syn(first));
@@ -73,6 +74,42 @@ fn a_reordered_hello_is_found_after_starttls_and_after_connect() {
     }
     let at_once = ends.segment(1, &[connect.as_bytes(), &hello].concat());
     assert_eq!(names(&[at_once]), ["proxied.example", NAME]);
+}
+
+#[test]
+fn a_message_is_found_after_a_header_of_the_proxy_protocol() {
+    let line = b"PROXY TCP4 192.0.2.1 192.0.2.2 50000 443\r\n".to_vec();
+    let binary = [
+        &b"\r\n\r\n\0\r\nQUIT\n\x21\x11"[..],
+        &sized(2, &[b'\n'; 60]),
+    ]
+    .concat();
+    let messages = [
+        (443, tls()),
+        (80, format!("GET / HTTP/1.1\r\nHost: {NAME}\r\n\r\n").into()),
+        (53, sized(2, &made::question(NAME))),
+    ];
+    for header in [line, binary, b"PROXY UNKNOWN\r\n".into()] {
+        for (port, message) in &messages {
+            let ends = Ends::to_port(*port);
+            let stream = [&header[..], message].concat();
+            assert_eq!(names(&[ends.segment(1, &stream)]), [NAME]);
+            for cut in [header.len().min(50), header.len(), header.len() + 10] {
+                let first = ends.segment(1, &stream[..cut]);
+                let second = ends.segment(1 + cut as u32, &stream[cut..]);
+                assert_eq!(names(&[ends.syn(1), first.clone(), second.clone()]), [NAME]);
+                assert_eq!(names(&[ends.syn(1), second, first]), [NAME]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_port_is_no_part_of_the_name_in_a_hello() {
+    for written in ["bad.example:443", "bad.example.:8443"] {
+        let hello = in_records(&hello(written, 0), 1000);
+        assert_eq!(names(&[Ends::to_port(443).segment(1, &hello)]), [NAME]);
+    }
 }
 
 #[test]
