@@ -3,10 +3,6 @@
 //! Start at `Grep::search`. It unpacks each input, and refuses the formats that [`binary`] knows.
 //! It reads the rest in chunks of whole lines, asks the [`finder`] for the indicators in each
 //! chunk, and prints the lines that have one.
-//!
-//! Start at `Grep::search`. It unpacks each input, and refuses the formats that [`binary`] knows.
-//! It reads the rest in chunks of whole lines, asks the [`finder`] for the indicators in each
-//! chunk, and prints the lines that have one.
 
 mod binary;
 mod finder;

@@ -60,18 +60,32 @@ Source Address:203.0.113.7Source Port:50000
 ipNetToMediaType.203.0.113.7 = dynamic
 query[PTR] 7.113.0.203.in-addr.arpa from 192.0.2.9
 to 64:ff9b::cb00:7107
+to 2002:cb00:7107::1
+to 2001:0:c000:201:0:fbff:34ff:8ef8
+query 7.113.0.203.zen.example.org
+query 7.113.0.203.DNSBL-1.example.org.
+src203.0.113.7 came
+ip_203.0.113.7x
+seen198.51.100.9again
 from ::ffff:cb00:7107 and no other
 from 203.000.113.007"#;
     let not_found = r#"
 IP 203.0.113.70.443 > 1203.0.113.7.22
 object 1.3.6.1.203.0.113.7.1 and 203.0.113.7.1.2
 query 203.0.113.7.in-addr.arpa and 17.113.0.203.in-addr.arpa
+query 203.0.113.7.zen.example.org, 203.0.113.7.IN-ADDR.ARPA and 7.113.0.203.nip.example.org
+query 1.7.113.0.203.zen.example.org and 2002:cb00:7108::cb00:7107
+gzip1.1.1.1 Python1.1.1.1 OpenSSL 1.1.1.1a 1.1.1.1rc2 v198.51.100.9 src1203.0.113.7 src203.0.113.70
 v203.0.113.7 203.0.113.7a library-203.0.113.7.jar libx.so.203.0.113.7
 "Mozilla/5.0 (X11; Linux x86_64) Browser/203.0.113.7 Safari/537.36"
 Mozilla/5.0+(X11)+Browser/203.0.113.7
 agent Chrome/198.18.0.0, server openresty/203.0.113.7
 {"app_version":"203.0.113.7","oid":"203.0.113.7"} 1.3.6.1.2"#;
-    check("203.0.113.7\n198.18.0.0\n1.3.6.1\n", found, not_found);
+    check(
+        "203.0.113.7\n198.18.0.0\n1.3.6.1\n1.1.1.1\n198.51.100.9\n",
+        found,
+        not_found,
+    );
 }
 
 #[test]
@@ -85,6 +99,7 @@ auth.log:12:2001:db8:5::7 came
 flow 2001:db8:5::7_443
 added:2001:db8:5::7
 10:22:01.2001:db8:5::7:443
+A 7.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.5.0.0.0.8.b.d.0.1.0.0.2.zen.example.org
 PTR 7.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.5.0.0.0.8.b.d.0.1.0.0.2.ip6.arpa";
     let not_found = "
 from 2001:db8:5::7:1 and 2001:db8:5::7:abc and 2001:db8:5::7:0443

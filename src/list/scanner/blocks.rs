@@ -1,16 +1,14 @@
 //! Finds the addresses in a text, by looking at 64 bytes at a time for the shape of one.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
 use wide::u8x16;
 
 use super::context::{self, InDoubt};
-use super::reverse::reversed_addresses;
+use super::reverse;
 use crate::base::cpu::Isa;
 
 const BLOCK: usize = 64;
-/// NAT64 puts an IPv4 address after these groups.
-const NAT64_PREFIX: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 
 /// Addresses of one family, each with the place of one of its bytes.
 pub(crate) struct Found<A> {
@@ -137,6 +135,13 @@ impl Scanner {
                     self.try_dot(isa, text, start + first_dots.trailing_zeros() as usize);
                     first_dots &= first_dots - 1;
                 }
+                // Four dots with one byte between each two are rare outside a reversed IPv6 address.
+                let pairs = dots & (dots >> 2);
+                let mut close_dots = (pairs & (pairs >> 4)) as u64;
+                while close_dots != 0 {
+                    self.try_reversed_ipv6(text, start + close_dots.trailing_zeros() as usize);
+                    close_dots &= close_dots - 1;
+                }
             }
             if own.colons != 0 {
                 let colons = both(own.colons, next.colons);
@@ -155,7 +160,6 @@ impl Scanner {
             }
             own = next;
         }
-        self.add_reversed(text);
     }
 
     /// The slow twin of [`Self::scan`].
@@ -164,23 +168,21 @@ impl Scanner {
         self.clear();
         for (at, byte) in text.iter().enumerate() {
             match byte {
-                b'.' => self.try_dot(Isa::PORTABLE, text, at),
+                b'.' => {
+                    self.try_dot(Isa::PORTABLE, text, at);
+                    self.try_reversed_ipv6(text, at);
+                }
                 b':' => self.try_colon(text, at),
                 _ => {}
             }
         }
-        self.add_reversed(text);
     }
 
-    fn add_reversed(&mut self, text: &[u8]) {
-        if self.in_doubt == InDoubt::Leave {
-            return;
-        }
-        for (place, address) in reversed_addresses(text) {
-            match address {
-                IpAddr::V4(address) => self.v4.push(address.into(), place),
-                IpAddr::V6(address) => self.add_ipv6(address, place),
-            }
+    fn try_reversed_ipv6(&mut self, text: &[u8], dot: usize) {
+        if self.in_doubt == InDoubt::Take
+            && let Some(address) = reverse::ipv6_at(text, dot)
+        {
+            self.add_ipv6(address, dot);
         }
     }
 
@@ -221,9 +223,22 @@ impl Scanner {
             Some(mapped) => self.v4.push(mapped.into(), place),
             None => self.v6.push(address.into(), place),
         }
-        if self.in_doubt == InDoubt::Take && address.segments().starts_with(&NAT64_PREFIX) {
-            self.v4.push(address.to_bits() as u32, place);
+        if self.in_doubt == InDoubt::Take
+            && let Some(inner) = ipv4_within(address)
+        {
+            self.v4.push(inner, place);
         }
+    }
+}
+
+/// The IPv4 host that an address of NAT64 (RFC 6052), 6to4 (RFC 3056) or Teredo (RFC 4380) stands for.
+fn ipv4_within(address: Ipv6Addr) -> Option<u32> {
+    let bits = address.to_bits();
+    match address.segments() {
+        [0x64, 0xff9b, 0, 0, 0, 0, ..] => Some(bits as u32),
+        [0x2002, ..] => Some((bits >> 80) as u32),
+        [0x2001, 0, ..] => Some(!bits as u32),
+        _ => None,
     }
 }
 
@@ -282,7 +297,8 @@ std::bad_alloc Foo::add :: 10:22:01 50:06:01:60:3b:a0:12:34 2001:db8::1x 12001:d
 
     #[test]
     fn agrees_with_looking_at_each_byte() {
-        const PARTS: [&str; 16] = [
+        const PARTS: [&str; 17] = [
+            "f.e.d.c.b.a.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.8.b.d.0.1.0.0.2.ip6.arpa",
             "1",
             "20",
             "255",
@@ -308,7 +324,7 @@ std::bad_alloc Foo::add :: 10:22:01 50:06:01:60:3b:a0:12:34 2001:db8::1x 12001:d
                 if rng.u8(..4) == 0 {
                     " "
                 } else {
-                    PARTS[rng.usize(..16)]
+                    PARTS[rng.usize(..PARTS.len())]
                 }
             });
             let text = String::from_iter(parts);

@@ -2,11 +2,35 @@
 
 use std::net::Ipv6Addr;
 
+use super::reverse::starts_with_zone;
 use crate::base::cpu::Isa;
 use crate::list::syntax::quick::leading_ipv4;
+use crate::list::syntax::vocabulary::is_any;
 
 /// The longest IPv6 address, with a port and some punctuation on each side.
 const MAX_IPV6_LEN: usize = 64;
+/// What follows one of these words is an address, and no version.
+const ADDRESS_WORDS: [&str; 17] = [
+    "ip",
+    "src",
+    "dst",
+    "srcip",
+    "dstip",
+    "clientip",
+    "remoteip",
+    "addr",
+    "address",
+    "host",
+    "rhost",
+    "peer",
+    "client",
+    "source",
+    "destination",
+    "from",
+    "to",
+];
+/// Hardly any version has three numbers of this size, and nine in ten addresses have.
+const LARGE_NUMBER: u8 = 32;
 
 /// What to do with a text that may be an address, and may be something else.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -33,22 +57,60 @@ pub(super) fn ipv4_at(isa: Isa, text: &[u8], dot: usize, in_doubt: InDoubt) -> O
         None => leading_ipv4(rest)?,
     };
     let after = &rest[len..];
-    let is_joined_after = match after {
-        [b'.', next, ..] => next.is_ascii_digit() || next.is_ascii_lowercase(),
-        [next, ..] => next.is_ascii_alphabetic(),
+    let touches_after = match after {
+        [b'.', next, ..] | [next, ..] => next.is_ascii_alphanumeric(),
         [] => false,
     };
-    let is_joined_before = match before {
+    let touches_before = match before {
         [.., last, b'.'] | [.., last] => last.is_ascii_alphanumeric(),
         [] => false,
     };
-    if !is_joined_before && !is_joined_after {
-        return Some(address);
+    match in_doubt {
+        _ if !touches_before && !touches_after => Some(address),
+        InDoubt::Leave => (!touches_before && starts_sentence(after)).then_some(address),
+        InDoubt::Take => joined_ipv4(before, address, after),
     }
-    let may_be_address = in_doubt == InDoubt::Take
-        && (!is_joined_before || may_precede_ipv4(before))
-        && (!is_joined_after || may_follow_ipv4(before, after));
-    may_be_address.then_some(address)
+}
+
+/// Whether a text is like `.Then`, where a space is missing after a sentence.
+fn starts_sentence(text: &[u8]) -> bool {
+    matches!(text, [b'.', b'A'..=b'Z', ..])
+}
+
+/// The address that a search sees in four numbers that are joined to the text on either side.
+#[inline(never)]
+fn joined_ipv4(before: &[u8], address: u32, after: &[u8]) -> Option<u32> {
+    let follows_number = matches!(before, [.., b'0'..=b'9', b'.']);
+    if matches!(after, [b'.', zone @ ..] if !matches!(zone, [b'0'..=b'9', ..]) && starts_with_zone(zone))
+    {
+        return (!follows_number).then_some(address.swap_bytes());
+    }
+    let may_start = match before {
+        [.., last, b'.'] if last.is_ascii_alphanumeric() => may_precede_ipv4(before),
+        [.., last] if last.is_ascii_alphanumeric() => is_no_version(before, address),
+        _ => true,
+    };
+    let may_end = match after {
+        _ if starts_sentence(after) => true,
+        [b'.', next, ..] if next.is_ascii_alphanumeric() => may_follow_ipv4(before, &after[1..]),
+        // The title of the next field follows in an event of Windows that has lost its line ends.
+        [b'A'..=b'Z', b'a'..=b'z', ..] => true,
+        [next, ..] if next.is_ascii_alphabetic() => is_no_version(before, address),
+        _ => true,
+    };
+    (may_start && may_end).then_some(address)
+}
+
+/// Whether numbers that touch a letter are an address, by the word before them or by their size.
+/// Versions touch letters too, as in `Python3.9.1.2` and `1.1.1.1a`.
+fn is_no_version(before: &[u8], address: u32) -> bool {
+    let text = trim_end(before, |byte| b" _-=:\"".contains(&byte));
+    let word = &text[trim_end(text, |byte| byte.is_ascii_alphabetic()).len()..];
+    let large_numbers = address
+        .to_be_bytes()
+        .into_iter()
+        .filter(|&number| number >= LARGE_NUMBER);
+    is_any(word, &ADDRESS_WORDS) || large_numbers.count() >= 3 && !is_any(word, &["v", "ver"])
 }
 
 /// Whether a text ends in a word and a dot, as `ipAdEntAddr.` does. A library's `.so.` doesn't
@@ -59,22 +121,18 @@ fn may_precede_ipv4(text: &[u8]) -> bool {
     ends_in_word && !text.ends_with(b".so.")
 }
 
-/// Whether an address may stand before `after`. That may be a dot and then a port, a service, a
-/// domain or the rest of a file's name. It may also be the title of the next field, in an event of
-/// Windows that has lost its line ends.
-fn may_follow_ipv4(before: &[u8], after: &[u8]) -> bool {
-    match after {
-        [b'.', rest @ ..] if rest.first().is_some_and(u8::is_ascii_digit) => {
-            let digits = rest
-                .iter()
-                .take(MAX_IPV6_LEN)
-                .take_while(|byte| byte.is_ascii_digit());
-            // Two more numbers make an object identifier.
-            !matches!(rest[digits.count()..], [b'.', b'0'..=b'9', ..])
-        }
-        // A package is named like `library-1.2.3.4.jar`, and a reverse lookup has its numbers backwards.
-        [b'.', rest @ ..] => !ends_like_package(before) && !rest.starts_with(b"in-addr."),
-        _ => matches!(after, [b'A'..=b'Z', b'a'..=b'z', ..]),
+/// Whether an address may stand before a dot and `rest`. That may be a port, a service, a domain or
+/// the rest of a file's name.
+fn may_follow_ipv4(before: &[u8], rest: &[u8]) -> bool {
+    let digits = rest
+        .iter()
+        .take(MAX_IPV6_LEN)
+        .take_while(|byte| byte.is_ascii_digit());
+    match digits.count() {
+        // A package is named like `library-1.2.3.4.jar`.
+        0 => !ends_like_package(before),
+        // Two more numbers make an object identifier.
+        len => !matches!(rest[len..], [b'.', b'0'..=b'9', ..]),
     }
 }
 

@@ -1,57 +1,59 @@
-//! The addresses that a resolver's log has backwards, as in `1.2.0.192.in-addr.arpa`.
+//! The addresses that a resolver's log has backwards: those of a reverse lookup, such as
+//! `1.2.0.192.in-addr.arpa`, and those of a question to a DNS blocklist.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 
-use itertools::Itertools;
+use crate::list::syntax::vocabulary::is_any;
 
-use super::pairs::places_where;
+/// An IPv6 address has 32 labels of one digit, each with its dot.
+const IPV6_LABELS_LEN: usize = 64;
+const MAX_ZONE_LEN: usize = 100;
+/// These words mark a blocklist's zone, as do those that end in `bl`, such as `dnsbl`.
+const BLOCKLIST_WORDS: [&str; 6] = [
+    "zen",
+    "spamhaus",
+    "barracudacentral",
+    "senderscore",
+    "dnswl",
+    "hostkarma",
+];
 
-/// An IPv6 address has 32 labels of one digit.
-const MAX_LABELS_LEN: usize = 64;
-
-/// Each address with the place of one byte of its name.
-pub(super) fn reversed_addresses(text: &[u8]) -> impl Iterator<Item = (usize, IpAddr)> {
-    // Resolvers mix the case of a question's letters. Few words have the `rp` of `arpa`.
-    let places = places_where(
-        text,
-        #[inline(always)]
-        |byte, next| (byte | 0x20 == b'r') & (next | 0x20 == b'p'),
-    );
-    places.into_iter().filter_map(|place| {
-        let name = without_suffix(text.get(..place + "rpa".len())?, b".arpa")?;
-        let address = match without_suffix(name, b".in-addr") {
-            Some(labels) => ipv4(&labels_at_end(labels, u8::is_ascii_digit)?),
-            None => ipv6(&labels_at_end(
-                without_suffix(name, b".ip6")?,
-                u8::is_ascii_hexdigit,
-            )?),
-        };
-        Some((place, address?))
-    })
+/// Whether a text starts with a zone whose names are addresses written backwards. Other domains,
+/// such as `nip.io`, have them forwards.
+pub(super) fn starts_with_zone(text: &[u8]) -> bool {
+    let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b".-".contains(byte);
+    let zone = &text[..text
+        .iter()
+        .take(MAX_ZONE_LEN)
+        .take_while(is_of_name)
+        .count()];
+    let labels = || {
+        zone.split(|&byte| byte == b'.')
+            .filter(|label| !label.is_empty())
+    };
+    // Resolvers mix the case of a question's letters.
+    let is_of_blocklist = |word: &[u8]| {
+        matches!(word, [.., b'b' | b'B', b'l' | b'L']) || is_any(word, &BLOCKLIST_WORDS)
+    };
+    let mut words = zone.split(|byte| b".-".contains(byte));
+    // A file's name, such as `192.0.2.1.rbl.log`, has fewer labels than a blocklist's zone.
+    labels()
+        .next()
+        .is_some_and(|first| is_any(first, &["in-addr", "ip6"]))
+        || labels().count() >= 3 && words.any(is_of_blocklist)
 }
 
-/// The suffix may be in any case.
-fn without_suffix<'a>(text: &'a [u8], suffix: &[u8]) -> Option<&'a [u8]> {
-    let (rest, end) = text.split_at(text.len().checked_sub(suffix.len())?);
-    end.eq_ignore_ascii_case(suffix).then_some(rest)
-}
-
-/// The labels of digits that a text ends with, from the last to the first.
-fn labels_at_end(text: &[u8], is_digit: fn(&u8) -> bool) -> Option<Vec<&str>> {
-    let last = text.iter().rev().take(MAX_LABELS_LEN);
-    let len = last
-        .take_while(|&byte| is_digit(byte) || *byte == b'.')
-        .count();
-    let labels = str::from_utf8(&text[text.len() - len..]).ok()?;
-    Some(labels.trim_start_matches('.').rsplit('.').collect())
-}
-
-fn ipv4(labels: &[&str]) -> Option<IpAddr> {
-    labels.join(".").parse::<Ipv4Addr>().ok().map(IpAddr::V4)
-}
-
-fn ipv6(labels: &[&str]) -> Option<IpAddr> {
-    let is_whole = labels.len() == 32 && labels.iter().all(|label| label.len() == 1);
-    let bits = u128::from_str_radix(&labels.iter().join(""), 16).ok()?;
-    is_whole.then_some(Ipv6Addr::from_bits(bits).into())
+/// The IPv6 address whose labels have their first dot at `dot`.
+#[cold]
+pub(super) fn ipv6_at(text: &[u8], dot: usize) -> Option<Ipv6Addr> {
+    let (labels, zone) = text[dot.checked_sub(1)?..].split_first_chunk::<IPV6_LABELS_LEN>()?;
+    let mut bits = 0;
+    for &[digit, separator] in labels.as_chunks().0.iter().rev() {
+        let value = char::from(digit)
+            .to_digit(16)
+            .filter(|_| separator == b'.')?;
+        bits = bits << 4 | u128::from(value);
+    }
+    let has_more_digits = zone.get(1) == Some(&b'.') && zone[0].is_ascii_digit();
+    (!has_more_digits && starts_with_zone(zone)).then_some(Ipv6Addr::from_bits(bits))
 }
