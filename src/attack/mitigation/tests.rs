@@ -3,8 +3,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use itertools::Itertools;
 
+use super::limits::shared_rate;
 use super::*;
 use crate::attack::scenes::*;
+use crate::attack::vectors::MAX_VECTORS;
 use crate::base::time::NANOS_PER_SECOND;
 use crate::packet::headers::{ACK, SYN};
 
