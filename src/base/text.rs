@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-use itertools::Itertools;
-
 use crate::Timestamp;
 
 /// Text that is kept once, however many values have it, and freed with the last of them.
@@ -169,19 +167,35 @@ pub(crate) fn period(first: Timestamp, last: Timestamp) -> String {
     )
 }
 
-/// A length of time in its two largest units.
+/// A length of time in its largest unit and the next, like `27d 3h`. Days are the largest unit,
+/// since months and years have no fixed length.
 #[cfg(feature = "program")]
 pub(crate) fn age(seconds: u64) -> String {
-    humantime::format_duration(std::time::Duration::from_secs(seconds))
-        .to_string()
-        .split(' ')
-        .take(2)
-        .join(" ")
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let (large, rest, rest_unit) = match seconds {
+        ..60 => return format!("{seconds}s"),
+        60..3600 => (format!("{minutes}m"), seconds % 60, 's'),
+        3600..86_400 => (format!("{hours}h"), minutes % 60, 'm'),
+        86_400.. => (format!("{days}d"), hours % 24, 'h'),
+    };
+    match rest {
+        0 => large,
+        _ => format!("{large} {rest}{rest_unit}"),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(feature = "program")]
+    fn lengths_of_time_read_as_options_take_them() {
+        const DAY: u64 = 86_400;
+        let lengths = [0, 59, 61, 7205, DAY, 27 * DAY + 3 * 3600 + 9, 400 * DAY];
+        let wanted = ["0s", "59s", "1m 1s", "2h", "1d", "27d 3h", "400d"];
+        assert_eq!(lengths.map(age), wanted);
+    }
 
     #[test]
     fn numbers_read_well() {
