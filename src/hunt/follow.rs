@@ -2,12 +2,10 @@
 
 use super::contents::{Contents, Part};
 use super::coverage::Searched;
-use super::index::EntryBuffer;
-use super::layers::LayerReader;
 use super::leads::Leads;
 use super::reading::{self, Visitor};
-use super::recorder::{Batch, Recorder};
-use super::search::Shared;
+use super::recorder::Batch;
+use super::search::{Shared, Tools};
 use super::sighting::{Channel, Pair, Party};
 use super::threads::Job;
 use crate::packet::Side;
@@ -16,9 +14,7 @@ use crate::packet::Side;
 pub(super) struct Follower<'a> {
     shared: &'a Shared<'a>,
     leads: &'a Leads,
-    layers: LayerReader,
-    recorder: Recorder<'a>,
-    entry: EntryBuffer,
+    tools: Tools<'a>,
 }
 
 /// True if, after the first pass, a file may still have a packet that the leads point to.
@@ -31,9 +27,7 @@ impl<'a> Follower<'a> {
         Self {
             shared,
             leads,
-            layers: LayerReader::new(shared.plan.policy),
-            recorder: shared.recorder(),
-            entry: EntryBuffer::default(),
+            tools: shared.tools(),
         }
     }
 
@@ -41,10 +35,12 @@ impl<'a> Follower<'a> {
     pub fn follow(&mut self, job: Job, searched: &Searched) -> Option<Vec<Part>> {
         let (shared, leads, file) = (self.shared, self.leads, job.file);
         let is_spared = !leads.has_name_in(file)
-            && shared.entry(file, &mut self.entry).is_some_and(|entry| {
-                let last_nanos = searched.last_nanos().unwrap_or(u64::MAX);
-                !leads.reach_among(last_nanos, entry.addresses(), |it| entry.has_address(it))
-            });
+            && shared
+                .entry(file, &mut self.tools.entry)
+                .is_some_and(|entry| {
+                    let last_nanos = searched.last_nanos().unwrap_or(u64::MAX);
+                    !leads.reach_among(last_nanos, entry.addresses(), |it| entry.has_address(it))
+                });
         let is_in_window = |part: &Part| shared.plan.window.overlaps(&part.contents);
         (!is_spared && searched.parts.iter().any(is_in_window))
             .then(|| reading::read(shared.archive, job, shared.plan, self))
@@ -58,7 +54,12 @@ impl Visitor for Follower<'_> {
 
     fn batch(&mut self, mut batch: Batch<'_>) -> Contents {
         let (leads, policy) = (self.leads, self.shared.plan.policy);
-        self.layers.read(batch.frames, |layers| {
+        let Tools {
+            layers: reader,
+            recorder,
+            ..
+        } = &mut self.tools;
+        reader.read(batch.frames, |layers| {
             // The first pass has recorded the frames that have a listed address.
             for layer in layers {
                 layer.for_each_listed(policy, |at, _, _| batch.recorded.insert(layer.origin(at)));
@@ -74,7 +75,7 @@ impl Visitor for Follower<'_> {
                             headers.addresses[side.other()],
                         );
                         if leads.lead_to(pair, Channel::of(&headers, sender), nanos) {
-                            self.recorder.record(&mut batch, layer, at, pair, sender);
+                            recorder.record(&mut batch, layer, at, pair, sender);
                         }
                     }
                 }

@@ -30,12 +30,23 @@ pub(super) struct Shared<'a> {
     pub evidence: Evidence,
 }
 
+/// What each thread of either pass keeps from file to file.
+pub(super) struct Tools<'a> {
+    pub layers: LayerReader,
+    pub recorder: Recorder<'a>,
+    pub entry: EntryBuffer,
+}
+
 impl Shared<'_> {
-    pub fn recorder(&self) -> Recorder<'_> {
-        Recorder {
-            window: self.plan.window,
-            sightings: self.sightings.writer(),
-            frames: self.plan.evidence.map(|_| self.evidence.frame_saver()),
+    pub fn tools(&self) -> Tools<'_> {
+        Tools {
+            layers: LayerReader::new(self.plan.policy),
+            recorder: Recorder {
+                window: self.plan.window,
+                sightings: self.sightings.writer(),
+                frames: self.plan.evidence.map(|_| self.evidence.frame_saver()),
+            },
+            entry: EntryBuffer::default(),
         }
     }
 
@@ -60,9 +71,7 @@ impl Shared<'_> {
 pub(super) struct Searcher<'a> {
     shared: &'a Shared<'a>,
     leads: &'a Mutex<Gathering>,
-    layers: LayerReader,
-    recorder: Recorder<'a>,
-    entry: EntryBuffer,
+    tools: Tools<'a>,
     /// The helpers of this searcher share this state.
     file_state: Arc<Mutex<FileState>>,
     /// True if a list has names. Otherwise no payload is looked at.
@@ -83,9 +92,7 @@ impl<'a> Searcher<'a> {
         Self {
             shared,
             leads,
-            layers: LayerReader::new(shared.plan.policy),
-            recorder: shared.recorder(),
-            entry: EntryBuffer::default(),
+            tools: shared.tools(),
             file_state: Arc::default(),
             seeks_names: shared.plan.policy.names().has_blocked(),
             is_gathering: false,
@@ -100,8 +107,8 @@ impl<'a> Searcher<'a> {
         }
         // The stamp is taken first, so that a change during the reading makes the entry stale.
         let mut index = self.shared.index_for(job.file);
-        let entry =
-            index.and_then(|(index, stamp)| index.entry(&member.path, stamp, &mut self.entry));
+        let entry = index
+            .and_then(|(index, stamp)| index.entry(&member.path, stamp, &mut self.tools.entry));
         if let Some(entry) = entry.filter(|entry| entry.has_names() || !self.seeks_names) {
             let is_in_window = |part: &Part| plan.window.overlaps(&part.contents);
             if !entry.parts.iter().any(is_in_window) || !entry.has_indicator(plan.policy) {
@@ -144,12 +151,17 @@ impl Visitor for Searcher<'_> {
 
     fn batch(&mut self, mut batch: Batch<'_>) -> Contents {
         let plan = self.shared.plan;
-        self.layers.read(batch.frames, |layers| {
+        let Tools {
+            layers: reader,
+            recorder,
+            ..
+        } = &mut self.tools;
+        reader.read(batch.frames, |layers| {
             for layer in layers {
                 layer.for_each_listed(plan.policy, |at, side, listed| {
                     let pair = Pair::new(listed, layer.facts.addresses(at)[side.other()]);
                     let sender = Party::sender(side);
-                    self.recorder.record(&mut batch, layer, at, pair, sender);
+                    recorder.record(&mut batch, layer, at, pair, sender);
                 });
             }
             // A hello may span batches, so its pieces must come in the order of capture.
