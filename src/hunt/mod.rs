@@ -33,6 +33,7 @@ mod report;
 mod rows;
 mod search;
 mod service;
+mod sensors;
 mod sighting;
 mod spool;
 mod tally;
