@@ -6,8 +6,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
+use itertools::Itertools;
 use tempfile::NamedTempFile;
 
+use super::provenance::is_evidence;
 use crate::Result;
 use crate::base::decompress::{decompressed, is_compressed, refuse_other_packing};
 use crate::base::error::{Context, bail};
@@ -53,7 +55,8 @@ impl Archive {
     pub fn find(paths: &[PathBuf], index: Option<&Path>) -> Result<Self> {
         let mut archive = Self::default();
         let index = index.and_then(|index| index.canonicalize().ok());
-        for path in paths {
+        // Files come first, so that one which also lies in a directory still counts as named.
+        for path in paths.iter().sorted_by_key(|path| path.is_dir()) {
             if path == Path::new("-") {
                 archive.add_pipe("standard input".into(), io::stdin())?;
             } else if path.is_dir() {
@@ -151,7 +154,7 @@ impl Archive {
         Ok(Vec::new())
     }
 
-    /// Takes out what an earlier hunt wrote to these paths, unless it is a capture.
+    /// Takes out what an earlier hunt wrote to these paths, unless it is a sensor's capture.
     pub fn leave_out_outputs(&mut self, outputs: &[&Path]) {
         let outputs: Vec<_> = outputs
             .iter()
@@ -165,9 +168,11 @@ impl Archive {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Capture,
+    /// The file is the evidence of an earlier hunt, and the user has named it.
+    Evidence,
     /// It is a tar, or it is packed more than once.
     Tar,
-    /// The file is no capture, and only lies beside the captures.
+    /// The file is no sensor's capture, and only lies beside the captures.
     Other,
 }
 
@@ -177,9 +182,12 @@ impl Member {
         let mut start = Vec::new();
         let reading = File::open(&self.path)
             .and_then(|file| decompressed(refuse_other_packing(file)?.1))
-            .and_then(|file| file.take(8).read_to_end(&mut start));
-        if reading.is_ok() && capture::is_capture(&start) {
-            return Kind::Capture;
+            .and_then(|mut file| is_evidence(&mut file, &mut start));
+        match reading {
+            Ok(true) if self.is_named => return Kind::Evidence,
+            Ok(true) => return Kind::Other,
+            Ok(false) if capture::is_capture(&start) => return Kind::Capture,
+            _ => {}
         }
         let must_be_capture =
             self.is_named || self.len > 0 && may_hold_packets(Path::new(&self.name), &start);

@@ -91,6 +91,11 @@ impl Contents {
         self.last_nanos = self.last_nanos.max(more.last_nanos);
     }
 
+    /// Keeps the capture from filling a gap. Evidence has only a few of the packets of its time.
+    pub fn cover_no_time(&mut self) {
+        self.stretches.clear();
+    }
+
     /// The times in which the capture has packets, in order.
     pub fn stretches(&self) -> impl Iterator<Item = [u64; 2]> {
         joined(self.stretches.iter().copied())

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
 use super::coverage::Coverage;
+use super::provenance;
 use super::sighting::{Position, Sighting};
 use super::spool::{Spool, Writer};
 use crate::base::time::UNKNOWN_NANOS;
@@ -147,7 +148,7 @@ impl Evidence {
             let mut frame = Frame::new(LinkType(saved.link as u16), time, &data);
             frame.wire_len = saved.wire_len;
             let capture = coverage.name_of(position.capture);
-            let comment = format!("{capture}, frame {}", position.frame);
+            let comment = provenance::comment(&capture, position.frame);
             writer.write_with_comment(&frame, &comment)?;
             unflushed += data.len() + comment.len();
             if unflushed >= FLUSH_LEN {

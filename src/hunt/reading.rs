@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::archive::{Archive, Kind, Member, may_hold_packets};
 use super::contents::{Contents, Fate, Part};
 use super::plan::Plan;
+use super::provenance::is_evidence;
 use super::recorder::Batch;
 use super::sighting::CaptureId;
 use super::threads::{Job, on_threads};
@@ -51,6 +52,11 @@ pub(super) fn read(
     let member = &archive.members[job.file as usize];
     match member.kind() {
         Kind::Capture => vec![read_capture(member, job, plan, visitor)],
+        Kind::Evidence => {
+            let mut part = read_capture(member, job, plan, visitor);
+            part.contents.cover_no_time();
+            vec![part]
+        }
         Kind::Tar => read_tar(member, job.file, plan, visitor),
         Kind::Other => {
             plan.bytes_done.fetch_add(member.len, Relaxed);
@@ -163,7 +169,7 @@ fn read_tar(member: &Member, file: u32, plan: &Plan<'_>, visitor: &mut impl Visi
 
 fn read_member(
     suffix: &str,
-    unpacked: Unpacked<'_>,
+    mut unpacked: Unpacked<'_>,
     capture: CaptureId,
     plan: &Plan<'_>,
     visitor: &mut impl Visitor,
@@ -171,8 +177,15 @@ fn read_member(
     if !may_hold_packets(Path::new(suffix), unpacked.start()) {
         return Part::unread(suffix, Fate::Ignored);
     }
+    let mut start = Vec::new();
+    match is_evidence(&mut unpacked, &mut start) {
+        Ok(true) => return Part::unread(suffix, Fate::Ignored),
+        Ok(false) => {}
+        Err(error) => return Part::unread(suffix, Fate::Damaged(error.to_string())),
+    }
+    let whole = start.as_slice().chain(unpacked);
     let mut contents = Contents::NONE;
-    let outcome = capture::for_each_batch_in(suffix, unpacked, plan.stop, |frames| {
+    let outcome = capture::for_each_batch_in(suffix, whole, plan.stop, |frames| {
         contents.add(&visitor.batch(Batch::new(frames, capture, contents.packets)));
     });
     Part {

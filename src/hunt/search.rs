@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::archive::Archive;
+use super::archive::{Archive, Kind};
 use super::contents::{Contents, Fate, Part};
 use super::coverage::Searched;
 use super::evidence::Evidence;
@@ -122,7 +122,8 @@ impl<'a> Searcher<'a> {
         if let Some((index, stamp)) = index {
             let mut state = lock(&self.file_state);
             let gathered = state.gathered.get_or_insert_with(Gathered::new);
-            if is_worth_an_entry(&parts) {
+            // An entry would make evidence count in a hunt that doesn't name it.
+            if is_worth_an_entry(&parts) && member.kind() != Kind::Evidence {
                 index.store(&member.path, stamp, &parts, gathered, self.seeks_names);
             }
             gathered.clear();

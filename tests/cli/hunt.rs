@@ -296,6 +296,38 @@ fn evidence_inside_the_archive_changes_no_count_and_no_later_evidence() {
 }
 
 #[test]
+fn evidence_hides_no_gap_and_is_searched_only_if_it_is_named() {
+    let dir = Dir::new();
+    fs::create_dir(dir.path("all")).unwrap();
+    let packet = udp_frame([203, 0, 113, 7].into(), 53, 10);
+    for number in 0..3 {
+        let times = [0, 50].map(|second| (100 * number + second) * 1_000_000);
+        let capture = pcap(1, times.map(|micros| (micros, packet.clone())));
+        dir.write(&format!("all/{number}.pcap"), capture);
+    }
+    dir.write("x.txt", "203.0.113.7\n");
+    let hunt = |more: &str| {
+        let line = format!("bloomgate hunt all {more} -b x.txt --index index --json");
+        let summary = dir.run(&line).ok().json();
+        let gaps = summary["gaps"].as_array().unwrap().len();
+        json!([summary["packets"], gaps, summary["files"]["ignored"]])
+    };
+    for _ in 0..2 {
+        assert_eq!(hunt("--evidence all/e.pcapng"), json!([6, 0, []]));
+    }
+    fs::remove_file(dir.path("all/1.pcap")).unwrap();
+    assert_eq!(hunt("all/e.pcapng"), json!([6, 1, []]));
+    assert_eq!(hunt(""), json!([4, 1, ["all/e.pcapng"]]));
+
+    let mut tar = tar::Builder::new(fs::File::create(dir.path("e.tar")).unwrap());
+    let evidence = dir.path("all/e.pcapng");
+    tar.append_path_with_name(evidence, "e.pcapng").unwrap();
+    tar.finish().unwrap();
+    let ignored = ["all/e.pcapng", "e.tar:e.pcapng"];
+    assert_eq!(hunt("e.tar"), json!([4, 1, ignored]));
+}
+
+#[test]
 fn the_captures_in_a_tar_are_searched_and_named_with_the_index_too() {
     let dir = Dir::new();
     let mut tar = tar::Builder::new(Vec::new());
@@ -349,6 +381,10 @@ fn what_was_not_searched_is_named_in_every_output() {
         ] {
             assert!(output.contains(words), "{words}: {output}");
         }
+    }
+    for output in ["--hits h.csv", "--hits -", "--evidence e.pcapng"] {
+        let said = dir.run(&format!("{hunt} {output}")).err;
+        assert!(said.contains("203.0.113.0/33"), "{output}: {said}");
     }
     let digest = "e9fd9327cdb742bd11b9cbbfe6ac7ebeda3be05853a50f265268011ac8894805";
     assert!(dir.text("r.html").contains(digest));
