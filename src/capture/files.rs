@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::Read;
-use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use super::chunk::Chunk;
@@ -16,7 +15,6 @@ use super::walker::Walker;
 use super::{Batch, FoundFrames, Inputs, Progress, SharedFiles, Source};
 use crate::Result;
 use crate::base::error::{Context, bail};
-use crate::packet::Frames;
 
 /// pcap and pcapng files or streams, plain or in gzip, zstd or lz4, read in constant memory.
 #[derive(Default)]
@@ -96,32 +94,6 @@ impl CaptureFiles {
     /// The same stream, for several threads to read side by side.
     pub(crate) fn into_shared(self) -> SharedFiles {
         self.shared
-    }
-
-    /// Gives `take` each batch of frames on this thread, and says whether the files were read to
-    /// their end. It adds to `bytes_done` as it goes, and leaves off once `stop` is set.
-    pub(crate) fn for_each_batch(
-        mut self,
-        bytes_done: &AtomicU64,
-        stop: &AtomicBool,
-        mut take: impl FnMut(Frames<'_>),
-    ) -> Result<bool> {
-        let bytes_read = self.bytes_read();
-        // The atomics are `Relaxed`, since they publish nothing else.
-        let outcome = self.shared.for_each_portion(|portion| {
-            bytes_done.fetch_add(bytes_read.swap(0, Relaxed), Relaxed);
-            if let Some(portion) = portion {
-                portion.frames.batches().for_each(&mut take);
-                if let Some(error) = portion.error {
-                    return ControlFlow::Break(Err(error));
-                }
-            }
-            match stop.load(Relaxed) {
-                true => ControlFlow::Break(Ok(false)),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        outcome.break_value().unwrap_or(Ok(true))
     }
 }
 

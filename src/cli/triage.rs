@@ -78,11 +78,8 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         .sum();
     let mut timelines = Timelines::default();
     let mut found = console::with_progress(2 * len, &bytes_done, || {
-        triage(captures(&paths), captures(&baseline_paths), |packet| {
-            if report.is_some() {
-                timelines.add(packet);
-            }
-        })
+        let watch = report.is_some().then_some(|packet| timelines.add(packet));
+        triage(captures(&paths), captures(&baseline_paths), watch)
     });
     let mut errors = std::mem::take(&mut found.errors);
     if !args.baseline.is_empty()

@@ -1,17 +1,20 @@
 //! The second pass, which counts each packet of the attacks and of the baseline.
 
+use std::ops::{BitOr, Range};
+
 use serde::Serialize;
 
 use super::Captures;
 use super::find::Found;
 use super::sources::{self, Distinct};
-use super::tunnels::Tunnels;
+use super::tunnels::{Judged, Tunnels};
 use crate::Timestamp;
+use crate::attack::Vector;
 use crate::attack::sample::Sample;
 use crate::attack::vectors::MAX_VECTORS;
-use crate::attack::{Seen, Vector};
 use crate::base::address::IpRange;
-use crate::packet::{Facts, Positions};
+use crate::base::cpu::Isa;
+use crate::packet::{BATCH, Facts, Positions};
 
 /// A packet to a target, at any time.
 #[derive(Clone, Copy)]
@@ -31,6 +34,17 @@ struct Amount {
 }
 
 impl Amount {
+    #[inline(always)]
+    fn of(frames: &Facts, packets: Positions) -> Self {
+        let lens = packets
+            .into_iter()
+            .map(|at| u64::from(frames.wire_lens[at]));
+        Self {
+            packets: packets.len() as u64,
+            bytes: lens.sum(),
+        }
+    }
+
     fn add(&mut self, more: Self) {
         self.packets += more.packets;
         self.bytes += more.bytes;
@@ -53,46 +67,85 @@ struct Tally {
     baseline_by_vector: [u64; MAX_VECTORS],
 }
 
-/// Returns a bit for each vector that matches the packet.
-#[inline(always)]
-fn matching(attack: &Found, packet: &Seen) -> u32 {
-    let mut bits = 0;
-    for (at, vector) in attack.vectors.iter().enumerate() {
-        bits |= u32::from(packet.meets_anywhere(&vector.rule)) << at;
-    }
-    bits
+/// The packets of a batch that go to a target, and those among them that each vector matches.
+struct Matches {
+    to_target: Positions,
+    by_vector: [Positions; MAX_VECTORS],
 }
 
-fn positions(bits: u32) -> impl Iterator<Item = usize> {
-    (0..(u32::BITS - bits.leading_zeros()) as usize).filter(move |at| bits >> at & 1 == 1)
+impl Matches {
+    fn new(attack: &Found, judged: &Judged<'_>) -> Self {
+        let to_target = judged.going_to(attack.target);
+        let mut by_vector = [Positions::NONE; MAX_VECTORS];
+        for (matched, vector) in by_vector.iter_mut().zip(&attack.vectors) {
+            *matched = judged.meeting(to_target, &vector.rule);
+        }
+        Self {
+            to_target,
+            by_vector,
+        }
+    }
+
+    fn counted(&self, attack: usize, frames: &Facts) -> impl Iterator<Item = Counted> {
+        self.to_target.map(move |position| Counted {
+            attack,
+            vector: self.by_vector.iter().position(|it| it.contains(position)),
+            nanos: frames.nanos[position],
+            wire_len: frames.wire_lens[position],
+        })
+    }
 }
 
 impl Tally {
     #[inline(always)]
-    fn add(&mut self, attack: &Found, packet: &Seen, vectors: u32, is_in_tunnel: bool) {
-        let amount = Amount {
-            packets: 1,
-            bytes: packet.wire_len.into(),
+    fn add(&mut self, attack: &Found, judged: &Judged<'_>, matches: &Matches) {
+        let frames = judged.frames();
+        let mut packets = within(frames, matches.to_target, &attack.window);
+        let by_vector = matches.by_vector.map(|matched| matched & packets);
+        let covered = by_vector.into_iter().fold(Positions::NONE, BitOr::bitor);
+        let extending = if attack.fills_window {
+            packets
+        } else {
+            covered
         };
-        let extends_it = vectors != 0 || attack.fills_window;
-        if self.times.is_none() && !extends_it {
-            return;
+        if self.times.is_none() {
+            let start = extending.into_iter().next().unwrap_or(BATCH);
+            packets = packets.without(Positions::all(start));
         }
-        self.pending.add(amount);
-        self.sources
-            .add(packet.source, self.all.packets + self.pending.packets);
-        if extends_it {
-            let [first, last] = self.times.unwrap_or([packet.nanos; 2]);
-            self.times = Some([first.min(packet.nanos), last.max(packet.nanos)]);
+        let first_number = self.all.packets + self.pending.packets + 1;
+        let number_of = |position| first_number + packets.count_before(position) as u64;
+        for (facts, packets) in judged.by_layer(packets) {
+            self.sources.add_all(&facts.v4, packets, number_of);
+            self.sources.add_all(&facts.v6, packets, number_of);
+        }
+        let mut end = 0;
+        if !extending.is_empty() {
+            let [mut first, mut last] = self.times.unwrap_or([u64::MAX, 0]);
+            for position in &extending {
+                first = first.min(frames.nanos[position]);
+                last = last.max(frames.nanos[position]);
+                end = position + 1;
+            }
+            self.times = Some([first, last]);
             self.all.add(std::mem::take(&mut self.pending));
-            self.covered += u64::from(vectors != 0);
-            self.covered_in_tunnels += u64::from(vectors != 0 && is_in_tunnel);
-            positions(vectors).for_each(|at| self.by_vector[at].add(amount));
+        }
+        let up_to_end = Positions::all(end);
+        self.all.add(Amount::of(frames, packets & up_to_end));
+        self.pending
+            .add(Amount::of(frames, packets.without(up_to_end)));
+        self.covered += covered.len() as u64;
+        self.covered_in_tunnels += (covered & judged.opened).len() as u64;
+        for (amount, matched) in self.by_vector.iter_mut().zip(by_vector) {
+            amount.add(Amount::of(frames, matched));
         }
     }
 
-    fn add_to_baseline(&mut self, vectors: u32) {
-        positions(vectors).for_each(|at| self.baseline_by_vector[at] += 1);
+    /// Adds the `ordinary` frames of a batch to the baseline.
+    fn add_to_baseline(&mut self, ordinary: Positions, matches: &Matches) {
+        self.baseline += ordinary.len() as u64;
+        for (count, matched) in self.baseline_by_vector.iter_mut().zip(matches.by_vector) {
+            *count += (matched & ordinary).len() as u64;
+        }
     }
 
     fn finish(self, found: Found) -> Attack {
@@ -142,43 +195,32 @@ pub(super) fn count(
     captures: Captures<'_>,
     baseline: Captures<'_>,
     tunnels: &Tunnels,
-    mut watch: impl FnMut(Counted),
+    mut watch: Option<impl FnMut(Counted) + Send>,
 ) -> Vec<Attack> {
     let mut tallies = Vec::from_iter(found.iter().map(|_| Tally::default()));
     // The first pass has already reported any damage.
     captures.read(!tunnels.is_empty(), |layers| {
         let judged = tunnels.judged(layers);
         for (at, (attack, tally)) in found.iter().zip(&mut tallies).enumerate() {
-            let ordinary = match baseline.paths {
-                [] => outside_attacks(&layers.outer, attack.target, &found),
-                _ => Positions::NONE,
-            };
-            tally.baseline += ordinary.len() as u64;
-            for position in &judged.going_to(attack.target) {
-                let packet = judged.at(position);
-                let vectors = matching(attack, &packet);
-                watch(Counted {
-                    attack: at,
-                    vector: positions(vectors).next(),
-                    nanos: packet.nanos,
-                    wire_len: packet.wire_len,
-                });
-                if attack.window.contains(&packet.nanos) {
-                    tally.add(attack, &packet, vectors, judged.opened.contains(position));
-                }
-                if ordinary.contains(position) {
-                    tally.add_to_baseline(vectors);
-                }
+            let matches = Matches::new(attack, &judged);
+            if let Some(watch) = &mut watch {
+                matches.counted(at, &layers.outer).for_each(watch);
+            }
+            Isa::best().run(
+                #[inline(always)]
+                || tally.add(attack, &judged, &matches),
+            );
+            if baseline.paths.is_empty() {
+                let ordinary = outside_attacks(&layers.outer, attack.target, &found);
+                tally.add_to_baseline(ordinary, &matches);
             }
         }
     });
     baseline.read(!tunnels.is_empty(), |layers| {
         let judged = tunnels.judged(layers);
         for (attack, tally) in found.iter().zip(&mut tallies) {
-            tally.baseline += layers.outer.len() as u64;
-            for position in &judged.going_to(attack.target) {
-                tally.add_to_baseline(matching(attack, &judged.at(position)));
-            }
+            let all = Positions::all(layers.outer.len());
+            tally.add_to_baseline(all, &Matches::new(attack, &judged));
         }
     });
     tallies
@@ -188,11 +230,17 @@ pub(super) fn count(
         .collect()
 }
 
+/// Those of the `packets` whose times lie in a window.
+#[inline(always)]
+fn within(facts: &Facts, packets: Positions, window: &Range<u64>) -> Positions {
+    packets.filter(|at| (window.start <= facts.nanos[at]) & (facts.nanos[at] < window.end))
+}
+
 /// The frames of a batch that lie outside the times of all attacks on `target`.
 fn outside_attacks(facts: &Facts, target: IpRange, found: &[Found]) -> Positions {
     let mut outside = Positions::all(facts.len());
     for attack in found.iter().filter(|attack| attack.target == target) {
-        outside = outside.filter(|position| !attack.window.contains(&facts.nanos[position]));
+        outside = outside.without(within(facts, outside, &attack.window));
     }
     outside
 }

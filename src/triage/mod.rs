@@ -10,6 +10,7 @@ mod captures;
 mod count;
 mod find;
 pub(crate) mod findings;
+mod matching;
 mod nearest;
 mod rises;
 mod sources;
@@ -36,12 +37,12 @@ pub(crate) struct Triage {
     pub errors: Vec<Error>,
 }
 
-/// Finds and counts the attacks. In the second pass, `watch` is called with each packet to a
+/// Finds and counts the attacks. In the second pass, any `watch` is called with each packet to a
 /// target.
 pub(crate) fn triage(
     captures: Captures<'_>,
     baseline: Captures<'_>,
-    watch: impl FnMut(Counted),
+    watch: Option<impl FnMut(Counted) + Send>,
 ) -> Triage {
     let mut errors = Vec::new();
     let (samples, packets) = captures.sample(&mut errors);

@@ -9,6 +9,7 @@ use crate::attack::Vector;
 use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::base::address::{Address, IpRange};
 use crate::base::keys::scramble_wide;
+use crate::packet::{Addresses, Positions, Side};
 
 const MAX_EXACT: usize = 200_000;
 /// Fewer sources tell nothing by their number.
@@ -24,16 +25,42 @@ pub(super) struct Distinct {
 }
 
 impl Distinct {
-    #[inline]
-    pub fn add(&mut self, address: IpAddr, packet_number: u64) {
-        let hash = scramble_wide(match address {
-            IpAddr::V4(address) => address.to_bits().into(),
-            IpAddr::V6(address) => address.to_bits().mixed(0),
-        });
+    /// Adds the sources of one family's packets in a batch. `number_of` gives the number of the
+    /// packet at a position.
+    #[inline(always)]
+    pub fn add_all<A: Address>(
+        &mut self,
+        family: &Addresses<A>,
+        packets: Positions,
+        number_of: impl Fn(usize) -> u64,
+    ) {
+        let sources = &family.by_side[Side::Source];
+        let packets = packets & family.positions;
+        let Some(first) = packets.into_iter().next() else {
+            return;
+        };
+        // Few packets reach the table, whether they all have one source or each has its own.
+        let highest_hash = u64::MAX >> self.zeros;
+        let mut notable = packets
+            .filter(|position| sources[position] != sources[first])
+            .filter(
+                #[inline(always)]
+                |position| hash_of(sources[position]) <= highest_hash,
+            );
+        notable.insert(first);
+        for position in &notable {
+            self.add(sources[position], number_of(position));
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, address: impl Address, packet_number: u64) {
+        let hash = hash_of(address);
         if hash.leading_zeros() < self.zeros {
             return;
         }
-        self.hashes.entry(hash).or_insert(packet_number);
+        let first_number = self.hashes.entry(hash).or_insert(packet_number);
+        *first_number = packet_number.min(*first_number);
         if self.hashes.len() > MAX_EXACT {
             self.zeros += 1;
             self.hashes
@@ -51,6 +78,14 @@ impl Distinct {
         let estimate = (kept.count() as u64).saturating_mul(1 << self.zeros.min(63));
         estimate.min(packet_number)
     }
+}
+
+#[inline(always)]
+fn hash_of(address: impl Address) -> u64 {
+    scramble_wide(match address.ip() {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits().mixed(0),
+    })
 }
 
 /// Says why the sources look forged, if they do. Reflectors are real servers, so only the samples
@@ -112,10 +147,10 @@ mod tests {
     #[test]
     fn the_count_is_exact_and_then_close() {
         let mut distinct = Distinct::default();
-        (0..2000u32).for_each(|number| distinct.add((number / 2).ip(), u64::from(number) + 1));
+        (0..2000u32).for_each(|number| distinct.add(number / 2, u64::from(number) + 1));
         assert_eq!(distinct.count_up_to(2000), 1000);
         assert_eq!(distinct.count_up_to(500), 250);
-        (0..1_200_000u32).for_each(|number| distinct.add(number.ip(), u64::from(number) + 2001));
+        (0..1_200_000u32).for_each(|number| distinct.add(number, u64::from(number) + 2001));
         assert!(distinct.count_up_to(u64::MAX).abs_diff(1_200_000) < 12_000);
         assert!(distinct.hashes.len() <= MAX_EXACT);
     }

@@ -9,10 +9,12 @@ use std::net::IpAddr;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
+use super::matching::meeting;
 use crate::attack::Seen;
 use crate::attack::sample::{Sample, heaviest, weight_of};
 use crate::base::address::IpRange;
 use crate::packet::{Facts, Frames, Positions, Side, Wanted};
+use crate::policy::rules::Rule;
 
 /// A one-way tunnel brings at least this share of all the tunnel packets that its end gets.
 const MIN_SHARE_OF_END: f64 = 0.05;
@@ -43,18 +45,15 @@ pub(super) struct Layered {
 impl Layers {
     /// With `decap`, the innermost packets take the place of the outer ones.
     pub fn new(decap: bool, opens_tunnels: bool) -> Self {
-        let mut outer = Facts::new(decap);
-        outer.latest_nanos = 0;
         Self {
-            outer,
+            outer: Facts::new(decap),
             inner: Facts::new(true),
             finds_tunnels: opens_tunnels && !decap,
         }
     }
 
     /// Parses a batch. A frame without a time gets the time of the frame before it.
-    pub fn parse(&mut self, frames: Frames<'_>) {
-        let nanos_before = self.outer.latest_nanos;
+    pub fn parse(&mut self, frames: Frames<'_>, nanos_before: u64) {
         let wanted = |tunnels| Wanted {
             headers: true,
             tunnels,
@@ -93,13 +92,24 @@ impl Judged<'_> {
         }
     }
 
-    #[inline(always)]
-    pub fn at(&self, position: usize) -> Seen {
-        let facts = match self.opened.contains(position) {
-            true => &self.layers.inner,
-            false => &self.layers.outer,
-        };
-        Seen::at(facts, position)
+    /// Divides some packets by the layer that is judged.
+    pub fn by_layer(&self, packets: Positions) -> [(&Facts, Positions); 2] {
+        [
+            (&self.layers.outer, packets.without(self.opened)),
+            (&self.layers.inner, packets & self.opened),
+        ]
+    }
+
+    /// Returns those of the `packets` that meet a rule.
+    pub fn meeting(&self, packets: Positions, rule: &Rule) -> Positions {
+        let layers = self.by_layer(packets);
+        let [outer, inner] = layers.map(|(facts, packets)| meeting(facts, packets, rule));
+        outer | inner
+    }
+
+    /// The facts of the whole frames, which have the times and the lengths of both layers.
+    pub fn frames(&self) -> &Facts {
+        &self.layers.outer
     }
 }
 
