@@ -171,8 +171,7 @@ fn read_input(request: &Request<'_>, input: &mut Input<'_>) -> Result<List> {
     }
 }
 
-/// A text whose addresses are all defanged is prose, unless it is a list with a structure of its
-/// own, or has several headings.
+/// A text whose addresses are all defanged is prose, unless it is a list with a structure of its own.
 fn read_detected<'r>(request: &'r Request<'r>, input: &mut Input<'_>) -> Result<Found<'r>> {
     if json::starts(input.rest()) {
         return read_format(request, input, Format::Json);
@@ -192,7 +191,6 @@ fn read_detected<'r>(request: &'r Request<'r>, input: &mut Input<'_>) -> Result<
     }
     let has_sentence = prose::has_sentence(sample);
     let defanged_names = prose::defanged_names(sample);
-    let has_several_headings = !request.is_for_search && prose::has_several_headings(sample);
     input.keeps_all = true;
     let mut found = read_format(request, input, format)?;
     let has_misfit = found.misfits > 0
@@ -214,12 +212,7 @@ fn read_detected<'r>(request: &'r Request<'r>, input: &mut Input<'_>) -> Result<
     let has_running_text = has_sentence || found.with_names(is_in_text).next().is_some();
     let may_have_loose_names = request.is_for_search || !is_csv && has_running_text;
     let misses_a_name = may_have_loose_names && prose::lacks_any(&found, &defanged_names);
-    let needs_prose = has_misfit || is_divided || misses_a_name || found.suspicion.is_some();
-    let is_advisory = needs_prose || has_sentence && format != Format::Yaml;
-    if is_advisory && has_several_headings && !is_csv {
-        found.suspicion =
-            Some("its indicators stand under several headings, which may mean different things");
-    } else if needs_prose && input.restart() {
+    if (has_misfit || is_divided || misses_a_name || found.suspicion.is_some()) && input.restart() {
         let mut as_prose = Found::new(request, Format::Prose);
         if prose::read(&mut as_prose, input)? {
             return Ok(as_prose);

@@ -2,7 +2,6 @@
 
 use foldhash::HashSet;
 
-use super::markdown;
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::host_name::HostName;
@@ -15,12 +14,6 @@ use crate::list::spec::Format;
 use crate::list::store::names::Reach;
 use crate::list::syntax::token::NO_ADDRESS;
 use crate::list::syntax::value::Value;
-use crate::list::syntax::vocabulary::stem_of_place;
-
-/// A longer line is a sentence, unless it is marked as a heading.
-const MAX_HEADING_WORDS: usize = 5;
-/// A longer word is a hash or a path.
-const MAX_WORD_LEN: usize = 30;
 
 /// Whether the author of a text has defanged all its addresses. If the text has no address, its
 /// names decide.
@@ -48,53 +41,6 @@ pub(in crate::list) fn has_sentence(text: &[u8]) -> bool {
     let is_word = |word: &&[u8]| word.first().is_some_and(u8::is_ascii_alphabetic);
     let mut uncommented = lines(text).filter(|line| !line.starts_with(b"#"));
     uncommented.any(|line| line.split(u8::is_ascii_whitespace).filter(is_word).count() >= 6)
-}
-
-/// Whether a text's defanged addresses and names stand under different headings, one of which may
-/// be that of the victims. Headings such as `Domains` only sort the indicators, and don't count.
-pub(in crate::list) fn has_several_headings(text: &[u8]) -> bool {
-    let is_markdown = markdown::is_markdown(text);
-    let is_comment = |line: &[u8]| !is_markdown && line.starts_with(b"# ");
-    let mut first_heading = String::new();
-    let mut has_indicator = false;
-    let mut is_under_another = false;
-    for line in lines(text).filter(|line| !is_comment(line)) {
-        let is_indicator = mentions(line).iter().any(|it| it.is_defanged)
-            || name_mentions(line).names.iter().any(|it| it.is_defanged);
-        match heading(line, is_indicator).map(|words| stem_of_place(&words)) {
-            Some(stem) if !has_indicator => first_heading = stem,
-            Some(stem) => is_under_another |= !stem.is_empty() && stem != first_heading,
-            None => {}
-        }
-        if is_indicator && is_under_another {
-            return true;
-        }
-        has_indicator |= is_indicator;
-    }
-    false
-}
-
-/// The words of a line that is a heading, in lower case. A line with an indicator may start with
-/// its own heading, as `Victim: 192.0.2[.]1` does.
-fn heading(line: &[u8], has_indicator: bool) -> Option<String> {
-    let line = String::from_utf8_lossy(line).to_lowercase();
-    let text = match has_indicator {
-        true => {
-            line.split_once(": ")
-                .filter(|(label, _)| !label.contains(['.', '[']))?
-                .0
-        }
-        false => line.trim(),
-    };
-    let words = text.split(|c: char| !c.is_alphanumeric());
-    let words = Vec::from_iter(words.filter(|word| word.starts_with(char::is_alphabetic)));
-    let is_marked = text.starts_with('#') || text.ends_with(':');
-    let is_short = words.len() <= MAX_HEADING_WORDS && !text.ends_with('.');
-    let has_hash = text
-        .split_whitespace()
-        .any(|word| word.chars().filter(char::is_ascii_alphanumeric).count() > MAX_WORD_LEN);
-    let is_heading = !words.is_empty() && (is_marked || is_short && !has_hash);
-    is_heading.then(|| words.join(" "))
 }
 
 /// The names that a text's author has defanged outside its comments.

@@ -209,9 +209,9 @@ test|NL|ipv4|198.18.0.0|2
 - The pages sit on A[.]1 and A[.]2. They use Chrome/120.0.0.0 and [Convert]::Add(x).
 -203[.]0.113[.]3
 * ++A[.]4++, hxxp://A.5%20, \\A[.]6@80\x, A[.]7/4471.dat or hxxp://A[.]8/24
-Greeting: hello<nul>v2.
+Greeting: hello<nul>v2
 ## 203{.}0{.}113{.}9, 203(dot)0(dot)113(dot)10, 203[.]0.113.11, 203[.0[.113[.12, 203.0.113\[.\]13, 203.0.113 [.] 14
-And B[.]0/25, B[.]200-B[.]210, 2001:db8[:]:/32 and A[.]20 - B[.]250
+Blocks: B[.]0/25, B[.]200-B[.]210, 2001:db8[:]:/32 and A[.]20 - B[.]250
 => A.1 A.2 A.3 A.4 A.5 A.6 A.7 A.8 A.9 A.10 A.11 A.12 A.13 A.14 B.0/25 B.200-B.210 B.250 A.20 2001:db8::/32
 ----
 <html><p>It calls A[.]1 or A[.]256.</p>
@@ -267,39 +267,6 @@ B[.]1
 => refused ! field=gesperrt
 ----
 We saw these in the campaign of May.
-Servers:
-A[.]1
-Affected:
-B[.]1
-=> refused ! field=servers
-----
-We saw these in the campaign of May.
-## Server
-It calls A[.]1 and A[.]2.
-## Betroffen
-It ran on B[.]1 and B[.]2.
-=> refused ! format=prose
-----
-We saw these in the campaign of May.
-## Server
-A[.]1
-## Betroffen
-B[.]1
-=> refused ! several headings
-----
-We saw these in the campaign of May.
-C2: A[.]1
-Opfer: B[.]1
-=> refused ! field=c2
-----
-We saw these in the campaign of May.
-Lures:
-a[.]test
-Opfer:
-b[.]test
-=> refused ! field=lures
-----
-We saw these in the campaign of May.
 Bad IPs:
 A[.]1 and A[.]2
 d41d8cd98f00b204e9800998ecf8427e
@@ -309,7 +276,6 @@ URLs
 hxxp://b[.]test/x
 => A.1 A.2 a.test /b.test
 ----
-set as=search
 We saw these in the campaign of May.
 Lures:
 A[.]1
