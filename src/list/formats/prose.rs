@@ -12,6 +12,7 @@ use crate::list::input::{Input, lines};
 use crate::list::scanner::{NameMention, has_broken_address, mentions, name_mentions};
 use crate::list::spec::Format;
 use crate::list::store::names::Reach;
+use crate::list::syntax::defang::refanged;
 use crate::list::syntax::token::NO_ADDRESS;
 use crate::list::syntax::value::Value;
 
@@ -86,7 +87,7 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
     found.has_applied_fields = true;
     let takes_all = found.request.is_for_search || found.request.spec.format == Some(Format::Prose);
     let (mut are_addresses_defanged, mut are_names_defanged) = (None, None);
-    found.for_each_line(input, |found, number, line| {
+    let mut read_line = |found: &mut Found<'_>, number: u32, line: &[u8]| {
         let (addresses, names) = (mentions(line), name_mentions(line));
         for mention in addresses
             .iter()
@@ -130,11 +131,57 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
                 found.note_other_line(number, line);
             }
         }
+    };
+    let mut wrapped = Vec::new();
+    let mut last_number = 0;
+    found.for_each_line(input, |found, number, line| {
+        last_number = number;
+        if !line.iter().any(u8::is_ascii_alphanumeric) {
+            read_line(found, number, line);
+            return Ok(());
+        }
+        let joined = joined(&wrapped, line);
+        let (whole_words, rest) = split_off_wrapped(&joined);
+        read_line(found, number, whole_words);
+        wrapped = rest.into();
         Ok(())
     })?;
+    if !wrapped.is_empty() {
+        read_line(found, last_number + 1, &wrapped);
+    }
     Ok(are_addresses_defanged
         .or(are_names_defanged)
         .unwrap_or(true))
+}
+
+/// Splits off a line's last word if that goes on in the next line, as in text from a PDF. Such a
+/// word ends in a hyphen, or in a defanged dot that follows no whole address or name.
+fn split_off_wrapped(line: &[u8]) -> (&[u8], &[u8]) {
+    const MAX_WRAPPED_LEN: usize = 500;
+    let text = line.trim_ascii_end();
+    let space = text.iter().rposition(u8::is_ascii_whitespace);
+    let (start, word) = text.split_at(space.map_or(0, |at| at + 1));
+    let plain = refanged(word);
+    let is_whole = |word| !mentions(word).is_empty() || !name_mentions(word).names.is_empty();
+    let is_wrapped = match &*plain.text {
+        [.., last, b'-'] => last.is_ascii_alphanumeric(),
+        [before @ .., b'.'] => plain.marks.last() == Some(&before.len()) && !is_whole(before),
+        _ => false,
+    };
+    match is_wrapped && word.len() <= MAX_WRAPPED_LEN {
+        true => (start, word),
+        false => (line, &[]),
+    }
+}
+
+/// Puts a wrapped word before the line in which it goes on. A word with no dot, such as `Domains-`,
+/// is a heading if the next line is one word.
+fn joined(wrapped: &[u8], line: &[u8]) -> Vec<u8> {
+    let is_heading = !wrapped.contains(&b'.') && !line.trim_ascii().contains(&b' ');
+    match wrapped.is_empty() || is_heading {
+        true => line.into(),
+        false => [wrapped, line.trim_ascii_start()].concat(),
+    }
 }
 
 /// What the reader of another format has found in the same text.

@@ -158,10 +158,12 @@ fn span_around(text: &[u8], place: usize, is_part: impl Fn(u8) -> bool) -> Range
     place - before..place + after
 }
 
-/// Two addresses with a dash between them are a range only if they are near each other.
+/// Two addresses with a dash or `through` between them are a range only if they are near each other.
 fn range(first: IpRange, gap: &[u8], last: IpAddr) -> Option<IpRange> {
     let near = IpRange::around(last, if last.is_ipv4() { 16 } else { 32 });
-    let is_dash = gap.trim_ascii() == b"-" || gap.trim_ascii() == "–".as_bytes();
+    let is_dash = ["-", "–", "through"]
+        .iter()
+        .any(|dash| gap.trim_ascii() == dash.as_bytes());
     IpRange::between(first.host()?, last).filter(|range| is_dash && near.contains(range.first()))
 }
 

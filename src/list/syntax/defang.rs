@@ -3,9 +3,13 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// What a web page may have within an address, and what that stands for.
-const SPELLINGS: [(&str, &str); 6] = [
+/// What a web page or a PDF may have within an address or a name, and what that stands for.
+const SPELLINGS: [(&str, &str); 10] = [
     ("\u{200b}", ""),
+    ("\u{2060}", ""),
+    ("\u{2010}", "-"),
+    ("\u{2011}", "-"),
+    ("\u{2212}", "-"),
     ("<wbr>", ""),
     ("&#46;", "."),
     ("&#x2e;", "."),
@@ -47,7 +51,7 @@ pub(in crate::list) fn refanged(text: &[u8]) -> Refanged<'_> {
         plain.extend_from_slice(&text[copied..at]);
         // An escaped dot is no sign of defanging. A regular expression escapes its dots too, and
         // its addresses may be anyone's.
-        let is_mark = !meaning.is_empty() && &text[at..at + len] != br"\.";
+        let is_mark = !matches!(meaning, b"" | b"-") && &text[at..at + len] != br"\.";
         marks.extend(is_mark.then_some(plain.len()));
         plain.extend_from_slice(meaning);
         at += len;

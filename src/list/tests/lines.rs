@@ -266,6 +266,15 @@ A[.]1
 B[.]1
 => refused ! field=gesperrt
 ----
+The implant calls cdn‑sync[.]test every hour of the day, and A[.]9 too.
+It then calls login.micr0-
+  auth[.]test and 203.0.113[.]
+66 every hour, and it staged its data on B[.]220 through B[.]225 in May, and on a[.]test[.]
+It has these domains-
+b[.]test
+c[.]test-
+=> A.9 cdn-sync.test login.micr0-auth.test B.220-B.225 A.66 a.test b.test c.test
+----
 We saw these in the campaign of May.
 Bad IPs:
 A[.]1 and A[.]2
