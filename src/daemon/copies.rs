@@ -100,3 +100,37 @@ fn is_copy_of(original: &Path, copy: &Path) -> bool {
         .zip(Stamp::of(copy))
         .is_some_and(|(original, copy)| original.is_as_old_as(copy))
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::feed::{CacheUse, ListSources, Options};
+    use crate::list::Action;
+
+    #[test]
+    fn the_copies_of_a_release_are_found_and_read() {
+        let lists = [
+            (Path::new("/srv/scanners.txt"), Action::Block),
+            (Path::new("/srv/office.txt"), Action::Allow),
+        ];
+        let options = Options {
+            strict: false,
+            cache_dir: None,
+            cache_use: CacheUse::Daemon,
+            settings: &[],
+            has_config_file: false,
+            geo_files: &[],
+            proxy: None,
+        };
+        let sources = ListSources::new(&lists, options).unwrap().all;
+        let copies = Copies::new(Path::new("tests/fixtures"), false);
+        let entries = |source| {
+            copies
+                .read(source, Checks::default())
+                .unwrap()
+                .list
+                .entries()
+        };
+        assert_eq!(Vec::from_iter(sources.iter().map(entries)), [2, 1]);
+    }
+}

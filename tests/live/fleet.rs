@@ -247,3 +247,21 @@ fn a_server_that_wants_a_client_certificate_gets_one() {
         without.status()["fleet"]["error"].is_string()
     });
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and redis-server"]
+fn a_server_that_a_release_has_filled_is_read_and_added_to() {
+    let net = net();
+    let _server = redis(&net);
+    let client = net.line("redis-cli --no-auth-warning -a hunter2");
+    net.dir
+        .feed(&client, include_str!("../fixtures/redis-v1.txt"))
+        .ok();
+    let sensor = join(&net, "a");
+    eventually("it has the ban", || sensor.blocks("198.18.9.1"));
+    assert!(sensor.ctl("bans").out.contains("scan") && !sensor.blocks("198.18.9.2"));
+    sensor.ctl("block 198.18.9.3").ok();
+    eventually("the stream goes on", || {
+        redis_cli(&net, "xrange {bloomgate}:v1:changes 5 +").contains("198.18.9.3")
+    });
+}

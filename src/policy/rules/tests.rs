@@ -333,3 +333,48 @@ fn mitigations_follow_the_rules_as_far_as_there_is_room() {
     assert!(ending != endless && ending.is_same_but_for_ends(&endless));
     assert!(!ending.is_same_but_for_ends(&own.followed_by(&more[1..])));
 }
+
+/// A moment just after the fixtures of pinned states were written, on the clock that they go by.
+const PINNED_MILLIS: u64 = 2_164_500;
+
+/// Each line of a fixture has the position and the value of a word that is not zero.
+fn pinned_state(fixture: &str, len: usize) -> Vec<AtomicU64> {
+    let mut words = Vec::from_iter((0..len).map(|_| AtomicU64::new(0)));
+    for line in fixture.lines() {
+        let (position, value) = line.split_once(' ').unwrap();
+        words[position.parse::<usize>().unwrap()] = AtomicU64::new(value.parse().unwrap());
+    }
+    words
+}
+
+#[test]
+fn the_exchanges_that_a_release_has_pinned_are_found() {
+    let fixture = include_str!("../../../tests/fixtures/state-exchanges-v1.txt");
+    let words = pinned_state(fixture, Exchanges::WORDS);
+    let is_reply = |protocol, own_port, peer_port| {
+        let connection = crate::host::Connection {
+            own: ([198, 19, 0, 2], own_port).into(),
+            peer: ([198, 19, 0, 1], peer_port).into(),
+        };
+        let mut headers = connection.headers(false, FIN);
+        headers.protocol = crate::packet::headers::Field::Known(protocol);
+        Exchanges(&words).is_reply(&headers, None, false, PINNED_MILLIS)
+    };
+    assert!(is_reply(UDP, 40_000, 53) && is_reply(TCP, 40_001, 443));
+    assert!(!is_reply(UDP, 40_001, 443));
+}
+
+#[test]
+fn a_bucket_that_a_release_has_pinned_is_still_empty() {
+    let fixture = include_str!("../../../tests/fixtures/state-buckets-v1.txt");
+    let words = pinned_state(fixture, Buckets::WORDS);
+    let rules = parsed(&["limit 2/s per-source udp dport 9"]).unwrap();
+    let rule = &rules.all[0];
+    let RuleAction::Limit(limit) = rule.action else {
+        panic!("the rule is a limit");
+    };
+    let admits = |source: [u8; 4]| {
+        Buckets(&words).admit(rule.id, limit, source.into(), 1_000_000 * PINNED_MILLIS)
+    };
+    assert!(!admits([198, 18, 5, 5]) && admits([198, 18, 5, 6]));
+}
