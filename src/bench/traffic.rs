@@ -24,6 +24,11 @@ const START_SECONDS: i64 = 1_767_225_600;
 const DNS: u16 = 53;
 const NTP: u16 = 123;
 const SSDP: u16 = 1900;
+/// At most one flow opens for this many packets. Rarer flows would get no second packet, and so
+/// many unanswered calls are a flood.
+const PACKETS_PER_OPENING: u64 = 10;
+/// A flow has had its call and its answer after this many packets.
+const UNDER_WAY: u8 = 2;
 /// The frame check sequence, which counts in a frame's size and is not captured.
 pub(crate) const FCS_LEN: usize = 4;
 
@@ -185,7 +190,9 @@ impl Recipe {
 
 /// The flows of one family that are listed, or those that aren't.
 struct Class {
-    /// For each flow, how many packets it has had, up to 2.
+    flows: usize,
+    /// For each of the busiest flows, how many packets it has had, up to [`UNDER_WAY`]. The other
+    /// flows began before the capture.
     progress: Vec<u8>,
 }
 
@@ -212,8 +219,11 @@ impl<'a> Generator<'a> {
             let part = |share: f64, within: bool| if within { share } else { 1.0 - share };
             let share = part(recipe.ipv6_share, number & 1 == 1)
                 * part(recipe.listed_share, number & 2 == 2);
+            let share_of = |flows: u64| ((flows as f64 * share).round() as usize).max(1);
+            let openings = recipe.flows.min(recipe.packets / PACKETS_PER_OPENING);
             Class {
-                progress: vec![0; ((recipe.flows as f64 * share).round() as usize).max(1)],
+                flows: share_of(recipe.flows),
+                progress: vec![0; share_of(openings)],
             }
         };
         Self {
@@ -322,10 +332,13 @@ impl<'a> Generator<'a> {
             self.rng.f64() < recipe.listed_share,
         );
         let class = usize::from(v6) | usize::from(listed) << 1;
-        let progress = &mut self.classes[class].progress;
-        let flow = zipf(self.rng.f64(), progress.len(), recipe.skew);
-        let (step, random) = (progress[flow], recipe.hash(6 + class as u64, flow as u64));
-        progress[flow] = (step + 1).min(2);
+        let Class { flows, progress } = &mut self.classes[class];
+        let flow = zipf(self.rng.f64(), *flows, recipe.skew);
+        let random = recipe.hash(6 + class as u64, flow as u64);
+        let step = progress.get(flow).copied().unwrap_or(UNDER_WAY);
+        if step < UNDER_WAY {
+            progress[flow] += 1;
+        }
 
         let client = if listed {
             recipe.listed_source(v6, recipe.hash(10, random))
@@ -346,14 +359,14 @@ impl<'a> Generator<'a> {
                 services[(random >> 1) as usize % 4],
             ],
         );
-        if !listed && (step == 1 || step == 2 && self.rng.bool()) {
+        if !listed && (step == 1 || step == UNDER_WAY && self.rng.bool()) {
             addresses.reverse();
             ports.reverse();
         }
         Packet {
             addresses,
             ports,
-            tcp: is_tcp.then_some([listed || step < 2, !listed && step > 0]),
+            tcp: is_tcp.then_some([listed || step < UNDER_WAY, !listed && step > 0]),
             listed,
         }
     }

@@ -17,6 +17,21 @@ fn with_flood(kind: &str) -> Dir {
     dir
 }
 
+#[test]
+fn generated_traffic_without_a_flood_is_no_attack() {
+    let dir = Dir::new();
+    for options in [
+        "--pps 10k --flows 1M",
+        "--pps 1k --flows 20k --seed 2",
+        "--pps 1M --flows 100M --skew 0 --seed 3",
+    ] {
+        let generate = format!("bloomgate generate -o in.pcap --packets 20k {options}");
+        dir.run(&generate).ok();
+        let found = dir.run("bloomgate triage in.pcap --json").json();
+        assert_eq!(found["attacks"], json!([]), "{options}");
+    }
+}
+
 fn column(rows: &Value, name: &str) -> Value {
     rows.as_array()
         .unwrap()
