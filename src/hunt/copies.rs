@@ -1,14 +1,12 @@
-//! Tells the copies of a packet, which several sensors saw, from the packet itself.
+//! Tells the copies of a packet, which several captures have, from the packet itself.
 //!
-//! Packets that look the same to one sensor are not copies: they were sent twice. So a sensor can
-//! have one copy of each packet, and its second look-alike is a packet of its own. A capture is of
-//! one sensor, unless [`sensors`] finds that it was merged.
+//! Packets that look the same within one capture are not copies: they were sent twice. So a capture can
+//! have one copy of each packet, and its second look-alike is a packet of its own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::sensors::{self, Merged};
 use super::sighting::{CaptureId, MAX_SKEW_NANOS, Position, Sighting};
 
 /// The packets of one channel that are remembered. In a faster stream, the clocks must be closer.
@@ -24,9 +22,6 @@ pub(super) enum Novelty {
     LongerCopy(Position),
 }
 
-/// A capture, and the number of one of the sensors in it.
-type Sensor = (CaptureId, usize);
-
 /// The recent packets of one channel.
 #[derive(Default)]
 pub(super) struct Copies {
@@ -35,8 +30,6 @@ pub(super) struct Copies {
     /// The one capture that all of `recent` are from. While that is so, `groups` is not needed and is empty.
     only_capture: Option<CaptureId>,
     groups: HashMap<u64, LookAlikes>,
-    /// The captures that have several sensors.
-    merged: BTreeMap<CaptureId, Merged>,
 }
 
 /// The longest copy of a packet so far.
@@ -45,20 +38,6 @@ struct Known {
     position: Position,
     captured_len: u32,
     data_hash: u32,
-    serial: u32,
-    link_hash: u32,
-}
-
-impl Known {
-    /// Within one capture, a copy on the same link comes at most `max_gap_nanos` later.
-    fn may_be_copy_of(&self, earlier: &Self, max_gap_nanos: u64) -> bool {
-        let hashes = [earlier.data_hash, self.data_hash];
-        let has_same_data = hashes[0] == hashes[1] || hashes.contains(&Sighting::NO_HASH);
-        let gap_nanos = self.position.nanos - earlier.position.nanos;
-        let is_same_transmission = self.serial == earlier.serial
-            && (self.link_hash != earlier.link_hash || gap_nanos <= max_gap_nanos);
-        has_same_data && (self.position.capture != earlier.position.capture || is_same_transmission)
-    }
 }
 
 /// The recent packets that have one fingerprint.
@@ -67,25 +46,19 @@ struct LookAlikes {
     packets: VecDeque<Known>,
     /// How many have been forgotten, and so the number of the first of `packets`.
     forgotten: usize,
-    /// For each sensor, the number of the first packet of which it can still have a copy.
-    next_by_sensor: Vec<(Sensor, usize)>,
+    /// For each capture, the number of the first packet of which it can still have a copy.
+    next_by_capture: Vec<(CaptureId, usize)>,
 }
 
 impl Copies {
     /// Forgets all packets, to be ready for the next channel.
     pub fn clear(&mut self) {
         self.recent.clear();
-        self.merged.clear();
         if !self.groups.is_empty() {
             // The table is replaced, since clearing it for each small channel would take as long as
             // its largest size.
             self.groups = HashMap::default();
         }
-    }
-
-    /// Finds the merged captures among the sightings that will be added next.
-    pub fn look_ahead(&mut self, sightings: &[Sighting]) {
-        self.merged.extend(sensors::merged_captures(sightings));
     }
 
     /// Takes the sightings of a channel in order of time.
@@ -95,19 +68,14 @@ impl Copies {
             position,
             captured_len: sighting.captured_len,
             data_hash: sighting.data_hash,
-            serial: sighting.serial,
-            link_hash: sighting.link_hash,
         };
         self.forget_before(position.nanos.saturating_sub(MAX_SKEW_NANOS));
-        let merged = self.merged.get(&position.capture);
-        let sensors = merged.map_or(1, |merged| merged.sensors);
-        let max_gap_nanos = merged.map_or(0, |merged| merged.max_gap_nanos(sighting));
         if self.recent.is_empty() {
             self.only_capture = Some(position.capture);
         }
         if self
             .only_capture
-            .take_if(|only| *only != position.capture || sensors > 1)
+            .take_if(|only| *only != position.capture)
             .is_some()
         {
             for &(fingerprint, earlier) in &self.recent {
@@ -116,8 +84,7 @@ impl Copies {
         }
         if self.only_capture.is_none() {
             let group = self.groups.entry(sighting.fingerprint).or_default();
-            let take_copy = |sensor| group.take_copy(packet, sensor, max_gap_nanos);
-            if let Some(copy) = (0..sensors).find_map(take_copy) {
+            if let Some(copy) = group.take_copy(packet) {
                 return copy;
             }
             group.push(packet);
@@ -145,25 +112,24 @@ impl Copies {
 impl LookAlikes {
     fn push(&mut self, packet: Known) {
         self.packets.push_back(packet);
-        *self.next_of((packet.position.capture, 0)) = self.forgotten + self.packets.len();
+        *self.next_of(packet.position.capture) = self.forgotten + self.packets.len();
     }
 
     /// `None` if the packet is a copy of none of these. Else the earliest one that fits is used up.
-    fn take_copy(
-        &mut self,
-        packet: Known,
-        sensor_number: usize,
-        max_gap_nanos: u64,
-    ) -> Option<Novelty> {
-        let sensor = (packet.position.capture, sensor_number);
-        let first = (*self.next_of(sensor)).saturating_sub(self.forgotten);
+    fn take_copy(&mut self, packet: Known) -> Option<Novelty> {
+        let capture = packet.position.capture;
+        let first = (*self.next_of(capture)).saturating_sub(self.forgotten);
+        let fits = |known: &Known| {
+            let hashes = [known.data_hash, packet.data_hash];
+            hashes[0] == hashes[1] || hashes.contains(&Sighting::NO_HASH)
+        };
         let at = first
             + self
                 .packets
                 .range(first..)
                 .take(MAX_COMPARED)
-                .position(|known| packet.may_be_copy_of(known, max_gap_nanos))?;
-        *self.next_of(sensor) = self.forgotten + at + 1;
+                .position(fits)?;
+        *self.next_of(capture) = self.forgotten + at + 1;
         let known = &mut self.packets[at];
         Some(match packet.captured_len > known.captured_len {
             true => Novelty::LongerCopy(std::mem::replace(known, packet).position),
@@ -171,11 +137,11 @@ impl LookAlikes {
         })
     }
 
-    fn next_of(&mut self, sensor: Sensor) -> &mut usize {
-        let all = &mut self.next_by_sensor;
-        let at = all.partition_point(|(known, _)| *known < sensor);
-        if all.get(at).is_none_or(|(known, _)| *known != sensor) {
-            all.insert(at, (sensor, 0));
+    fn next_of(&mut self, capture: CaptureId) -> &mut usize {
+        let all = &mut self.next_by_capture;
+        let at = all.partition_point(|(known, _)| *known < capture);
+        if all.get(at).is_none_or(|(known, _)| *known != capture) {
+            all.insert(at, (capture, 0));
         }
         &mut all[at].1
     }

@@ -33,7 +33,6 @@ mod recorder;
 mod report;
 mod rows;
 mod search;
-mod sensors;
 mod service;
 mod sighting;
 mod spool;

@@ -70,7 +70,7 @@ impl Recorder<'_> {
             ip,
             headers: layer.facts.headers(at),
             position,
-            frame,
+            wire_len: frame.wire_len,
         };
         let is_first_of_frame = !batch.recorded.contains(origin);
         batch.recorded.insert(origin);

@@ -11,9 +11,8 @@ use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::NANOS_PER_SECOND;
-use crate::capture::Frame;
 use crate::packet::headers::{ACK, Headers, RST, SYN, TCP, UDP};
-use crate::packet::{Ip, LinkType, Side};
+use crate::packet::{Ip, Side};
 
 /// The bytes of a transport header and its data that any snap length keeps.
 const START_LEN: usize = 16;
@@ -239,10 +238,6 @@ pub(super) struct Sighting {
     pub fingerprint: u64,
     /// This tells apart datagrams that start alike. It is [`Self::NO_HASH`] for one that was cut, and for TCP.
     pub data_hash: u32,
-    /// The number that the sender gave this transmission, or [`Self::NO_SERIAL`].
-    pub serial: u32,
-    /// A hash of what differs between the links on which sensors may see the packet.
-    pub link_hash: u32,
     /// Of the IP packet.
     pub captured_len: u32,
     pub wire_len: u32,
@@ -257,13 +252,12 @@ pub(super) struct Packet<'a> {
     pub ip: Ip<'a>,
     pub headers: Headers,
     pub position: Position,
-    /// The whole frame, with any outer layers.
-    pub frame: Frame<'a>,
+    /// The length of the whole frame.
+    pub wire_len: u32,
 }
 
 impl Sighting {
     pub const NO_HASH: u32 = 0;
-    pub const NO_SERIAL: u32 = 0;
 
     pub fn new(packet: &Packet<'_>, pair: Pair, sender: Party, is_first_of_frame: bool) -> Self {
         let (_, payload) = packet.ip.payload();
@@ -276,14 +270,12 @@ impl Sighting {
         };
         Self {
             data_hash,
-            serial: serial(packet, payload),
-            link_hash: link_hash(packet),
             captured_len: captured_len as u32,
             pair,
             channel: Channel::of(&packet.headers, sender),
             position: packet.position,
             fingerprint: fingerprint(packet, payload, sender),
-            wire_len: packet.frame.wire_len,
+            wire_len: packet.wire_len,
             sender: sender as u8,
             role: Role::of(&packet.headers, payload) as u8,
             is_first_of_frame: is_first_of_frame.into(),
@@ -316,35 +308,4 @@ fn fingerprint(packet: &Packet<'_>, payload: &[u8], sender: Party) -> u64 {
     };
     let fields = (start, id_and_offset, packet.headers.length, sender as u8);
     FixedState::default().hash_one(fields)
-}
-
-/// Returns IPv4's identification, or else TCP's timestamp where RFC 7323 advises to put it. Most
-/// senders change these when they send a packet again.
-fn serial(packet: &Packet<'_>, payload: &[u8]) -> u32 {
-    const TIMESTAMP_OPTION: [u8; 4] = [1, 1, 8, 10];
-    if let (Ip::V4(_), &[high, low]) = (packet.ip, &packet.ip.bytes()[4..6])
-        && [high, low] != [0, 0]
-    {
-        return u16::from_be_bytes([high, low]).into();
-    }
-    let is_tcp = packet.headers.tcp_flags.known().is_some();
-    let options = payload.get(20..).filter(|_| is_tcp).unwrap_or_default();
-    let timestamps = options.strip_prefix(&TIMESTAMP_OPTION);
-    let sent_at = timestamps.and_then(<[u8]>::first_chunk);
-    sent_at.map_or(Sighting::NO_SERIAL, |bytes| u32::from_be_bytes(*bytes))
-}
-
-/// Hashes the hop limit, and the part of the link's header that stays the same from packet to
-/// packet: its addresses and VLAN, or the interface in a capture of Linux's `any`.
-fn link_hash(packet: &Packet<'_>) -> u32 {
-    const LINUX_SLL: LinkType = LinkType(113);
-    const LINUX_SLL2: LinkType = LinkType(276);
-    let Frame { link, data, .. } = packet.frame;
-    let steady_len = match (link, data.get(12..14)) {
-        (LinkType::ETHERNET, Some([0x81, 0x00] | [0x88, 0xa8])) => 16,
-        (LinkType::ETHERNET | LINUX_SLL | LINUX_SLL2, _) => 12,
-        _ => 0,
-    };
-    let fields = (link, data.get(..steady_len), packet.headers.hop_limit);
-    FixedState::default().hash_one(fields) as u32
 }

@@ -9,9 +9,6 @@ use super::leads::Leads;
 use super::ranking::Ranker;
 use super::sighting::{Pair, Party, Sighting};
 
-/// The most sightings that are looked at together to find merged captures.
-const MAX_WAITING: usize = 1 << 16;
-
 pub(super) struct Tally<'a> {
     leads: &'a Leads,
     /// The hits of names, which the leads point into.
@@ -19,8 +16,6 @@ pub(super) struct Tally<'a> {
     ranker: Ranker<'a>,
     /// The ledger is kept only if an output needs the single packets.
     ledger: Option<Ledger<'a>>,
-    /// The latest sightings of one channel. They are counted once their copies can be told.
-    waiting: Vec<Sighting>,
     copies: Copies,
     /// The exchange and the hit that the last sighting went into.
     exchange: Option<Exchange>,
@@ -40,7 +35,6 @@ impl<'a> Tally<'a> {
             name_hits,
             ranker,
             ledger,
-            waiting: Vec::new(),
             copies: Copies::default(),
             exchange: None,
             hit: None,
@@ -51,27 +45,11 @@ impl<'a> Tally<'a> {
     /// Takes the sightings in their order.
     pub fn add(&mut self, sighting: &Sighting) {
         let is_elsewhere =
-            |it: &Sighting| (it.pair, it.channel) != (sighting.pair, sighting.channel);
-        if self.waiting.last().is_some_and(is_elsewhere) {
-            self.count_waiting();
+            |it: &Exchange| (it.pair, it.channel) != (sighting.pair, sighting.channel);
+        if self.exchange.as_ref().is_some_and(is_elsewhere) {
             self.end_exchange();
             self.copies.clear();
-        } else if self.waiting.len() == MAX_WAITING {
-            self.count_waiting();
         }
-        self.waiting.push(*sighting);
-    }
-
-    fn count_waiting(&mut self) {
-        let mut waiting = std::mem::take(&mut self.waiting);
-        self.copies.look_ahead(&waiting);
-        for sighting in waiting.drain(..) {
-            self.count(&sighting);
-        }
-        self.waiting = waiting;
-    }
-
-    fn count(&mut self, sighting: &Sighting) {
         let novelty = self.copies.add(sighting);
         let is_over = |it: &Exchange| it.ends_before(sighting);
         if novelty == Novelty::New && self.exchange.as_ref().is_some_and(is_over) {
@@ -91,7 +69,6 @@ impl<'a> Tally<'a> {
 
     /// Returns the number of packets of all hits.
     pub fn finish(mut self) -> u64 {
-        self.count_waiting();
         self.end_exchange();
         if let Some((_, hit)) = &self.hit {
             self.ranker.add(hit);

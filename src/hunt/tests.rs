@@ -230,58 +230,6 @@ fn the_clocks_of_two_sensors_may_differ_by_seconds() {
 }
 
 #[test]
-fn a_merged_capture_counts_as_the_sensors_own_files_do() {
-    // The SYN and the last segment are each sent twice.
-    let packets = "> S 50000 443, 1, > S 50000 443, < SA 443 50000, > A 50000 443, > A 50000 443";
-    let numbered = timed(&format!("0, {packets}"), HOST);
-    let with_ids = |id: u8| {
-        let mut frames = numbered.clone();
-        (frames.iter_mut()).for_each(|(_, data)| data[4..6].copy_from_slice(&[0, id]));
-        frames
-    };
-    let mut timestamped = with_ids(0);
-    for (tick, (_, data)) in (1..).zip(&mut timestamped) {
-        data[3] += 12;
-        data[32] += 3 << 4;
-        data.extend([1, 1, 8, 10, 0, 0, 0, tick, 0, 0, 0, 0]);
-    }
-    // Each case has the seconds and the routers between one sensor and the next.
-    for (frames, skew, hops) in [
-        (&numbered, 3.0, 0),
-        (&timestamped, 3.0, 0),
-        (&with_ids(1), 0.002, 0),
-        (&with_ids(0), 0.0, 0),
-        (&with_ids(0), 3.0, 1),
-    ] {
-        for sensors in 1..=3 {
-            let seen = (0..sensors).cartesian_product(frames.clone());
-            let merged = seen.map(|(sensor, (seconds, mut data))| {
-                data[8] -= sensor * hops;
-                (seconds + skew * f64::from(sensor), data)
-            });
-            let hit = only(hits_in(&[merged.collect()]));
-            let counts = [Party::Listed, Party::Host].map(|party| hit.sent_by(party).packets);
-            assert_eq!(counts, [1, 4], "{sensors} sensors, {skew} s, {hops} hops");
-            assert_eq!(described(&hit), "host answered 1/1 0/0 tcp/443");
-        }
-    }
-}
-
-#[test]
-fn a_flood_of_equal_packets_is_no_merged_capture() {
-    for (id, has_random_hop_limit) in [(0, false), (1, false), (0, true)] {
-        let flood = (0..200).map(|number| {
-            let mut data = frame("< udp 40000 53", HOST);
-            data[5] = id;
-            data[8] += u8::from(has_random_hop_limit) * (number % 50);
-            (f64::from(number) / 1e4, data)
-        });
-        let hit = only(hits_in(&[flood.collect()]));
-        assert_eq!(hit.sent_by(Party::Listed).packets, 200);
-    }
-}
-
-#[test]
 fn datagrams_that_only_start_alike_are_no_copies() {
     let files = [b"12345678AAAA", b"12345678BBBB"].map(|data| {
         let mut frame = Vec::new();
