@@ -136,11 +136,15 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
     let mut last_number = 0;
     found.for_each_line(input, |found, number, line| {
         last_number = number;
-        if !line.iter().any(u8::is_ascii_alphanumeric) {
-            read_line(found, number, line);
+        let joined = match wrapped.is_empty() {
+            true => line.to_vec(),
+            false => [&wrapped, line.trim_ascii_start()].concat(),
+        };
+        if line.trim_ascii().is_empty() {
+            wrapped.clear();
+            read_line(found, number, &joined);
             return Ok(());
         }
-        let joined = joined(&wrapped, line);
         let (whole_words, rest) = split_off_wrapped(&joined);
         read_line(found, number, whole_words);
         wrapped = rest.into();
@@ -155,7 +159,8 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
 }
 
 /// Splits off a line's last word if that goes on in the next line, as in text from a PDF. Such a
-/// word ends in a hyphen, or in a defanged dot that follows no whole address or name.
+/// word ends in a hyphen, or in a defanged dot that follows no whole address or name. A URL's path
+/// may well end in a hyphen, and so may a heading such as `Domains-`.
 fn split_off_wrapped(line: &[u8]) -> (&[u8], &[u8]) {
     const MAX_WRAPPED_LEN: usize = 500;
     let text = line.trim_ascii_end();
@@ -163,24 +168,19 @@ fn split_off_wrapped(line: &[u8]) -> (&[u8], &[u8]) {
     let (start, word) = text.split_at(space.map_or(0, |at| at + 1));
     let plain = refanged(word);
     let is_whole = |word| !mentions(word).is_empty() || !name_mentions(word).names.is_empty();
+    let may_be_of_host = || {
+        let slashes = memchr::memchr_iter(b'/', word).count();
+        let has_path = slashes > 2 * memchr::memmem::find_iter(word, b"//").count();
+        !has_path && (word.contains(&b'.') || has_sentence(line))
+    };
     let is_wrapped = match &*plain.text {
-        [.., last, b'-'] => last.is_ascii_alphanumeric(),
+        [.., last, b'-'] => last.is_ascii_alphanumeric() && may_be_of_host(),
         [before @ .., b'.'] => plain.marks.last() == Some(&before.len()) && !is_whole(before),
         _ => false,
     };
     match is_wrapped && word.len() <= MAX_WRAPPED_LEN {
         true => (start, word),
         false => (line, &[]),
-    }
-}
-
-/// Puts a wrapped word before the line in which it goes on. A word with no dot, such as `Domains-`,
-/// is a heading if the next line is one word.
-fn joined(wrapped: &[u8], line: &[u8]) -> Vec<u8> {
-    let is_heading = !wrapped.contains(&b'.') && !line.trim_ascii().contains(&b' ');
-    match wrapped.is_empty() || is_heading {
-        true => line.into(),
-        false => [wrapped, line.trim_ascii_start()].concat(),
     }
 }
 

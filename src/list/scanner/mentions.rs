@@ -158,13 +158,16 @@ fn span_around(text: &[u8], place: usize, is_part: impl Fn(u8) -> bool) -> Range
     place - before..place + after
 }
 
-/// Two addresses with a dash or `through` between them are a range only if they are near each other.
+/// Two addresses with a dash between them are a range only if they are near each other. With
+/// `through` they must be nearer still, since traffic may also go from one host through another.
 fn range(first: IpRange, gap: &[u8], last: IpAddr) -> Option<IpRange> {
-    let near = IpRange::around(last, if last.is_ipv4() { 16 } else { 32 });
-    let is_dash = ["-", "–", "through"]
-        .iter()
-        .any(|dash| gap.trim_ascii() == dash.as_bytes());
-    IpRange::between(first.host()?, last).filter(|range| is_dash && near.contains(range.first()))
+    let [v4_len, v6_len] = match str::from_utf8(gap.trim_ascii()).ok()? {
+        "-" | "–" => [16, 32],
+        "through" => [24, 120],
+        _ => return None,
+    };
+    let near = IpRange::around(last, if last.is_ipv4() { v4_len } else { v6_len });
+    IpRange::between(first.host()?, last).filter(|range| near.contains(range.first()))
 }
 
 /// A number after a slash is a prefix length, unless it is more likely the path of a URL.

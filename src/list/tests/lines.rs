@@ -270,10 +270,12 @@ The implant calls cdn‑sync[.]test every hour of the day, and A[.]9 too.
 It then calls login.micr0-
   auth[.]test and 203.0.113[.]
 66 every hour, and it staged its data on B[.]220 through B[.]225 in May, and on a[.]test[.]
-It has these domains-
-b[.]test
+Its domains-
+b[.]test (phishing), hxxps://d[.]test/x-
+e[.]test, and it went from A[.]1 through 203.0.200[.]1 to a server that is well-
+
 c[.]test-
-=> A.9 cdn-sync.test login.micr0-auth.test B.220-B.225 A.66 a.test b.test c.test
+=> A.9 cdn-sync.test login.micr0-auth.test B.220-B.225 A.66 a.test b.test /d.test A.1 203.0.200.1 e.test c.test
 ----
 We saw these in the campaign of May.
 Bad IPs:

@@ -688,7 +688,7 @@ fn a_line_like_the_last_is_read_as_it_would_be_alone() {
     let cases = [CASES, super::lines::CASES].concat();
     for case in cases
         .split("\n----\n")
-        .filter(|case| !case.contains("\\\n"))
+        .filter(|case| !case.contains("\\\n") && !case.contains("-\n"))
         .flat_map(|case| [case; 10])
     {
         let lines = case.split("\n=>").next().unwrap().lines().flat_map(|line| {
