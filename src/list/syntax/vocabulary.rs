@@ -164,6 +164,19 @@ impl Role {
             "network",
             "subnet",
         ];
+        const LABEL_WORDS: [&str; 11] = [
+            "category",
+            "categories",
+            "threat",
+            "tag",
+            "tags",
+            "source",
+            "feed",
+            "label",
+            "severity",
+            "name",
+            "jail",
+        ];
         let mut parts = name_parts(name);
         if parts.iter().any(|part| part == "version") {
             return Self::Version;
@@ -185,7 +198,6 @@ impl Role {
             "action" | "ruleaction" | "verdict" | "policy" | "decision" | "effect" => Self::Verdict,
             "status" | "classification" | "disposition" => Self::Status,
             "access" | "mode" | "rule" | "list" | "type" | "listtype" => Self::Kind,
-            "category" | "threat" | "tag" | "tags" | "source" | "feed" => Self::Label,
             "deleted" | "revoked" | "disabled" | "nomatch" | "expired" | "simulated" => {
                 Self::OffIfTrue
             }
@@ -200,6 +212,11 @@ impl Role {
                 .is_some_and(|last| last == "action" || last == "verdict") =>
             {
                 Self::Kind
+            }
+            _ if parts.iter().any(|part| is_any(part, &LABEL_WORDS))
+                && Stance::of_name(name).is_none() =>
+            {
+                Self::Label
             }
             // A title such as `blocked_at` or `allowed_ports` is no flag.
             _ if parts
@@ -279,7 +296,17 @@ pub(in crate::list) fn is_false(text: &[u8]) -> bool {
 pub(in crate::list) fn is_placeholder(word: &[u8]) -> bool {
     is_any(
         word,
-        &["null", "nil", "none", "nan", "undefined", "unknown"],
+        &[
+            "null",
+            "nil",
+            "none",
+            "nan",
+            "undefined",
+            "unknown",
+            "n/a",
+            "na",
+            "localhost",
+        ],
     )
 }
 

@@ -43,6 +43,10 @@ f.test
 https://a.test/;x
 => /a.test
 ----
+https://a.test/,phishing
+https://b.test/,malware
+=> =a.test =b.test
+----
 url;kind
 https://a.test/;x
 => =a.test

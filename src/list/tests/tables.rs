@@ -54,6 +54,17 @@ A.1,NL,OK,malicious,DROP
 A.2,BE,TX,scanner,EDROP
 => A.1 A.2
 ----
+ip,threat_type,list_name
+A.1,malicious,DROP
+N/A,,
+A.2,phishing,EDROP
+=> A.1 A.2
+----
+A.1,DROP
+A.2,EDROP
+A.3,EDROP
+=> A.1 A.2 A.3
+----
 domain,first_seen
 =>
 ----

@@ -179,7 +179,7 @@ impl<'a> Layout<'a> {
                 || stances().contains(&Stance::Denies) && values().unique().count() <= MAX_VERDICTS;
             let role = match self.role(column) {
                 Role::Other if self.roles.is_empty() && is_mostly_verdicts => Role::Verdict,
-                Role::Other if sets_denied_rows_apart() => Role::Status,
+                Role::Other if !self.roles.is_empty() && sets_denied_rows_apart() => Role::Status,
                 role => role,
             };
             self.deciding_columns.push((column, role));

@@ -23,8 +23,10 @@ impl Reader<'_, '_> {
             return;
         }
         if let Some(mut written) = name::of(cell).filter(|_| !cell.contains(&b' ')) {
-            // Without titles, the file may as well be a plain list of URLs.
-            if self.layout.title_line.is_none() && !self.has_field {
+            // Without titles, the file may as well be a plain list of URLs. But hardly any path
+            // starts with a comma.
+            if self.layout.title_line.is_none() && !self.has_field && self.layout.separator != b','
+            {
                 let after = &cells.whole()[cells.row.cells[column].end..];
                 written = name::with_cut_path(written, cell, after);
             }
