@@ -75,6 +75,7 @@ object 1.3.6.1.203.0.113.7.1 and 203.0.113.7.1.2
 query 203.0.113.7.in-addr.arpa and 17.113.0.203.in-addr.arpa
 query 203.0.113.7.zen.example.org, 203.0.113.7.IN-ADDR.ARPA and 7.113.0.203.nip.example.org
 query 1.7.113.0.203.zen.example.org and 2002:cb00:7108::cb00:7107
+from 1.1.1.1a to 1.1.1.1k client-1.1.1.1b1 Chrome198.51.100.9
 gzip1.1.1.1 Python1.1.1.1 OpenSSL 1.1.1.1a 1.1.1.1rc2 v198.51.100.9 src1203.0.113.7 src203.0.113.70
 v203.0.113.7 203.0.113.7a library-203.0.113.7.jar libx.so.203.0.113.7
 "Mozilla/5.0 (X11; Linux x86_64) Browser/203.0.113.7 Safari/537.36"

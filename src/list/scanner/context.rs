@@ -10,7 +10,7 @@ use crate::list::syntax::vocabulary::is_any;
 /// The longest IPv6 address, with a port and some punctuation on each side.
 const MAX_IPV6_LEN: usize = 64;
 /// What follows one of these words is an address, and no version.
-const ADDRESS_WORDS: [&str; 17] = [
+const ADDRESS_WORDS: [&str; 14] = [
     "ip",
     "src",
     "dst",
@@ -23,11 +23,8 @@ const ADDRESS_WORDS: [&str; 17] = [
     "host",
     "rhost",
     "peer",
-    "client",
     "source",
     "destination",
-    "from",
-    "to",
 ];
 /// Hardly any version has three numbers of this size, and nine in ten addresses have.
 const LARGE_NUMBER: u8 = 32;
@@ -110,7 +107,9 @@ fn is_no_version(before: &[u8], address: u32) -> bool {
         .to_be_bytes()
         .into_iter()
         .filter(|&number| number >= LARGE_NUMBER);
-    is_any(word, &ADDRESS_WORDS) || large_numbers.count() >= 3 && !is_any(word, &["v", "ver"])
+    let is_product = text.len() == before.len() && word.first().is_some_and(u8::is_ascii_uppercase);
+    let may_lead_version = is_product || is_any(word, &["v", "ver"]);
+    is_any(word, &ADDRESS_WORDS) || large_numbers.count() >= 3 && !may_lead_version
 }
 
 /// Whether a text ends in a word and a dot, as `ipAdEntAddr.` does. A library's `.so.` doesn't
