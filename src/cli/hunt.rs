@@ -115,7 +115,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         && findings.files.damaged.is_empty()
     {
         bail!(
-            "there is no capture in {}; for logs, use `bloomgate grep`",
+            "there is no capture in {}; for logs, use `bloomgate grep`, and to search a hunt's evidence, name its file",
             super::replay::subject(&args.paths)
         );
     }

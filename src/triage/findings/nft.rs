@@ -48,7 +48,7 @@ fn tracking(target: IpRange, vector: &Vector, number: usize) -> String {
         false => ("ip6", "ipv6_addr"),
     };
     format!(
-        "add set {TABLE} asked{number} {{ type {kind} . inet_service . inet_service; flags dynamic, timeout; timeout 2m; size 65535; }}\n\
+        "add set {TABLE} asked{number} {{ type {kind} . inet_service . inet_service; flags dynamic, timeout; timeout 2m; size 1000000; }}\n\
          add rule {TABLE} requests {ip} saddr {target} meta l4proto {{ tcp, udp }} th dport {} update @asked{number} {{ {ip} daddr . th dport . th sport }}\n",
         set(ports)
     )
