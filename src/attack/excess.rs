@@ -1,5 +1,6 @@
 //! The flood rules, and the addresses that are over their thresholds in one second.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 
 use foldhash::HashMap;
@@ -128,6 +129,9 @@ impl<A: Address> Grouping<A> {
     }
 }
 
+/// While a second is counted, this many sources keep their answer from the allowlists.
+const REMEMBERED_SOURCES: usize = 256;
+
 /// The TCP segments that a source sent in one second, and those that this host sent back.
 #[derive(Default)]
 struct Transfer {
@@ -162,8 +166,18 @@ impl Counter<'_> {
 
     fn sources<A: Address>(&self, records: &[Record<A>], threshold: u64, found: &mut Vec<Excess>) {
         let grouping = Grouping::new([32, 64]);
-        let is_counted =
-            |record: &Record<A>| !record.is_solicited && !(self.is_allowed)(record.source.ip());
+        // Few sources are asked about, but each of them for every one of its packets.
+        let answers = vec![Cell::new(None); REMEMBERED_SOURCES];
+        let is_allowed = |source: A| {
+            let slot = &answers[source.fingerprint(self.hash_key) as usize % REMEMBERED_SOURCES];
+            let (_, answer) = match slot.get() {
+                Some(known @ (asked, _)) if asked == source => known,
+                _ => (source, (self.is_allowed)(source.ip())),
+            };
+            slot.set(Some((source, answer)));
+            answer
+        };
+        let is_counted = |record: &Record<A>| !record.is_solicited && !is_allowed(record.source);
         let key = |record: &Record<A>| grouping.key(record.source);
         let over = heavy(records, threshold, self.hash_key, key, |_| 1, is_counted);
         let mut transfers: HashMap<A, Transfer> = over
