@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,8 @@ pub(super) enum Message {
     Mitigate(Sender<Outcome>),
     Finish(Sender<Result<()>>),
     Fleet(FleetRequest),
-    LinksChanged,
+    /// An interface, an address or a route has changed. The answer is how long it took to follow.
+    LinksChanged(Sender<Duration>),
     /// The addresses that a server's name has now.
     Server(Server, Vec<SocketAddr>),
     Read(Vec<Report>),

@@ -86,16 +86,13 @@ impl Daemon {
         outcomes.into_iter().collect()
     }
 
-    /// Makes the owner look at the interfaces now, and not only at its next tick. Returns false if
-    /// the owner has ended.
-    fn report_links(&self) -> bool {
-        /// A new container brings a burst of changes, which are taken together.
-        const PAUSE: Duration = Duration::from_millis(50);
-        let is_sent = self.inbox.send(Message::LinksChanged).is_ok();
-        if is_sent {
-            self.pause(PAUSE);
-        }
-        is_sent
+    /// Has the owner look at the interfaces and routes now, and then rests for three times as long
+    /// as that took. A usual host thus follows a change within milliseconds, and a router whose
+    /// full table changes all the time still leaves the owner free for other work.
+    fn report_links(&self) -> Result<()> {
+        let took = self.ask(Message::LinksChanged)?;
+        self.pause(3 * took);
+        Ok(())
     }
 
     /// Waits until the kernel has the rules that the mitigator has now.

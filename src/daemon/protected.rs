@@ -41,10 +41,14 @@ impl Host {
         }
     }
 
+    /// If the routes can't be read, this returns the zones as they were.
+    pub fn read_zones(&self) -> Zones {
+        Zones::read(&self.interfaces).unwrap_or_else(|_| self.protected.zones.clone())
+    }
+
     pub fn refresh(&mut self) {
         let mut protected = network_addresses();
-        // If the routes can't be read, the zones stay as they were.
-        let zones = Zones::read(&self.interfaces).unwrap_or_else(|_| self.protected.zones.clone());
+        let zones = self.read_zones();
         // No list and no rule judges what passes between this host and an inside network.
         let is_exposed = |&address: &IpAddr, _: &mut Role| zones.zone_of(address) != Zone::Inside;
         protected.roles.retain(is_exposed);

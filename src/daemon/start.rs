@@ -158,7 +158,7 @@ impl Starting {
         daemon.join_fleet()?;
         if daemon.settings.kernel.is_some() {
             daemon.spawn("links", |daemon| {
-                kernel::watch_links(|| daemon.report_links())
+                kernel::watch_links(&daemon.settings.interfaces, || daemon.report_links())
             })?;
         }
         outcomes.iter().for_each(drop);

@@ -203,14 +203,27 @@ pub(crate) fn native_xdp_refusal(index: u32, program: BorrowedFd<'_>) -> Option<
     }
 }
 
-/// Tells when an interface or an address comes, goes or changes.
+/// Tells when an interface or a route comes, goes or changes.
 pub(crate) struct Changes(Netlink);
 
 impl Changes {
-    pub fn new() -> io::Result<Self> {
+    pub fn of_links() -> io::Result<Self> {
+        Self::of(&[libc::RTNLGRP_LINK])
+    }
+
+    /// An address brings routes with it, so this tells of new addresses too.
+    pub fn of_links_and_routes() -> io::Result<Self> {
+        Self::of(&[
+            libc::RTNLGRP_LINK,
+            libc::RTNLGRP_IPV4_ROUTE,
+            libc::RTNLGRP_IPV6_ROUTE,
+        ])
+    }
+
+    fn of(groups: &[u32]) -> io::Result<Self> {
         let mut socket = Netlink::to_routing()?;
         socket.ask(libc::RTM_GETLINK, libc::NLM_F_DUMP, 0, &[], |_, _| {})?;
-        socket.subscribe()?;
+        socket.subscribe(groups)?;
         Ok(Self(socket))
     }
 

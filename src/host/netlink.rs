@@ -110,16 +110,11 @@ impl Netlink {
         }
     }
 
-    /// Subscribes to every change of a link or an address. The socket must have made a request
+    /// Subscribes to the kernel's messages of these groups. The socket must have made a request
     /// before, since that gives it an address.
-    pub fn subscribe(&self) -> io::Result<()> {
+    pub fn subscribe(&self, groups: &[u32]) -> io::Result<()> {
         self.socket.set_read_timeout(None)?;
-        let groups = [
-            libc::RTNLGRP_LINK,
-            libc::RTNLGRP_IPV4_IFADDR,
-            libc::RTNLGRP_IPV6_IFADDR,
-        ];
-        groups.into_iter().try_for_each(|group| {
+        groups.iter().try_for_each(|&group| {
             set_option(
                 &self.socket,
                 libc::SOL_NETLINK,

@@ -92,10 +92,17 @@ fn the_recipe_for_containers_stops_and_names_them_on_bridges_that_come_and_go() 
     });
     site.on_router("ip link delete br-gone");
     site.add_host(2, "br-5f2a", true);
-    assert_eq!(
-        inside(),
-        json!({"br-5f2a": "attached", "docker0": "attached"})
-    );
+    // The kernel announces a link or a route only when it is in use already, so the sensor is a moment behind.
+    eventually("just the bridges that exist are attached", || {
+        inside() == json!({"br-5f2a": "attached", "docker0": "attached"})
+    });
+    site.on_router("ip route add 198.19.7.0/24 via 198.19.2.2");
+    for address in ["198.19.2.2", "198.19.7.7"] {
+        eventually("the new network is inside", || {
+            let answer = sensor.ctl(&format!("check {address}"));
+            answer.err.contains("inside network")
+        });
+    }
     for (namespace, address) in [(site.host(2), "198.19.2.2"), (&site.net.rx, "198.19.1.1")] {
         assert_eq!(
             site.delivered([site.host(1), namespace], (address, 0), 1),

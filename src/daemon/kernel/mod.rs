@@ -26,10 +26,11 @@ use crate::base::error::{Context, bail};
 use crate::base::log::warn;
 use crate::capture::live::index_of;
 use crate::control::Now;
+use crate::host::links::Changes;
 use crate::host::names::InterfaceNames;
 use crate::host::selection::Selection;
+use crate::host::under_way;
 use crate::host::zones::Zones;
-use crate::host::{links, under_way};
 use crate::pipeline::{DropRow, Handle, Options};
 use crate::policy::Policy;
 use crate::policy::rules::{Essentials, Rules};
@@ -97,14 +98,19 @@ pub(crate) fn detach(pin_dir: &Path) -> Result<u64> {
     Ok(count)
 }
 
-/// Calls `report` at once, and then whenever an interface has changed, until `report` returns false.
-pub(super) fn watch_links(mut report: impl FnMut() -> bool) -> Result<()> {
+/// Calls `report` at once, and then after each change of an interface, until there is an error.
+/// Routes are watched too if there are inside interfaces, since they say what is inside.
+pub(super) fn watch_links(names: &InterfaceNames, report: impl Fn() -> Result<()>) -> Result<()> {
     const DOING: &str = "watching the interfaces";
-    let mut changes = links::Changes::new().at(DOING)?;
-    while report() {
+    let changes = match names.inside.is_empty() {
+        true => Changes::of_links(),
+        false => Changes::of_links_and_routes(),
+    };
+    let mut changes = changes.at(DOING)?;
+    loop {
+        report()?;
         changes.wait().at(DOING)?;
     }
-    Ok(())
 }
 
 impl Kernel {

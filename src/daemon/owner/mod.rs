@@ -9,7 +9,7 @@ mod reloads;
 mod tasks;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, never, select};
 use readers::Reloads;
@@ -139,7 +139,11 @@ impl Owner {
             Message::Mitigate(outcomes) => self.mitigate(Some(outcomes)),
             Message::Finish(answer) => drop(answer.send(self.finish())),
             Message::Fleet(request) => request.answer(self),
-            Message::LinksChanged => self.follow_links(),
+            Message::LinksChanged(answer) => {
+                let began = Instant::now();
+                self.follow_links();
+                let _ = answer.send(began.elapsed());
+            }
             Message::Server(server, addresses) => self.note_addresses(&server, addresses),
             Message::Read(reports) => {
                 self.host.refresh();
@@ -278,11 +282,9 @@ impl Owner {
     }
 
     fn follow_links(&mut self) {
-        if !self.settings.interfaces.inside.is_empty() {
-            self.host.refresh();
-            // The next tick tries this again, and reports a failure.
-            let _ = self.apply_essentials();
-        }
+        self.host.protected.zones = self.host.read_zones();
+        // The next tick tries this again, and reports a failure.
+        let _ = self.apply_essentials();
         self.kernel.iter_mut().for_each(Kernel::follow_links);
     }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::facts::Enforcement;
 use super::settings::KernelSettings;
 use crate::control::Now;
+use crate::host::names::InterfaceNames;
 use crate::host::zones::Zones;
 use crate::pipeline::{DropRow, Handle, Options};
 use crate::policy::Policy;
@@ -26,7 +27,7 @@ pub(crate) fn detach(_: &Path) -> Result<u64> {
     Err(refusal())
 }
 
-pub(super) fn watch_links(_: impl FnMut() -> bool) -> Result<()> {
+pub(super) fn watch_links(_: &InterfaceNames, _: impl Fn() -> Result<()>) -> Result<()> {
     Err(refusal())
 }
 
