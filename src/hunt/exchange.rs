@@ -47,6 +47,8 @@ pub(super) struct Exchange {
     /// How many of the exchange's packets add to the hunt's total.
     pub frames: u64,
     pub captures: Captures,
+    /// True if the question was asked on another channel, where it has been counted as a call.
+    pub answers_other_call: bool,
     first_sender: Party,
     first_capture: CaptureId,
     is_refused: bool,
@@ -70,6 +72,7 @@ impl Exchange {
             sent: Default::default(),
             frames: 0,
             captures: Captures::default(),
+            answers_other_call: false,
             first_sender: sighting.sender(),
             first_capture: sighting.position.capture,
             is_refused: false,
@@ -122,6 +125,13 @@ impl Exchange {
         *has_gone_on |= matches!(role, Role::MayOpen | Role::Accepts | Role::GoesOn);
         self.is_refused |= role == Role::Refuses;
         self.shows_service |= role != Role::Unrelated;
+    }
+
+    /// Makes this exchange the answer to a call that `asker` made on another channel.
+    pub fn make_answer_to(&mut self, asker: Party) {
+        self.answers_other_call = true;
+        self.asker = Some(asker);
+        self.shows_service = false;
     }
 
     /// True if the opener's peer went on with the exchange. If the captures lack the question, both

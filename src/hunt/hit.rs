@@ -102,7 +102,7 @@ impl Hit {
         }
         self.is_answered |= exchange.is_answered();
         if let Some(opener) = opener {
-            self.calls[opener as usize].all += 1;
+            self.calls[opener as usize].all += u64::from(!exchange.answers_other_call);
             self.calls[opener as usize].answered += u64::from(exchange.is_answered());
         }
         if self

@@ -39,6 +39,7 @@ mod spool;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tftp;
 mod threads;
 mod unsearched;
 mod words;

@@ -8,6 +8,7 @@ use super::indicator::Indicator;
 use super::leads::Leads;
 use super::ranking::Ranker;
 use super::sighting::{Pair, Party, Sighting};
+use super::tftp::Requests;
 
 pub(super) struct Tally<'a> {
     leads: &'a Leads,
@@ -17,6 +18,7 @@ pub(super) struct Tally<'a> {
     /// The ledger is kept only if an output needs the single packets.
     ledger: Option<Ledger<'a>>,
     copies: Copies,
+    tftp_requests: Requests,
     /// The exchange and the hit that the last sighting went into.
     exchange: Option<Exchange>,
     hit: Option<(Pair, Hit)>,
@@ -36,6 +38,7 @@ impl<'a> Tally<'a> {
             ranker,
             ledger,
             copies: Copies::default(),
+            tftp_requests: Requests::default(),
             exchange: None,
             hit: None,
             packets: 0,
@@ -83,9 +86,10 @@ impl<'a> Tally<'a> {
     }
 
     fn end_exchange(&mut self) {
-        let Some(exchange) = self.exchange.take() else {
+        let Some(mut exchange) = self.exchange.take() else {
             return;
         };
+        self.tftp_requests.match_up(&mut exchange);
         let is_of_hit = if exchange.pair.is_followed() {
             self.leads.credit(&exchange, &mut self.name_hits)
         } else {

@@ -152,6 +152,11 @@ const EXCHANGES: &[(&str, &str)] = &[
     ("> udp 40000 53, 600, < udp 53 40000", "host - 0/1 0/0 udp/53"),
     ("< udp 123 40000, 30, > udp 40000 123", "unknown - 0/1 0/0 udp/123"),
     ("> S 50000 443, 100, < A 443 50000", "host - 0/1 0/0 tcp/443"),
+    // A TFTP server answers from a new port.
+    ("> udp 40000 69, < udp 50050 40000, > udp 40000 50050", "host answered 1/1 0/0 udp/69"),
+    ("< udp 40000 69, 5, < udp 40000 69, > udp 2000 40000", "listed answered 0/0 1/1 udp/69"),
+    ("> udp 40000 69, < udp 50050 40001", "host - 0/1 0/1 udp/69 udp/40001"),
+    ("> udp 40000 69, 60, < udp 50050 40000", "host - 0/1 0/1 udp/69 udp/40000"),
     // A low port does not make a server of the side that began.
     ("< udp 80 11211, > udp 11211 80", "listed answered 0/0 1/1 udp/11211"),
     ("> udp 500 4500, < udp 4500 500", "host answered 1/1 0/0 udp/4500"),
@@ -282,6 +287,7 @@ const NAMES: &[(&str, &str)] = &[
     ("> S 50000 22, < SA 22 50000, 60, dns bad.example, > A 50000 22, < A 22 50000", "host - 0/0 0/0"),
     ("dns bad.example, < S 50000 22, > SA 22 50000", "host - 0/0 0/0"),
     ("dns bad.example, 4000, dns good.example, > S 50000 22", "host - 0/0 0/0"),
+    ("dns bad.example, > udp 40000 69, < udp 50050 40000", "host answered 1/1 0/0 udp/69"),
     // Each of these answers has an hour of its own.
     ("dns bad.example, 3000, dns bad.example, 3000, > S 50000 22, dns bad.example", "host - 0/1 0/0 tcp/22"),
     ("dns bad.example, 3000, dns bad.example, 2000, > S 50000 22, 1000, dns bad.example", "host - 0/1 0/0 tcp/22"),
