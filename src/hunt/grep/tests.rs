@@ -64,6 +64,8 @@ to 2002:cb00:7107::1
 to 2001:0:c000:201:0:fbff:34ff:8ef8
 query 7.113.0.203.zen.example.org
 query 7.113.0.203.DNSBL-1.example.org.
+query 7.113.0.203.bl.example.org
+from 203.0.113.7.static.cbl.example.net
 src203.0.113.7 came
 ip_203.0.113.7x
 seen198.51.100.9again
@@ -99,12 +101,19 @@ IP6 2001:db8::9.50000 > 2001:db8:5::7.443: Flags [S]
 auth.log:12:2001:db8:5::7 came
 flow 2001:db8:5::7_443
 added:2001:db8:5::7
+src2001:db8:5::7 came
+from host2001:db8:5::7.
+added2001:db8:5::7:443
+Source Address:2001:db8:5::7Source Port:50000
+Address2001:db8:5::7Destination
+seen 2001:db8:5::7again
 10:22:01.2001:db8:5::7:443
 A 7.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.5.0.0.0.8.b.d.0.1.0.0.2.zen.example.org
 PTR 7.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.5.0.0.0.8.b.d.0.1.0.0.2.ip6.arpa";
     let not_found = "
 from 2001:db8:5::7:1 and 2001:db8:5::7:abc and 2001:db8:5::7:0443
 from [2001:db8:5::7:5123]:443 and 2001:db8:5::7:5123 port 22
+src2001:db8:5::70 and src12001:db8:5::7 and 2001:db8:5::70again and 2001:db8:5::7a came
 from 2001:db8:5::70 and 2a00:2001:db8:5::7";
     check("2001:db8:5::7\n", found, not_found);
 }

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use wide::u8x16;
 
 use super::context::{self, InDoubt};
-use super::reverse;
+use super::reverse::{self, Order};
 use crate::base::cpu::Isa;
 
 const BLOCK: usize = 64;
@@ -194,8 +194,14 @@ impl Scanner {
 
     #[inline(always)]
     fn try_dot(&mut self, isa: Isa, text: &[u8], dot: usize) {
-        if let Some(address) = context::ipv4_at(isa, text, dot, self.in_doubt) {
+        let Some((address, order)) = context::ipv4_at(isa, text, dot, self.in_doubt) else {
+            return;
+        };
+        if order != Order::Backwards {
             self.v4.push(address, dot);
+        }
+        if order != Order::Forwards {
+            self.v4.push(address.swap_bytes(), dot);
         }
     }
 
@@ -209,6 +215,18 @@ impl Scanner {
         let Some(run) = run else {
             return;
         };
+        if let Some(own) = run.without_words() {
+            self.try_run(own, text, end);
+        }
+        if self.in_doubt == InDoubt::Take {
+            for own in run.without_joined_words() {
+                self.try_run(own, text, end);
+            }
+        }
+    }
+
+    /// Adds the addresses that `run` may mean. `end` is where its characters end in `text`.
+    fn try_run(&mut self, run: &str, text: &[u8], end: usize) {
         let [second, third] = match self.in_doubt {
             InDoubt::Leave => [None, None],
             InDoubt::Take => context::doubtful_ipv6_in(run, &text[end..]),

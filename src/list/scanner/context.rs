@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::reverse::starts_with_zone;
+use super::reverse::{Order, order_before};
 use crate::base::cpu::Isa;
 use crate::list::syntax::quick::leading_ipv4;
 use crate::list::syntax::vocabulary::is_any;
@@ -39,9 +39,14 @@ pub(crate) enum InDoubt {
     Take,
 }
 
-/// The IPv4 address whose first dot is at `dot`.
+/// The IPv4 address whose first dot is at `dot`, and the order in which its numbers are written.
 #[inline(always)]
-pub(super) fn ipv4_at(isa: Isa, text: &[u8], dot: usize, in_doubt: InDoubt) -> Option<u32> {
+pub(super) fn ipv4_at(
+    isa: Isa,
+    text: &[u8],
+    dot: usize,
+    in_doubt: InDoubt,
+) -> Option<(u32, Order)> {
     let digits = text[..dot]
         .iter()
         .rev()
@@ -63,8 +68,9 @@ pub(super) fn ipv4_at(isa: Isa, text: &[u8], dot: usize, in_doubt: InDoubt) -> O
         [] => false,
     };
     match in_doubt {
-        _ if !touches_before && !touches_after => Some(address),
-        InDoubt::Leave => (!touches_before && starts_sentence(after)).then_some(address),
+        _ if !touches_before && !touches_after => Some((address, Order::Forwards)),
+        InDoubt::Leave if touches_before || !starts_sentence(after) => None,
+        InDoubt::Leave => Some((address, Order::Forwards)),
         InDoubt::Take => joined_ipv4(before, address, after),
     }
 }
@@ -76,11 +82,14 @@ fn starts_sentence(text: &[u8]) -> bool {
 
 /// The address that a search sees in four numbers that are joined to the text on either side.
 #[inline(never)]
-fn joined_ipv4(before: &[u8], address: u32, after: &[u8]) -> Option<u32> {
-    let follows_number = matches!(before, [.., b'0'..=b'9', b'.']);
-    if matches!(after, [b'.', zone @ ..] if !matches!(zone, [b'0'..=b'9', ..]) && starts_with_zone(zone))
-    {
-        return (!follows_number).then_some(address.swap_bytes());
+fn joined_ipv4(before: &[u8], address: u32, after: &[u8]) -> Option<(u32, Order)> {
+    let order = match after {
+        [b'.', zone @ ..] if !matches!(zone, [b'0'..=b'9', ..]) => order_before(zone),
+        _ => Order::Forwards,
+    };
+    if order != Order::Forwards {
+        let follows_number = matches!(before, [.., b'0'..=b'9', b'.']);
+        return (!follows_number).then_some((address, order));
     }
     let may_start = match before {
         [.., last, b'.'] if last.is_ascii_alphanumeric() => may_precede_ipv4(before),
@@ -95,7 +104,7 @@ fn joined_ipv4(before: &[u8], address: u32, after: &[u8]) -> Option<u32> {
         [next, ..] if next.is_ascii_alphabetic() => is_no_version(before, address),
         _ => true,
     };
-    (may_start && may_end).then_some(address)
+    (may_start && may_end).then_some((address, order))
 }
 
 /// Whether numbers that touch a letter are an address, by the word before them or by their size.
@@ -150,8 +159,15 @@ pub(super) fn trim_end(text: &[u8], is_trimmed: impl Fn(u8) -> bool) -> &[u8] {
     &text[..text.len() - trimmed]
 }
 
-/// The run of an IPv6 address's characters that has a colon at `colon`, and where that run ends.
-pub(super) fn ipv6_run_at(text: &[u8], colon: usize) -> (Option<&str>, usize) {
+/// A run of the characters that an IPv6 address has.
+pub(super) struct Ipv6Run<'a> {
+    text: &'a str,
+    follows_word: bool,
+    precedes_word: bool,
+}
+
+/// The run that has a colon at `colon`, and where that run ends.
+pub(super) fn ipv6_run_at(text: &[u8], colon: usize) -> (Option<Ipv6Run<'_>>, usize) {
     let is_part = |byte: u8| byte.is_ascii_hexdigit() || byte == b':' || byte == b'.';
     let before = trim_end(&text[..colon], is_part);
     let end = colon
@@ -159,33 +175,58 @@ pub(super) fn ipv6_run_at(text: &[u8], colon: usize) -> (Option<&str>, usize) {
             .iter()
             .take_while(|&&byte| is_part(byte))
             .count();
-    let run = str::from_utf8(&text[before.len()..end])
+    let own = str::from_utf8(&text[before.len()..end])
         .ok()
-        .filter(|run| run.len() <= MAX_IPV6_LEN);
-    let follows_word = before.last().is_some_and(u8::is_ascii_alphabetic);
-    let precedes_word = match text[end..] {
-        [b'_', b'0'..=b'9', ..] | [] => false,
-        [next, ..] => next.is_ascii_alphabetic() || next == b'_',
-    };
-    (
-        run.and_then(|run| without_words(run, follows_word, precedes_word)),
-        end,
-    )
+        .filter(|own| own.len() <= MAX_IPV6_LEN);
+    let run = own.map(|own| Ipv6Run {
+        text: own,
+        follows_word: before.last().is_some_and(u8::is_ascii_alphabetic),
+        precedes_word: match text[end..] {
+            [b'_', b'0'..=b'9', ..] | [] => false,
+            [next, ..] => next.is_ascii_alphabetic() || next == b'_',
+        },
+    });
+    (run, end)
 }
 
-/// Removes neighbouring words from a run. A run may include the end of a word such as `src:`, and
-/// the start of one such as `:failed`.
-fn without_words(mut run: &str, follows_word: bool, precedes_word: bool) -> Option<&str> {
-    if follows_word {
-        run = run.split_once(':')?.1;
-    } else if !run.starts_with("::") {
-        run = run.trim_start_matches('.');
-        run = run.strip_prefix(':').unwrap_or(run);
+impl<'a> Ipv6Run<'a> {
+    /// The run without neighbouring words. It may include the end of a word such as `src:`, and the
+    /// start of one such as `:failed`.
+    pub fn without_words(&self) -> Option<&'a str> {
+        let mut run = self.text;
+        if self.follows_word {
+            run = run.split_once(':')?.1;
+        } else if !run.starts_with("::") {
+            run = run.trim_start_matches('.');
+            run = run.strip_prefix(':').unwrap_or(run);
+        }
+        if self.precedes_word {
+            run = run.rsplit_once([':', '.'])?.0;
+        }
+        Some(run.trim_end_matches('.'))
     }
-    if precedes_word {
-        run = run.rsplit_once([':', '.'])?.0;
+
+    /// The parts of the run that may be an address if a word is joined to it, as in `src2001:db8::1`
+    /// and `2001:db8::1Destination`. Each letter at the run's end may belong to either of the two.
+    pub fn without_joined_words(&self) -> impl Iterator<Item = &'a str> {
+        const GROUP_LEN: usize = 4;
+        let is_letter = |letter: char| letter.is_ascii_alphabetic();
+        let first_colon = self.text.find(':').unwrap_or(0);
+        let (word, own) = self.text.split_at(first_colon.saturating_sub(GROUP_LEN));
+        let follows_word = word.ends_with(is_letter) || word.is_empty() && self.follows_word;
+        let own = match follows_word {
+            true => from_first_network(own),
+            false if self.precedes_word => from_first_network(self.text),
+            false => None,
+        };
+        own.into_iter().flat_map(move |own| {
+            let shortest = match self.precedes_word {
+                true => own.trim_end_matches(is_letter).len(),
+                false => own.trim_end_matches('.').len(),
+            };
+            (shortest..=own.len()).map(|len| &own[..len])
+        })
     }
-    Some(run.trim_end_matches('.'))
 }
 
 /// Parses a run as an address. A port at the end is left out if it can't be a part of the address.
