@@ -296,15 +296,28 @@ fn systemd_is_told_when_it_is_ready() {
 #[test]
 #[ignore = "needs root and iproute2"]
 fn a_packet_behind_a_bridge_counts_once_on_any() {
+    expect_counted_once_behind(&[
+        "ip link add upper0 address 02:00:00:00:00:02 arp off type bridge mcast_snooping 0",
+        "ip link set vrx master upper0",
+    ]);
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and macvlan"]
+fn a_packet_behind_a_macvlan_counts_once_on_any() {
+    expect_counted_once_behind(&[
+        "ip link add link vrx name upper0 address 02:00:00:00:00:02 arp off type macvlan",
+    ]);
+}
+
+/// `setup` has the commands that put the interface `upper0` on `vrx`.
+fn expect_counted_once_behind(setup: &[&str]) {
     let net = net();
-    for line in [
-        "ip link add br0 address 02:00:00:00:00:02 arp off type bridge mcast_snooping 0",
-        "ip link set vrx master br0",
-        "ip link set br0 up",
-        "ip address add 192.0.2.1/24 dev br0",
-    ] {
+    for line in setup {
         net.run(line).ok();
     }
+    net.run("ip link set upper0 up").ok();
+    net.run("ip address add 192.0.2.1/24 dev upper0").ok();
     for backend in BACKENDS {
         let sensor = Sensor::start(&net, "s", &format!("monitor -i any -b list.txt {backend}"));
         net.sender().send(&from("198.18.1.1", 100));

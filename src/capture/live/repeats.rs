@@ -14,8 +14,9 @@ use crate::host::links::{self, Link};
 
 /// Interfaces that join several ports. Open vSwitch isn't one: its ports have packets of their own.
 const JOINING_KINDS: [&str; 3] = ["bridge", "bond", "team"];
-/// Interfaces whose packets all show on their one parent as well.
-const SUBDIVIDING_KINDS: [&str; 1] = ["vlan"];
+/// Interfaces whose packets all show on their one parent as well. An ipvlan isn't one: its packets
+/// for another ipvlan never reach the parent.
+const SUBDIVIDING_KINDS: [&str; 3] = ["vlan", "macvlan", "macvtap"];
 /// In each direction. A socket filter has at most 4,096 instructions, and this takes two for each.
 const MAX_SKIPPED: usize = 1000;
 const REFRESH: Duration = Duration::from_secs(1);
