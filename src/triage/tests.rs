@@ -177,6 +177,33 @@ fn busy_days_and_downloads_are_no_attack() {
 }
 
 #[test]
+fn acks_in_a_few_flows_are_a_flood_if_the_target_resets_them() {
+    let ack: Maker = |rng| {
+        let host = rng.u8(..5);
+        from([203, 0, 113, host], tcp(rng, [40_000, 443], ACK, 40))
+    };
+    let acks = || stream(8..11, 3000, ack);
+    let answers = |flags, rate| {
+        stream(8..11, rate, |rng| {
+            let mut answer = reversed(ack(rng));
+            answer.shape.tcp_flags = Field::Known(flags);
+            answer
+        })
+    };
+    let refused = || mixed([acks(), answers(RST, 3000)]);
+    for samples in [refused(), amid_customers(refused())] {
+        let [attack] = &attacks(&samples, &[]).found[..] else {
+            panic!("there is not just one attack")
+        };
+        assert!(weight_of(&attack.samples) >= 0.95 * 9000.0);
+    }
+    let aborted = mixed([acks(), answers(ACK, 1000), answers(RST, 50)]);
+    for transfer in [acks(), aborted] {
+        assert_eq!(rules_for(&amid_customers(transfer), &[]), [""; 0]);
+    }
+}
+
+#[test]
 fn attacks_are_told_apart_by_target_and_time_and_a_hosts_answers_are_none() {
     let to = |hosts: std::ops::Range<u32>| {
         move |rng: &mut Rng| Seen {

@@ -11,7 +11,7 @@ use crate::attack::sample::{Sample, heaviest, thinned, weight_of};
 use crate::attack::{Class, Seen};
 use crate::base::address::IpRange;
 use crate::packet::Side;
-use crate::packet::headers::UDP;
+use crate::packet::headers::{RST, UDP};
 use crate::policy::rules::Rule;
 
 /// The most samples that a scene keeps for each direction.
@@ -30,6 +30,8 @@ const LONG_FLOW_SAMPLES: f64 = 4.0;
 const FULL_LENGTH: u16 = 1200;
 /// Lasting flows from more hosts than this may be those of a botnet.
 const FEW_HOSTS: usize = 256;
+/// A flow counts as refused if the sample has this many of its resets.
+const MIN_RESETS: usize = 3;
 const QUIC_PORT: u16 = 443;
 
 pub(crate) struct Scene {
@@ -48,6 +50,8 @@ pub(crate) struct Scene {
     pub(super) customers: Vec<Sample>,
     /// True if the packets that the target sent may be missing from the input.
     may_be_one_way: bool,
+    /// The flows that the target answers with resets, and never with data.
+    refused: HashSet<FlowKey>,
     /// The packets and the bytes of all that the target got.
     totals: [f64; 2],
 }
@@ -88,9 +92,10 @@ impl Scene {
 
         let totals = totals_of(&incoming);
         incoming.retain(|sample| !sample.packet.is_solicited);
+        let refused = refused_flows(&outgoing);
         outgoing.retain(|sample| !sample.packet.shape.is_reflex());
 
-        let flows = transfer_flows(&incoming, &outgoing, may_be_one_way);
+        let flows = &transfer_flows(&incoming, &outgoing, may_be_one_way) - &refused;
         let is_transfer = |packet: &Seen, is_outgoing| {
             packet.shape.carries_data() && flows.contains(&flow_of(packet, is_outgoing))
         };
@@ -112,6 +117,7 @@ impl Scene {
             transfers,
             customers,
             may_be_one_way,
+            refused,
             totals,
         }
     }
@@ -120,7 +126,8 @@ impl Scene {
     /// Returns their weight. This is for a scene in which nothing has risen.
     pub fn set_aside_lasting_flows(&mut self) -> f64 {
         let mut by_service = HashMap::<_, Vec<_>>::default();
-        for sample in &self.incoming {
+        let is_accepted = |it: &&Sample| !self.refused.contains(&flow_of(&it.packet, false));
+        for sample in self.incoming.iter().filter(is_accepted) {
             if let Some(service) = service_of(&sample.packet) {
                 by_service.entry(service).or_default().push(sample);
             }
@@ -150,6 +157,10 @@ impl Scene {
             return false;
         }
         let half = weight_of(&cluster.samples) / 2.0;
+        let is_refused = |sample: &&Sample| self.refused.contains(&flow_of(&sample.packet, false));
+        if weight_of(cluster.samples.iter().filter(is_refused)) > half {
+            return false;
+        }
         let flows = packets()
             .map(|packet| flow_of(packet, false))
             .collect::<HashSet<_>>()
@@ -359,6 +370,24 @@ fn totals_of<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> [f64; 2] {
                 bytes + sample.weight * f64::from(sample.packet.wire_len),
             ]
         })
+}
+
+/// The flows in which the target sends several resets and no data. One reset proves nothing, since
+/// a sample may have only that packet of a real connection.
+fn refused_flows(outgoing: &[Sample]) -> HashSet<FlowKey> {
+    let mut resets = HashMap::<_, usize>::default();
+    for Sample { packet, .. } in outgoing {
+        if matches!(packet.shape.class(), Class::Tcp { flags } if flags & RST != 0) {
+            *resets.entry(flow_of(packet, true)).or_default() += 1;
+        }
+    }
+    for Sample { packet, .. } in outgoing {
+        if packet.shape.carries_data() {
+            resets.remove(&flow_of(packet, true));
+        }
+    }
+    resets.retain(|_, count| *count >= MIN_RESETS);
+    resets.into_keys().collect()
 }
 
 /// The heavy flows in which the target takes part. If the target's own packets may be missing, TCP
