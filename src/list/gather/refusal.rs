@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind};
 const MAX_SHOWN: usize = 12;
 /// A longer setting is no help to anyone.
 const MAX_JOINED_LEN: usize = 100;
+const MIN_SENTENCE_WORDS: usize = 5;
 
 /// One way to read a file.
 #[derive(Clone)]
@@ -41,13 +42,18 @@ impl Reading {
         (setting.len() <= MAX_JOINED_LEN).then(|| Self::new(setting, entries, first_line))
     }
 
+    /// True if this reading takes one sentence of a text, and not a column or a section.
+    fn is_sentence(&self) -> bool {
+        self.entries <= 2 && self.setting.split(' ').count() >= MIN_SENTENCE_WORDS
+    }
+
     pub fn with_remark(self, remark: &'static str) -> Self {
         Self { remark, ..self }
     }
 }
 
 /// Makes the error that refuses a file. `cause` says why the file can't be read as it is. Prose is
-/// offered after the readings.
+/// offered after the readings, or before them if most of those are single sentences.
 pub(in crate::list) fn refusal(request: &Request<'_>, cause: &str, readings: &[Reading]) -> Error {
     let describe = |reading: &Reading| {
         format!(
@@ -65,9 +71,14 @@ pub(in crate::list) fn refusal(request: &Request<'_>, cause: &str, readings: &[R
     }
     if !request.spec.picks() {
         let option = request.option("format=prose");
-        advice.push(format!(
-            "{option} takes every address and name in the file, whatever the file says of it"
-        ));
+        let sentences = readings.iter().filter(|reading| reading.is_sentence());
+        let is_running_text = 2 * sentences.count() > readings.len();
+        advice.insert(
+            if is_running_text { 0 } else { advice.len() },
+            format!(
+                "{option} takes every address and name in the file, whatever the file says of it"
+            ),
+        );
     }
     let question = if advice.is_empty() {
         ""

@@ -23,6 +23,8 @@ const ALLOWING_VERBS: &[&str] = &[
     "clean",
     "false positive",
 ];
+/// These words count in any cell, but not in a name: `safe_browsing` is a source, and `harmless` a count.
+const CLEARING_VALUES: &[&str] = &["safe", "harmless", "legitimate", "legit"];
 const DENYING_VERBS: &[&str] = &["deny", "denied", "denylist"];
 const ALLOWING_VERDICTS: &[&str] = &[
     "pass", "return", "bypass", "granted", "unblock", "unban", "ok", "dunno",
@@ -78,13 +80,13 @@ impl Stance {
         // branch.
         let start = u16::from_le_bytes(*word.first_chunk()?) | 0x2020;
         let starts = [
-            b"al", b"pe", b"ac", b"wh", b"be", b"de", b"tr", b"cl", b"fa",
+            b"al", b"pe", b"ac", b"wh", b"be", b"de", b"tr", b"cl", b"fa", b"sa", b"ha", b"le",
         ]
         .map(|letters| u16::from_le_bytes(*letters));
         if starts.iter().filter(|&&known| known == start).count() == 0 {
             return None;
         }
-        Self::among(word, ALLOWING_VERBS, DENYING_VERBS)
+        Self::among(word, ALLOWING_VERBS, DENYING_VERBS).or(Self::among(word, CLEARING_VALUES, &[]))
     }
 
     /// Returns the stance of a word that stands where a rule's verdict would.
@@ -106,7 +108,11 @@ impl Stance {
         }
         let mut parts = parts.iter().map(String::as_bytes);
         parts.find_map(|part| {
-            Self::among(part, ALLOWING_NAMES, DENYING_NAMES).or(Self::of_verb(part))
+            Self::among(part, ALLOWING_NAMES, DENYING_NAMES).or(Self::among(
+                part,
+                ALLOWING_VERBS,
+                DENYING_VERBS,
+            ))
         })
     }
 

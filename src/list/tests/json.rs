@@ -25,6 +25,9 @@ set where=simulated=false
 [{"ip": "B.1", "classification": "benign"}, {"ip": "A.1", "classification": "malicious"}, {"ip": "B.2", "intel": {"tags": ["benign"]}}]
 => A.1 ! left out 2 addresses marked
 ----
+[{"ip": "A.1", "rating": "malicious"}, {"ip": "B.1", "rating": "legitimate"}]
+=> A.1 ! left out 1 address marked
+----
 [{"ip": "A.1", "action": "sperren"}, {"ip": "B.1", "action": "erlauben"}]
 => refused ! where=action=sperren
 ----

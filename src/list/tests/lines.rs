@@ -450,3 +450,13 @@ fn a_search_goes_back_to_the_start_of_a_long_file() {
         crate::ErrorKind::Ambiguous
     );
 }
+
+#[test]
+fn running_text_is_offered_as_prose_first() {
+    let first_advice = |text: &str| super::read(text).unwrap_err().parts().1[0].clone();
+    let sentences = "The actor first came from 203.0.113.1 on Monday.
+It then moved its server to 203.0.113.2 and kept it.
+";
+    assert!(first_advice(sentences).contains("format=prose"));
+    assert!(first_advice("a,b\n203.0.113.1,203.0.113.200\n").contains("field=a"));
+}

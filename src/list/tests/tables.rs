@@ -41,8 +41,19 @@ B.1,sauber
 ----
 ip,result
 A.1,malicious
-B.1,harmless
+B.1,undetected
 => refused ! where=result=malicious
+----
+ip,category
+A.1,malicious
+B.1,Safe
+B.2,harmless
+=> A.1 ! left out 2 addresses marked
+----
+ip,harmless,safe_browsing
+A.1,60,true
+A.2,55,true
+=> A.1 A.2
 ----
 ip,oordeel
 A.1,drop
