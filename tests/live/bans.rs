@@ -309,7 +309,8 @@ fn a_full_disk_stops_only_new_bans() {
     assert!(std::fs::write(net.dir.path("disk/filler"), [0; 1 << 16]).is_err());
 
     let sensor = start();
-    assert!(sensor.blocks("198.18.9.1") && sensor.log().contains("No space left"));
+    assert!(sensor.blocks("198.18.9.1"));
+    sensor.wait_for_log("No space left");
     sensor
         .ctl_with_input("block -", &hosts(200))
         .fails(&["No space left", "nothing was changed"]);
@@ -365,7 +366,7 @@ fn a_log_line_leads_through_fail2ban_to_a_drop_that_ends_with_the_last_jail() {
             "[DEFAULT]\nenabled = true\nbackend = polling\nmaxretry = 1\nfindtime = 600\nusedns = no\nignoreself = false\n\
              filter =\ndatepattern = {{NONE}}\nlogpath = {here}app.log\n\
              action = bloomgate[name=%(__name__)s, bloomgate={program}, control={here}s.sock]\n\
-             [short]\nbantime = 3\nfailregex = ^refused <ADDR>\n\
+             [short]\nbantime = 8\nfailregex = ^refused <ADDR>\n\
              [lasting]\nbantime = -1\nfailregex = ^refused <ADDR> for good\n"
         ),
     );

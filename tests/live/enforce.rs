@@ -64,6 +64,7 @@ fn exactly_the_listed_packets_fail_to_arrive_through_100_reloads() {
         arrived.sort();
         assert!(arrived == unlisted);
     });
+    sensor.wait_for(200 * rounds);
     let (summary, dropped) = (sensor.stop(), rounds * (200 - unlisted.len()));
     let counts = [
         &summary["packets"],

@@ -203,10 +203,8 @@ fn a_sensor_with_a_wrong_clock_harms_nobody() {
         let right = join(&net, "right");
         right.ctl("block 198.18.9.2 --for 1h").ok();
         agree(&[&wrong, &right], &[1, 2]);
-        assert!(
-            wrong.log().contains("that of the fleet's server")
-                && !crate::enforce::arrives(&net, "198.18.9.2")
-        );
+        wrong.wait_for_log("that of the fleet's server");
+        assert!(!crate::enforce::arrives(&net, "198.18.9.2"));
         wrong.ctl("block 198.18.9.3 --for 1h").ok();
         right.ctl("unblock 198.18.9.1").ok();
         agree(&[&wrong, &right, &join(&net, "late")], &[2, 3]);

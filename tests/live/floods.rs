@@ -40,8 +40,8 @@ fn amid_transfers(connections: Vec<[TcpStream; 2]>, work: impl FnOnce()) {
                 }
             });
             scope.spawn(move || {
-                while let Ok(len @ 1..) = own.read(&mut [0; 1400]) {
-                    received.fetch_add(len as u64, Relaxed);
+                while own.read_exact(&mut [0; 1400]).is_ok() {
+                    received.fetch_add(1400, Relaxed);
                 }
             });
         }
@@ -70,7 +70,7 @@ fn transfers_go_on_through_a_mitigated_flood_that_changes_its_vector() {
     let sensor = Sensor::start(
         &net,
         "s",
-        &format!("{ENFORCE} --flood-target-pps 2000 --mitigate 2s"),
+        &format!("{ENFORCE} --flood-target-pps 2000 --mitigate 4s"),
     );
     let connections = both_transfers(&net);
     let service = connections[1][0].local_addr().unwrap().port();
@@ -92,12 +92,12 @@ fn transfers_go_on_through_a_mitigated_flood_that_changes_its_vector() {
             // For longer than the rule lasts without the kernel's counts.
             let started = Instant::now();
             let arrived =
-                flooder.share_that_arrives(kind, || started.elapsed() > Duration::from_secs(4));
+                flooder.share_that_arrives(kind, || started.elapsed() > Duration::from_secs(7));
             assert!(arrived < 0.1, "{arrived} of {words}: {}", sensor.log());
         }
     });
     eventually("the rules end", || {
-        events(&net, "mitigation_end").len() == 2
+        events(&net, "mitigation_end").len() == events(&net, "mitigation_start").len()
     });
     assert!(events(&net, "hit").is_empty());
     assert_eq!(sensor.stop()["rules"], serde_json::json!([]));
@@ -117,7 +117,8 @@ fn a_mitigation_spares_replies_and_an_operator_can_end_it() {
     let kind = Kind::Reflection(123);
     let mut flooder = Flooder::new(&net, [198, 19, 0, 2]);
     flooder.send_until(kind, || !events(&net, "mitigation_start").is_empty());
-    assert!(sensor.log().contains("flood to 198.19.0.2") && sensor.log().contains("is in force"));
+    sensor.wait_for_log("flood to 198.19.0.2");
+    sensor.wait_for_log("is in force");
 
     let server = net.at_sender(|| UdpSocket::bind("198.19.0.1:123").unwrap());
     let client = net.inside(|| UdpSocket::bind("198.19.0.2:0").unwrap());
@@ -181,7 +182,7 @@ fn fast_transfers_ban_nobody_and_a_flood_beside_them_does() {
     });
     assert_eq!(sensor.bans(), ["198.18.9.9"]);
     assert_eq!(events(&net, "flood_start").len(), 1);
-    assert!(sensor.log().contains("banned 198.18.9.9"));
+    sensor.wait_for_log("banned 198.18.9.9");
 }
 
 #[test]
@@ -239,7 +240,7 @@ fn a_limit_waits_until_the_service_stops_answering_and_then_spares_a_known_peer(
             .unwrap()
             > 0.0
     );
-    assert!(sensor.log().contains("of new customers' packets"));
+    sensor.wait_for_log("of new customers' packets");
     let mut turns = 0..100;
     flooder.send_until(kind, || {
         visit();

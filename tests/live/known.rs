@@ -105,7 +105,7 @@ fn a_reload_names_the_known_peers_that_it_blocks() {
             "list now blocks the known peer 2001:db8:9::/64, by line 6 (2001:db8:9::1)",
         ] {
             assert!(answer.contains(line), "{command}: {answer}");
-            assert!(sensor.log().contains(line));
+            sensor.wait_for_log(line);
         }
         assert!(sensor.blocks("198.19.0.1"));
         sensor.stop();

@@ -12,7 +12,7 @@ use crate::{from, net};
 
 /// A time by which a process has started, and a test has looked at its first state.
 fn soon() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(6)).to_string()
+    humantime::format_rfc3339_seconds(SystemTime::now() + Duration::from_secs(12)).to_string()
 }
 
 /// A bundle with an indicator for each address, which also has the given properties.
@@ -52,6 +52,7 @@ fn indicators_start_and_end_in_the_kernel_and_one_that_starts_locks_nobody_out()
     eventually("the time has come", || sensor.blocks("198.19.0.9"));
     assert_eq!(arrivals(), [true, false, false, true]);
     assert_eq!(sensor.status()["spared"], json!(["198.19.0.2"]));
+    sensor.wait_for_log("covers 198.19.0.2");
     assert_eq!(sensor.log().matches("covers 198.19.0.2").count(), 1);
 
     // The guard refuses a new version as before.

@@ -33,7 +33,7 @@ fn a_reload_tells_of_a_new_doubt_until_a_setting_settles_it() {
     assert!(metrics().contains("bloomgate_list_doubts{list=\"list\"} 0"));
     net.dir
         .write("list.txt", "deny 198.18.5.1;\nallow 198.18.5.2;\n");
-    assert!(sensor.ctl("reload").ok().out.contains("with 1 doubt"));
+    assert!(sensor.ctl("reload list").ok().out.contains("with 1 doubt"));
     assert!(
         sensor.ctl("status").ok().out.contains("lets in")
             && sensor.status()["lists"][0]["doubts"][0].is_string()
@@ -215,7 +215,7 @@ fn each_of_crowdsecs_decisions_counts_by_itself_and_ends_without_the_server() {
     decisions("delete --id 2");
     eventually("the shorter ban is lifted", || !sensor.blocks("198.18.5.1"));
 
-    decisions("add --ip 198.18.5.3 -d 8s -R wanted");
+    decisions("add --ip 198.18.5.3 -d 12s -R wanted");
     eventually("the brief ban is in force", || sensor.blocks("198.18.5.3"));
     drop(server);
     sensor.stop();
@@ -263,7 +263,7 @@ fn a_list_that_lets_packets_through_stays_in_force_though_it_is_now_refused() {
         let sensor = Sensor::start(&net, "s", command);
         assert!(sensor.blocks("198.18.5.1") && !sensor.blocks("198.18.5.2"));
         assert!(sensor.ctl("status").out.contains("ours stays as it was"));
-        assert!(sensor.log().contains(fix));
+        sensor.wait_for_log(fix);
         sensor.stop();
     }
 }
@@ -287,5 +287,6 @@ fn a_family_that_no_list_has_is_told_of_until_one_does() {
     net.dir.write("v4.txt", "198.18.1.1\n2001:db8:1::1\n");
     sensor.ctl("reload --force").ok();
     eventually("it is closed", || sensor.status()["open_family"].is_null());
+    sensor.wait_for_log(WARNING);
     assert_eq!(sensor.log().matches(WARNING).count(), 1);
 }

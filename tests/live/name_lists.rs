@@ -44,7 +44,7 @@ fn names_are_reloaded_and_outlive_a_broken_file() {
 
 /// Whether the resolver on this port gives each name of the file `asked` an address.
 fn resolves(net: &Net, port: u16) -> Vec<bool> {
-    let dig = |what: &str| net.run(&format!("dig @127.0.0.1 -p {port} +tries=1 +time=2 {what}"));
+    let dig = |what: &str| net.run(&format!("dig @127.0.0.1 -p {port} +tries=5 +time=2 {what}"));
     eventually("the resolver answers", || {
         dig("+short up.example").out.contains("192.0.2.1")
     });

@@ -64,5 +64,7 @@ fn an_old_kernel_keeps_its_lists_and_its_connections_whatever_becomes_of_the_qdi
         });
         assert!(connect(&net, true, ends(0)).is_some());
     }
-    assert_eq!(sensor.log().matches("is attached again").count(), 2);
+    eventually("both are logged", || {
+        sensor.log().matches("is attached again").count() == 2
+    });
 }

@@ -196,6 +196,7 @@ fn an_output_comes_back_when_its_disk_has_room_or_its_directory_is_there() {
     assert_eq!(net.dir.rows("disk/e")[0]["entry"], "198.18.9.9");
     net.sender().send(&from("198.18.1.1", 1));
     sensor.wait_for(1);
+    sensor.wait_for_log("the events output is off");
     assert_eq!(sensor.log().matches("the events output is off").count(), 1);
     sensor.stop();
     assert_eq!(net.dir.text("later/p.csv").lines().count(), 2);

@@ -304,7 +304,8 @@ fn a_start_refuses_the_version_that_a_reload_would() {
     drop(Sensor::start(&net, "s", monitor));
     net.dir.write("list.txt", "");
     let sensor = Sensor::start(&net, "s", monitor);
-    assert!(sensor.blocks("198.18.2.7") && sensor.log().contains("shrunk"));
+    assert!(sensor.blocks("198.18.2.7"));
+    sensor.wait_for_log("shrunk");
     sensor.ctl("reload --force").ok();
     drop(sensor);
     assert!(!Sensor::start(&net, "s", monitor).blocks("198.18.2.7"));

@@ -46,6 +46,14 @@ impl<'a> Sensor<'a> {
         self.net.dir.text(&format!("{}.err", self.name))
     }
 
+    /// The log has a thread of its own, so a line may come after its event or its answer.
+    #[track_caller]
+    pub fn wait_for_log(&self, words: &str) {
+        eventually(&format!("the log has `{words}`"), || {
+            self.log().contains(words)
+        });
+    }
+
     pub fn ctl(&self, arguments: &str) -> Ran {
         self.net.dir.run(&format!(
             "bloomgate ctl --control {}.sock {arguments}",
