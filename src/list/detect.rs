@@ -76,7 +76,7 @@ pub(super) fn detect(sample: &[u8], request: &Request<'_>, is_defanged: bool) ->
     {
         return Ok(format);
     }
-    if markdown::has_sections(sample) {
+    if markdown::has_sections(sample, request.action) {
         Ok(Format::Text)
     } else if yaml::fits(sample) {
         Ok(Format::Yaml)

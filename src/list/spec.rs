@@ -173,6 +173,8 @@ pub(super) enum Pairing {
     Range,
     /// `A/B`: an address, and a prefix length or a mask.
     Prefix,
+    /// `A/B` in a table whose column B has the numbers of addresses.
+    Size,
 }
 
 impl Spec {

@@ -23,7 +23,7 @@ const MAX_LINES: u32 = 500_000_000;
 const MAX_PLACES: usize = 200_000;
 const KEPT_REJECTIONS: usize = 1000;
 pub(in crate::list) const LONE_ADDRESS: &str =
-    "it has only one address, and may be an error message";
+    "only one of its lines has an address, so it may be an error message";
 pub(in crate::list) const LONE_NAME: &str = "it has only one name, and may be an error message";
 
 pub(in crate::list) struct Found<'a> {

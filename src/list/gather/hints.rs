@@ -11,10 +11,13 @@ use crate::base::address::IpRange;
 use crate::base::text::is_obeyed;
 use crate::list::spec::Pairing;
 use crate::list::syntax::token;
+use crate::list::syntax::value::starts_network;
 use crate::list::syntax::vocabulary::Role;
 
 /// The numbers beside this many hosts are enough to show what a column of numbers is.
 const MAX_HOSTS_SAMPLED: usize = 300;
+/// A smaller number fits an address as its size too often by chance.
+const MIN_SIZE: u32 = 16;
 const MAX_VERDICTS: usize = 100;
 
 #[derive(Default)]
@@ -64,22 +67,23 @@ impl Hints {
     }
 
     pub fn see_number(&mut self, beside: Beside<'_>) {
-        let (zero_bits, all_bits, last_octet) = match beside.host {
-            IpRange::V4(first, last) if first == last => (first.trailing_zeros(), 32, first % 256),
-            IpRange::V6(first, last) if first == last => (first.trailing_zeros(), 128, 256),
+        let (zero_bits, all_bits, v4) = match beside.host {
+            IpRange::V4(first, last) if first == last => (first.trailing_zeros(), 32, Some(first)),
+            IpRange::V6(first, last) if first == last => (first.trailing_zeros(), 128, None),
             _ => return,
         };
         let digits = beside.number.strip_prefix(b"/").unwrap_or(beside.number);
         let Some(value) = token::decimal(digits, 9) else {
             return;
         };
+        let is_length =
+            (8..all_bits).contains(&value) && (beside.is_length || all_bits - value <= zero_bits);
+        let is_size = value >= MIN_SIZE && v4.is_some_and(|start| starts_network(start, value));
+        let is_end = v4.is_some_and(|start| (start % 256 + 1..256).contains(&value));
         let (fits, mark) = match beside.pairing {
-            Pairing::Range => ((last_octet + 1..256).contains(&value), '-'),
-            Pairing::Prefix if value == all_bits => return,
-            Pairing::Prefix if (8..all_bits).contains(&value) => {
-                (beside.is_length || all_bits - value <= zero_bits, '/')
-            }
-            Pairing::Prefix => (value >= 256 && value % 256 == 0 && zero_bits >= 8, '/'),
+            Pairing::Range => (is_end, '-'),
+            _ if value == all_bits => return,
+            _ => (is_length || is_size, '/'),
         };
         let pair = format!("{}{mark}{}", beside.host_field, beside.number_field);
         let numbers = self.numbers.entry((beside.place.into(), pair)).or_default();

@@ -162,8 +162,8 @@ pub(in crate::list) fn is_like_address(token: &[u8]) -> bool {
             .any(grouped)
 }
 
-/// Whether a token is an address with a part too few or too many, such as `1.2.3`, `1.2.3.*` or
-/// seven hex groups. Among other words that could be a version or a date; alone it is a mistake.
+/// Whether a token is an address with a part too few or too many, such as `1.2.3`, `1.2.3.*`,
+/// `2001:db8/32` or seven hex groups. Among other words that could be a version or a date; alone it is a mistake.
 pub(in crate::list) fn is_stump(token: &[u8]) -> bool {
     let network = token.split(|&byte| byte == b'/').next().unwrap_or_default();
     let count = |separator: u8, is_part: fn(&[u8]) -> bool| {
@@ -176,9 +176,19 @@ pub(in crate::list) fn is_stump(token: &[u8]) -> bool {
     };
     let is_octet =
         |part: &[u8]| matches!(part, b"" | b"*" | b"x" | b"X") || decimal(part, 3).is_some();
-    token.first().is_some_and(u8::is_ascii_hexdigit)
-        && (count(b'.', is_octet) >= if network.len() < token.len() { 2 } else { 3 }
-            || (7..=9).contains(&count(b':', |part| part.iter().all(u8::is_ascii_hexdigit))))
+    let is_group = |part: &[u8]| part == b"*" || part.iter().all(u8::is_ascii_hexdigit);
+    let (octets, groups) = (count(b'.', is_octet), count(b':', is_group));
+    let has_len = network.len() < token.len();
+    let starts_like_global_ipv6 = matches!(token, [b'2' | b'3', _, _, _, b':', ..]);
+    match token.first() {
+        Some(b'*') => octets == 4 && token.iter().any(u8::is_ascii_digit),
+        Some(first) if first.is_ascii_hexdigit() => {
+            octets >= if has_len { 2 } else { 3 }
+                || (7..=9).contains(&groups)
+                || starts_like_global_ipv6 && groups >= 2 && (has_len || token.ends_with(b"*"))
+        }
+        _ => false,
+    }
 }
 
 /// Whether a text is an IPv4 address with a slip of the finger, as `1.2.3.l` and `1,2,3,4` are.

@@ -243,6 +243,16 @@ pub(in crate::list) fn with_length(
     }
 }
 
+/// Whether a network can have this many addresses.
+pub(in crate::list) fn may_be_size(number: u32) -> bool {
+    number.is_power_of_two() || number > 0 && number % 256 == 0
+}
+
+/// Whether an IPv4 network of this size can start at `start`.
+pub(in crate::list) fn starts_network(start: u32, size: u32) -> bool {
+    may_be_size(size) && start % size.min(256) == 0
+}
+
 /// The entry that an address makes with the second part of a field such as `start-end` or
 /// `net/len`. The second part may also be a range's last octet, or a network's size.
 pub(in crate::list) fn paired(
@@ -251,7 +261,7 @@ pub(in crate::list) fn paired(
     second: &[u8],
 ) -> Result<IpRange, Reason> {
     match (first, pairing, token::decimal(second, 9)) {
-        _ if second.is_empty() || pairing == Pairing::Prefix && first.host().is_none() => Ok(first),
+        _ if second.is_empty() || pairing != Pairing::Range && first.host().is_none() => Ok(first),
         (IpRange::V4(start, _), Pairing::Range, Some(octet @ ..256)) => {
             let last = start & !255 | octet;
             range_between(first, IpRange::V4(last, last))
@@ -259,11 +269,17 @@ pub(in crate::list) fn paired(
         (_, Pairing::Range, _) => {
             range_between(first, Value::of(second).entry().ok_or(token::NO_ADDRESS)?)
         }
-        (IpRange::V4(start, _), _, Some(size @ 256..)) if size % 256 == 0 && start % 256 == 0 => {
-            Ok(IpRange::V4(
-                start,
-                start.checked_add(size - 1).ok_or(token::NO_ADDRESS)?,
-            ))
+        (IpRange::V4(start, _), _, Some(size))
+            if starts_network(start, size) && (pairing == Pairing::Size || size >= 256) =>
+        {
+            let last = start.checked_add(size - 1).ok_or(token::NO_ADDRESS)?;
+            Ok(IpRange::V4(start, last))
+        }
+        (_, Pairing::Size, _) => Err("no IPv4 network of this size starts at this address"),
+        (IpRange::V4(start, _), _, Some(number @ (8 | 16)))
+            if starts_network(start, number) && start.trailing_zeros() < 32 - number =>
+        {
+            Err("the number may be a prefix length or a size; write the entry as a prefix")
         }
         _ => with_length(first, second).ok_or("the prefix length or mask is not valid")?,
     }

@@ -27,7 +27,16 @@ const ALLOWING_VERBS: &[&str] = &[
 const CLEARING_VALUES: &[&str] = &["safe", "harmless", "legitimate", "legit"];
 const DENYING_VERBS: &[&str] = &["deny", "denied", "denylist"];
 const ALLOWING_VERDICTS: &[&str] = &[
-    "pass", "return", "bypass", "granted", "unblock", "unban", "ok", "dunno",
+    "pass",
+    "return",
+    "bypass",
+    "granted",
+    "unblock",
+    "unban",
+    "ok",
+    "dunno",
+    "do not block",
+    "never block",
 ];
 const DENYING_VERDICTS: &[&str] = &["block", "drop", "reject", "discard", "ban"];
 const ALLOWING_NAMES: &[&str] = &["white", "exempt", "exceptions", "ignoreip", "victim"];

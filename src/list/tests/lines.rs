@@ -1,5 +1,7 @@
 //! Plain lists, lines in words that we don't know, records and prose.
 
+use super::check;
+
 pub(super) const CASES: &str = r#"
 Rule Name:    Bad
 --------------------
@@ -459,4 +461,110 @@ It then moved its server to 203.0.113.2 and kept it.
 ";
     assert!(first_advice(sentences).contains("format=prose"));
     assert!(first_advice("a,b\n203.0.113.1,203.0.113.200\n").contains("field=a"));
+}
+
+#[test]
+fn a_comment_that_is_just_the_opposite_verdict_starts_a_section() {
+    for title in [
+        "Allowlist",
+        "Allow list",
+        "white list:",
+        "Whitelist - do not block",
+        "Whitelisted IPs (never block these)",
+        "False positives",
+        "Do not block",
+    ] {
+        check(&format!(
+            "# Blocklist
+A.1
+A.2
+
+# {title}
+B.1
+=> refused ! field=blocklist
+----
+A.1
+# {title}
+B.1
+=> refused ! field=plain
+----
+set as=allow
+# {title}
+B.1
+# Blocked
+A.1
+=> refused ! field=blocked"
+        ));
+    }
+    check(
+        "set as=allow
+B.1
+# Blocked by mistake
+B.2
+=> B.1 B.2
+----
+A.1
+# Trusted Shops scraper
+# host.clean
+## allowed-casino.example
+# clean-mx
+A.2
+# Banned: in May
+A.3
+# Whitelist
+# B.1
+=> A.1 A.2 A.3",
+    );
+}
+
+#[test]
+fn an_entry_that_says_only_false_is_no_entry() {
+    check(
+        r#"{"A.1": true, "B.1": false}
+=> A.1 ! left out 1 address marked
+----
+A.1,true
+B.1,FALSE
+=> A.1 ! left out 1 address marked
+----
+A.1: true
+B.1: false
+=> A.1 ! switched off"#,
+    );
+}
+
+#[test]
+fn a_network_with_parts_left_out_is_rejected() {
+    for line in ["2001:db8:2:*", "2001:db8/32", "2001:db8:1:2/64", "*.*.2.1"] {
+        let list = super::read(format!("203.0.113.1\n{line}\n")).unwrap();
+        assert_eq!([list.entries(), list.rejected()], [1, 1], "{line}");
+    }
+}
+
+#[test]
+fn a_small_size_is_never_taken_for_a_prefix_length() {
+    check(
+        r#"ip,size
+192.0.2.0,256
+B.0,16
+A.0,64
+=> refused ! field=ip/size
+----
+set field=1/2
+192.0.2.0,256
+B.0,16
+A.0,8
+10.0.0.0,8
+=> 192.0.2.0/24 B.0/28 A.0/29 10.0.0.0/29
+----
+set field=1/2
+192.0.2.0,24
+10.0.0.0,8
+B.0,16
+=> 192.0.2.0/24 10.0.0.0/8 ! a prefix length or a size
+----
+set field=ip/size
+[{"ip": "192.0.2.0", "size": 256}, {"ip": "B.0", "size": 16}]
+=> 192.0.2.0/24 ! a prefix length or a size"#,
+    );
 }

@@ -258,11 +258,11 @@ impl Reader<'_, '_, '_> {
             conditions = self.read_members(path, depth + 1)?;
         } else {
             conditions = self.value(path, depth)?;
-            let verdict = self
-                .members
-                .get(start.member)
-                .and_then(|member| Stance::of_verdict(&self.text[member.text.clone()]));
-            if verdict.is_some_and(|stance| stance.is_against(self.found.request.action)) {
+            let member = self.members.get(start.member);
+            let text = member.map_or(&b""[..], |member| &self.text[member.text.clone()]);
+            let action = self.found.request.action;
+            let is_opposed = Stance::of_verdict(text).is_some_and(|it| it.is_against(action));
+            if is_opposed || text.eq_ignore_ascii_case(b"false") {
                 self.finds.decide(find, Fate::LeftOut(Omission::Marked));
             }
         }

@@ -273,7 +273,7 @@ impl<'a> Paths<'a> {
                 Role::Address
             }),
             Pairing::Range => ends_with(path, second).then_some(Role::Last),
-            Pairing::Prefix => ends_with(path, second).then_some(Role::Length),
+            Pairing::Prefix | Pairing::Size => ends_with(path, second).then_some(Role::Length),
         })
     }
 

@@ -9,8 +9,9 @@ use crate::base::error::bail;
 use crate::list::gather::places::as_field;
 use crate::list::spec::Request;
 use crate::list::spec::{Condition, Pairing, Spec, pairs};
+use crate::list::syntax::token;
 use crate::list::syntax::value::{self, Value};
-use crate::list::syntax::vocabulary::{Role, Stance, is_title_of_kind};
+use crate::list::syntax::vocabulary::{Role, Stance, is_any, is_title_of_kind};
 
 /// The separators that are tried. If none fits, a space is the last resort, and stands for any
 /// white space.
@@ -124,7 +125,7 @@ impl<'a> Layout<'a> {
         let first = self.column_name(source.column);
         match source.partner {
             Some((Pairing::Range, last)) => format!("{first}-{}", self.column_name(last)),
-            Some((Pairing::Prefix, length)) => format!("{first}/{}", self.column_name(length)),
+            Some((_, length)) => format!("{first}/{}", self.column_name(length)),
             None => first,
         }
     }
@@ -156,9 +157,15 @@ impl<'a> Layout<'a> {
         });
         single.or_else(|| {
             pairs(field).find_map(|(first, pairing, second)| {
+                let column = self.column_of(first, sample)?;
+                let other = self.column_of(second, sample)?;
+                let pairing = match pairing {
+                    Pairing::Prefix if holds_sizes(&sample.rows, column, other) => Pairing::Size,
+                    pairing => pairing,
+                };
                 Some(Source {
-                    column: self.column_of(first, sample)?,
-                    partner: Some((pairing, self.column_of(second, sample)?)),
+                    column,
+                    partner: Some((pairing, other)),
                 })
             })
         })
@@ -177,8 +184,12 @@ impl<'a> Layout<'a> {
             // A word for allowing shows less, since `OK` is also a state and `pass` a password.
             let sets_denied_rows_apart =
                 || stances().contains(&Stance::Denies) && values().unique().count() <= MAX_VERDICTS;
+            // A truth value that is all that a row says of its entry must be about the list.
+            let is_switch =
+                || self.names.len() == 2 && values().all(|it| is_any(it, &["true", "false"]));
             let role = match self.role(column) {
                 Role::Other if self.roles.is_empty() && is_mostly_verdicts => Role::Verdict,
+                Role::Other if self.roles.is_empty() && is_switch() => Role::OffIfFalse,
                 Role::Other if !self.roles.is_empty() && sets_denied_rows_apart() => Role::Status,
                 role => role,
             };
@@ -326,6 +337,14 @@ fn refuse_field<T>(field: &str, sample: &Sample<'_>, request: &Request<'_>) -> R
         "{}: the table has no column `{field}`; {columns}",
         request.origin
     )
+}
+
+/// True if each number beside an IPv4 address can be a size, and some can't be a prefix length.
+fn holds_sizes(rows: &[SampleRow<'_>], addresses: usize, numbers: usize) -> bool {
+    let is_v4 = |row: &&SampleRow<'_>| matches!(row.entry(addresses), Some(IpRange::V4(..)));
+    let number = |row: &SampleRow<'_>| token::decimal(row.cell(numbers), 9);
+    let all = rows.iter().filter(is_v4).filter_map(number).collect_vec();
+    all.iter().all(|&it| value::may_be_size(it)) && all.iter().any(|&it| it > 32)
 }
 
 /// True if the pairs look like ranges. Ranges run upwards, and either start and end on round

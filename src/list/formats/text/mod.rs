@@ -37,9 +37,9 @@ use crate::list::syntax::{name, quick};
 pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
     let mut reader = Reader {
         filter: KeyFilter::new(found.request),
+        title: markdown::is_markdown(input.whole_lines(), found.request.action).then(String::new),
         found,
         open_comment: None,
-        title: markdown::is_markdown(input.whole_lines()).then(String::new),
         section: String::new(),
         headings: Default::default(),
         is_between_entries: true,

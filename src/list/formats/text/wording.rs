@@ -119,5 +119,6 @@ pub(super) fn objection(lead: &[Word<'_>], tail: &[Word<'_>], is_bare: bool) -> 
         return Some("the rule is for some ports only; a --rule can say that");
     }
     let is_removed = texts().any(|text| text == b"nomatch" || !is_bare && is_any(text, REMOVALS));
-    is_removed.then_some("the line removes its addresses, or is switched off")
+    let is_false = matches!(tail, [word] if is_any(word.text, &["false"]) && !word.is_note);
+    (is_removed || is_false).then_some("the line removes its addresses, or is switched off")
 }
