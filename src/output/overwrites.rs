@@ -54,13 +54,16 @@ pub(crate) fn refuse_overwrites(inputs: &[&Path], outputs: &[&Path]) -> Result<(
         let Some(file) = identity(output, Handle::stdout) else {
             continue;
         };
-        if inputs
-            .iter()
-            .any(|input| identity(input, Handle::stdin).as_ref() == Some(&file))
-        {
+        let is_same = |input: &&&Path| identity(input, Handle::stdin).as_ref() == Some(&file);
+        if let Some(input) = inputs.iter().find(is_same) {
+            let name = if *output == Path::new("-") {
+                input
+            } else {
+                output
+            };
             bail!(
                 "{}: this output is also an input, and writing would destroy it; choose another name",
-                output.display()
+                name.display()
             );
         }
         if taken.contains(&file) {

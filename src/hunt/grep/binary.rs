@@ -33,6 +33,8 @@ const FORMATS: [(&[u8], &str, &str); 7] = [
 const GZIP_MARK: &[u8] = b"\x1f\x8b\x08";
 /// About one Chinese character in four has two printable bytes, so real text hardly ever has this many different ones in a row.
 const MIN_MISREAD_PAIRS: usize = 16;
+/// The shortest address takes this many.
+const MIN_PAIRS_OF_LINE: usize = 3;
 const DNSTAP_MARK: &[u8] = b"protobuf:dnstap.Dnstap";
 /// The records of logins have no mark of their own.
 const LOGIN_FILES: [&str; 3] = ["wtmp", "btmp", "utmp"];
@@ -91,12 +93,25 @@ pub(super) fn foreign_part(lines: &[u8], was_utf16: bool) -> Option<&'static str
     )
 }
 
-/// ASCII that is read as UTF-16 gives a run of characters that each have two printable bytes.
+/// ASCII that is read as UTF-16 gives a run of characters that each have two printable bytes. A
+/// short run counts if the line's end follows, which is misread as a letter of an Indian script, or
+/// is a byte too many.
 fn has_misread_ascii(lines: &[u8]) -> bool {
     let is_pair = |c: char| matches!(u32::from(c).to_be_bytes(), [0, 0, b' '..=b'~', b' '..=b'~']);
+    let is_line_end = |c: char| {
+        matches!(u32::from(c).to_be_bytes(), [0, 0, b'\n' | b'\r', _])
+            || c == char::REPLACEMENT_CHARACTER
+    };
     let text = String::from_utf8_lossy(lines);
-    let mut runs = text.split(|c| !is_pair(c));
-    runs.any(|run| run.chars().unique().nth(MIN_MISREAD_PAIRS - 1).is_some())
+    let mut runs = text.split_inclusive(|c| !is_pair(c));
+    runs.any(|run| {
+        let pairs = run.chars().filter(|&c| is_pair(c)).unique();
+        let needed = match run.ends_with(is_line_end) {
+            true => MIN_PAIRS_OF_LINE,
+            false => MIN_MISREAD_PAIRS,
+        };
+        pairs.take(needed).count() == needed
+    })
 }
 
 #[cfg(test)]
@@ -120,6 +135,24 @@ mod tests {
         ] {
             assert!(refusal(name, start).unwrap().contains(command), "{command}");
         }
+    }
+
+    #[test]
+    fn even_one_short_line_of_ascii_is_noticed_in_utf16() {
+        let is_noticed = |added: &[u8]| {
+            let bytes = [b"\xff\xfea\0\n\0", added].concat();
+            let text = std::io::read_to_string(crate::base::text::as_utf8(&bytes[..])).unwrap();
+            foreign_part(text.as_bytes(), true).is_some()
+        };
+        for line in ["192.0.2.1", "192.0.2.10", "from bad.example"] {
+            for end in ["\r\n", "\n"] {
+                assert!(is_noticed(format!("{line}{end}").as_bytes()), "{line}");
+            }
+        }
+        let chinese = "来自未知地址的登录失败了\r\n".encode_utf16();
+        assert!(!is_noticed(
+            &chinese.flat_map(u16::to_le_bytes).collect_vec()
+        ));
     }
 
     #[test]
