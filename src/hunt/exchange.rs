@@ -42,6 +42,8 @@ pub(super) struct Exchange {
     pub first_nanos: u64,
     /// This is unknown only if no packet has a time.
     pub last_nanos: u64,
+    /// The time of the first packet in the hunt's window. Earlier packets are not counted.
+    pub counted_from: Option<u64>,
     /// What each [`Party`] sent.
     pub sent: [Sent; 2],
     /// How many of the exchange's packets add to the hunt's total.
@@ -69,6 +71,7 @@ impl Exchange {
             channel: sighting.channel,
             first_nanos: sighting.position.nanos,
             last_nanos: sighting.position.nanos,
+            counted_from: None,
             sent: Default::default(),
             frames: 0,
             captures: Captures::default(),
@@ -107,14 +110,21 @@ impl Exchange {
         }
     }
 
+    /// Counts a packet that lies in the hunt's window.
+    pub fn count(&mut self, sighting: &Sighting) {
+        self.counted_from.get_or_insert(sighting.position.nanos);
+        let sent = &mut self.sent[sighting.sender() as usize];
+        sent.packets += 1;
+        sent.bytes += u64::from(sighting.wire_len);
+        self.frames += u64::from(sighting.is_first_of_frame);
+    }
+
+    /// Notes what a packet shows of who asked and who answered.
     pub fn add(&mut self, sighting: &Sighting) {
         let (sender, role) = (sighting.sender(), sighting.role());
         if sighting.position.nanos != UNKNOWN_NANOS {
             self.last_nanos = sighting.position.nanos;
         }
-        self.sent[sender as usize].packets += 1;
-        self.sent[sender as usize].bytes += u64::from(sighting.wire_len);
-        self.frames += u64::from(sighting.is_first_of_frame);
         let has_gone_on = &mut self.has_gone_on[sender as usize];
         if matches!(role, Role::Opens | Role::MayOpen) && !*has_gone_on {
             self.asker.get_or_insert(sender);

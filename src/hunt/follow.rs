@@ -41,7 +41,7 @@ impl<'a> Follower<'a> {
                     let last_nanos = searched.last_nanos().unwrap_or(u64::MAX);
                     !leads.reach_among(last_nanos, entry.addresses(), |it| entry.has_address(it))
                 });
-        let is_in_window = |part: &Part| shared.plan.window.overlaps(&part.contents);
+        let is_in_window = |part: &Part| shared.plan.window.for_names().overlaps(&part.contents);
         (!is_spared && searched.parts.iter().any(is_in_window))
             .then(|| reading::read(shared.archive, job, shared.plan, self))
     }

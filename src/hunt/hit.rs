@@ -72,10 +72,14 @@ impl Hit {
     }
 
     /// Adds a place in which the hit's name was seen.
-    pub fn add_name(&mut self, sighting: &names::Sighting<'_>, position: Position) {
+    pub fn add_name(&mut self, sighting: &names::Sighting<'_>) {
         if let Indicator::Name(name) = &mut self.listed {
             name.add(sighting);
         }
+    }
+
+    /// Adds the capture and the time of a packet that has the hit's name.
+    pub fn add_position(&mut self, position: Position) {
         self.captures.insert(position.capture);
         self.add_time(position.nanos);
     }
@@ -94,7 +98,7 @@ impl Hit {
         for &capture in &exchange.captures.0 {
             self.captures.insert(capture);
         }
-        self.add_time(exchange.first_nanos);
+        self.add_time(exchange.counted_from.unwrap_or(UNKNOWN_NANOS));
         self.add_time(exchange.last_nanos);
         for (sent, more) in self.sent.iter_mut().zip(exchange.sent) {
             sent.packets += more.packets;
@@ -121,6 +125,11 @@ impl Hit {
             self.first_nanos = self.first_nanos.min(nanos);
             self.last_nanos = self.last_nanos.max(Some(nanos));
         }
+    }
+
+    /// True if all that is known of this hit lies before the hunt's window.
+    pub fn is_empty(&self) -> bool {
+        self.captures.0.is_empty()
     }
 
     pub fn first(&self) -> Timestamp {

@@ -14,13 +14,14 @@ use super::exchange::{Exchange, IDLE_NANOS};
 use super::hit::Hit;
 use super::indicator::{Indicator, Name};
 use super::pair_filter::PairFilter;
+use super::plan::Window;
 use super::sighting::{Channel, Pair, Party, Position};
 use crate::base::time::NANOS_PER_SECOND;
 use crate::names::{SeenIn, Sighting};
 use crate::policy::Listing;
 
 /// How long after a DNS answer a call to one of its addresses counts for the name.
-const ANSWER_LIFE_NANOS: u64 = 3600 * NANOS_PER_SECOND;
+pub(super) const ANSWER_LIFE_NANOS: u64 = 3600 * NANOS_PER_SECOND;
 /// One sensor's clock may put a call this long before the DNS answer that another sensor saw.
 const EARLY_CALL_NANOS: u64 = NANOS_PER_SECOND;
 /// A call counts for this many of the latest answers that gave its address. Without a limit, a flood of
@@ -77,7 +78,14 @@ pub(super) struct Leads {
 }
 
 impl Gathering {
-    pub fn add(&mut self, sighting: &Sighting<'_>, listing: Listing, position: Position) {
+    /// A sighting from before the window only leads to the connections in it.
+    pub fn add(
+        &mut self,
+        sighting: &Sighting<'_>,
+        listing: Listing,
+        position: Position,
+        window: Window,
+    ) {
         let key = (sighting.host, sighting.name.into());
         let is_full = self.hits.len() >= MAX_HITS && !self.places.contains_key(&key);
         if is_full || self.leads.len() >= MAX_LEADS {
@@ -90,7 +98,11 @@ impl Gathering {
                 .push(Hit::new(Indicator::Name(name), sighting.host));
             self.hits.len() as u32 - 1
         });
-        self.hits[place as usize].add_name(sighting, position);
+        let hit = &mut self.hits[place as usize];
+        hit.add_name(sighting);
+        if window.contains(position.nanos) {
+            hit.add_position(position);
+        }
         self.files.insert(position.capture.file);
 
         let ports = [sighting.server_port, sighting.host_port];

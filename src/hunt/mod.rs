@@ -92,7 +92,7 @@ pub(crate) fn hunt<'a>(archive: &'a Archive, plan: &'a Plan<'a>) -> Result<Findi
     let (mut sightings, mut evidence) = (shared.sightings, shared.evidence);
     let mut ranking = Ranking::new(&temporary);
     let ledger = (plan.evidence.is_some() || plan.has_report).then(|| evidence.ledger());
-    let mut tally = Tally::new(&leads, name_hits, ranking.ranker(), ledger);
+    let mut tally = Tally::new(plan.window, &leads, name_hits, ranking.ranker(), ledger);
     for (sighting, _) in sightings.sorted() {
         tally.add(&sighting);
     }

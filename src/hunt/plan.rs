@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::contents::Contents;
+use super::leads::ANSWER_LIFE_NANOS;
 use crate::base::time::UNKNOWN_NANOS;
 use crate::policy::Policy;
 
@@ -17,6 +18,13 @@ pub(crate) struct Window {
 impl Window {
     pub(super) fn is_open(self) -> bool {
         self.since.is_none() && self.until.is_none()
+    }
+
+    /// The time in which a name may have been looked up or carried, for a connection that has
+    /// packets in this window.
+    pub(super) fn for_names(self) -> Self {
+        let since = self.since.map(|it| it.saturating_sub(ANSWER_LIFE_NANOS));
+        Self { since, ..self }
     }
 
     pub(super) fn contains(self, nanos: u64) -> bool {

@@ -59,7 +59,11 @@ impl Recorder<'_> {
     ) {
         let origin = layer.origin(at);
         let position = batch.position(origin);
-        if !self.window.contains(position.nanos) {
+        let window = match pair.is_followed() {
+            true => self.window.for_names(),
+            false => self.window,
+        };
+        if !window.contains(position.nanos) {
             return;
         }
         let (frame, inner) = (batch.frames.get(origin), layer.frames.get(at));

@@ -110,7 +110,11 @@ impl<'a> Searcher<'a> {
         let entry = index
             .and_then(|(index, stamp)| index.entry(&member.path, stamp, &mut self.tools.entry));
         if let Some(entry) = entry.filter(|entry| entry.has_names() || !self.seeks_names) {
-            let is_in_window = |part: &Part| plan.window.overlaps(&part.contents);
+            let window = match self.seeks_names {
+                true => plan.window.for_names(),
+                false => plan.window,
+            };
+            let is_in_window = |part: &Part| window.overlaps(&part.contents);
             if !entry.parts.iter().any(is_in_window) || !entry.has_indicator(plan.policy) {
                 plan.bytes_done.fetch_add(member.len, Relaxed);
                 return Searched::by_index(entry.parts);
@@ -205,8 +209,8 @@ fn read_names(
         }
         if let Some(listing) = plan.policy.names().find(sighting.name.as_bytes()) {
             let position = batch.position(layer.origin(sighting.position));
-            if plan.window.contains(position.nanos) {
-                lock(leads).add(sighting, listing, position);
+            if plan.window.for_names().contains(position.nanos) {
+                lock(leads).add(sighting, listing, position, plan.window);
             }
         }
     });

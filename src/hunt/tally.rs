@@ -6,11 +6,13 @@ use super::exchange::Exchange;
 use super::hit::Hit;
 use super::indicator::Indicator;
 use super::leads::Leads;
+use super::plan::Window;
 use super::ranking::Ranker;
 use super::sighting::{Pair, Party, Sighting};
 use super::tftp::Requests;
 
 pub(super) struct Tally<'a> {
+    window: Window,
     leads: &'a Leads,
     /// The hits of names, which the leads point into.
     name_hits: Vec<Hit>,
@@ -27,12 +29,14 @@ pub(super) struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(
+        window: Window,
         leads: &'a Leads,
         name_hits: Vec<Hit>,
         ranker: Ranker<'a>,
         ledger: Option<Ledger<'a>>,
     ) -> Self {
         Self {
+            window,
             leads,
             name_hits,
             ranker,
@@ -59,9 +63,15 @@ impl<'a> Tally<'a> {
             self.end_exchange();
         }
         let exchange = self.exchange.get_or_insert_with(|| Exchange::new(sighting));
-        exchange.captures.insert(sighting.position.capture);
         if novelty == Novelty::New {
             exchange.add(sighting);
+        }
+        if !self.window.contains(sighting.position.nanos) {
+            return;
+        }
+        exchange.captures.insert(sighting.position.capture);
+        if novelty == Novelty::New {
+            exchange.count(sighting);
         }
         match (&mut self.ledger, novelty) {
             (Some(ledger), Novelty::New) => ledger.add(sighting),
@@ -76,6 +86,7 @@ impl<'a> Tally<'a> {
         if let Some((_, hit)) = &self.hit {
             self.ranker.add(hit);
         }
+        self.name_hits.retain(|hit| !hit.is_empty());
         let name_of = |hit: &Hit| hit.listed.name().map(|name| name.text.clone());
         self.name_hits
             .sort_by_cached_key(|hit| (name_of(hit), hit.host));
@@ -90,7 +101,9 @@ impl<'a> Tally<'a> {
             return;
         };
         self.tftp_requests.match_up(&mut exchange);
-        let is_of_hit = if exchange.pair.is_followed() {
+        let is_of_hit = if exchange.counted_from.is_none() {
+            false
+        } else if exchange.pair.is_followed() {
             self.leads.credit(&exchange, &mut self.name_hits)
         } else {
             self.add_to_address(&exchange);

@@ -70,6 +70,10 @@ fn hits_in(files: &[Frames]) -> Vec<Hit> {
 }
 
 fn hits_of(entries: &str, files: &[Frames]) -> Vec<Hit> {
+    hits_within(Window::default(), entries, files)
+}
+
+fn hits_within(window: Window, entries: &str, files: &[Frames]) -> Vec<Hit> {
     let directory = tempfile::tempdir().unwrap();
     for (number, frames) in files.iter().enumerate() {
         let mut bytes = Vec::new();
@@ -87,7 +91,7 @@ fn hits_of(entries: &str, files: &[Frames]) -> Vec<Hit> {
     let list = List::read("bad", Action::Block, entries.as_bytes()).unwrap();
     let plan = Plan {
         policy: &Policy::new([list]).unwrap(),
-        window: Window::default(),
+        window,
         index: None,
         evidence: None,
         has_report: false,
@@ -305,6 +309,38 @@ fn a_names_connections_are_found_in_whichever_files_they_lie() {
         for files in [file_for_each.collect_vec(), two_sensors] {
             let hit = only(hits_of("bad.example", &files));
             assert_eq!(described(&hit), *wanted, "{packets}");
+        }
+    }
+}
+
+#[test]
+fn a_name_from_before_the_window_leads_to_the_packets_in_it() {
+    // The window starts 100 seconds after the first packet.
+    let since = Timestamp::new(1100, 0);
+    let window = Window {
+        since: since.nanos(),
+        until: None,
+    };
+    let opened = "dns bad.example, > S 50000 22, < SA 22 50000";
+    for (packets, packets_sent) in [
+        ("dns bad.example, 200, > S 50000 22, < SA 22 50000", Some(1)),
+        (&format!("{opened}, 200, > A 50000 22"), Some(1)),
+        (
+            "> A 50000 80 bad.example, < A 80 50000, 200, > A 50000 80",
+            Some(1),
+        ),
+        (&format!("{opened}, 200, dns good.example"), None),
+    ] {
+        let frames = timed(packets, HOST);
+        let file_for_each = frames.iter().map(|frame| vec![frame.clone()]).collect();
+        for files in [file_for_each, vec![frames.clone()]] {
+            let hits = hits_within(window, "bad.example", &files);
+            let sent = hits.iter().map(|hit| hit.sent_by(Party::Host).packets);
+            assert!(sent.eq(packets_sent), "{packets}");
+            assert!(
+                hits.iter()
+                    .all(|hit| hit.is_urgent() && hit.first() >= since)
+            );
         }
     }
 }
