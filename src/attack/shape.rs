@@ -118,14 +118,20 @@ impl Shape {
         matches!(self.class(), Class::TCP_DATA | Class::Udp | Class::Other)
     }
 
-    /// True if a host sends such a packet automatically to whoever seemed to speak, as it does a
-    /// reset, a SYN-ACK or an ICMP error.
-    pub fn is_reflex(self) -> bool {
+    /// True for a reset, and for any ICMP message but a ping.
+    pub fn is_refusal(self) -> bool {
         match self.class() {
-            Class::Tcp { flags } => flags & RST != 0 || flags & (SYN | ACK) == SYN | ACK,
+            Class::Tcp { flags } => flags & RST != 0,
             Class::Icmp => !self.is_echo_request,
             _ => false,
         }
+    }
+
+    /// True if a host sends such a packet automatically to whoever seemed to speak, as it does a
+    /// reset, a SYN-ACK or an ICMP error.
+    pub fn is_reflex(self) -> bool {
+        self.is_refusal()
+            || matches!(self.class(), Class::Tcp { flags } if flags & (SYN | ACK) == SYN | ACK)
     }
 }
 

@@ -58,6 +58,29 @@ impl Found {
     fn has(&self, packet: &Seen) -> bool {
         self.target.contains(packet.destination) && self.window.contains(&packet.nanos)
     }
+
+    /// True if most of the attack's packets are resets or ICMP errors, which nothing answers.
+    fn is_of_refusals(&self) -> bool {
+        let refusals = self
+            .samples
+            .iter()
+            .filter(|it| it.packet.shape.is_refusal());
+        2.0 * weight_of(refusals) > weight_of(&self.samples)
+    }
+
+    /// True if this is only how the target of one of the `others` refuses that attack's packets.
+    fn only_answers(&self, others: &[Self]) -> bool {
+        let is_sent_by = |other: &Self| {
+            let sent = self.samples.iter().filter(|Sample { packet, .. }| {
+                other.target.contains(packet.source) && other.window.contains(&packet.nanos)
+            });
+            2.0 * weight_of(sent) > weight_of(&self.samples)
+        };
+        self.is_of_refusals()
+            && others
+                .iter()
+                .any(|it| !it.is_of_refusals() && is_sent_by(it))
+    }
 }
 
 struct Search<'a> {
@@ -192,7 +215,12 @@ fn attacks_within(
             found.extend(attacks.filter_map(|attack| as_spread_as(attack, level)));
         }
     }
-    found
+    let only_answers = found.iter().map(|it| it.only_answers(&found)).collect_vec();
+    let own = found
+        .into_iter()
+        .zip(only_answers)
+        .filter(|(_, only_answers)| !only_answers);
+    own.map(|(attack, _)| attack).collect()
 }
 
 /// True if any attack among these samples would be one for the next level.

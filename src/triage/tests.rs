@@ -204,6 +204,22 @@ fn acks_in_a_few_flows_are_a_flood_if_the_target_resets_them() {
 }
 
 #[test]
+fn the_resets_with_which_a_target_answers_reflectors_are_no_attack() {
+    let reflected: Maker = |rng| {
+        let host = rng.u8(..);
+        from([203, 0, 113, host], tcp(rng, [80, 0], SYN | ACK, 44))
+    };
+    let resets = stream(8..11, 1000, |rng| {
+        let mut answer = reversed(reflected(rng));
+        answer.shape.tcp_flags = Field::Known(RST);
+        answer
+    });
+    let samples = amid_customers(mixed([stream(8..11, 1000, reflected), resets]));
+    let rules = rules_for(&samples, &[]);
+    assert_eq!(rules, ["drop tcp sport 80 flags syn,ack"]);
+}
+
+#[test]
 fn attacks_are_told_apart_by_target_and_time_and_a_hosts_answers_are_none() {
     let to = |hosts: std::ops::Range<u32>| {
         move |rng: &mut Rng| Seen {

@@ -504,3 +504,33 @@ fn geo_names_the_countries_and_networks() {
         61.0
     );
 }
+
+#[test]
+fn the_flowspec_routes_of_one_limit_share_its_rate() {
+    const SYN_LEN: f32 = 40.0;
+    let syn = |number: u32| {
+        let network = [[198, 51, 100], [203, 0, 113]][number as usize % 2];
+        let source = [network[0], network[1], network[2], (number / 2) as u8];
+        let mut packet = Vec::new();
+        etherparse::PacketBuilder::ipv4(source, TARGET.to_be_bytes(), 64)
+            .tcp(1024 + number as u16, 443, 0, 0)
+            .syn()
+            .write(&mut packet, &[])
+            .unwrap();
+        (u64::from(number) * 1000, packet)
+    };
+    let dir = Dir::new();
+    dir.write("a.pcap", pcap(RAW_IP, (0..3000).map(syn)));
+    let export = |format| {
+        let line = format!("bloomgate triage a.pcap --export {format}");
+        dir.run(&line).ok().out
+    };
+    let rule = export("rules");
+    assert!(
+        rule.starts_with("limit 100/s from 198.51.100.0/24,203"),
+        "{rule}"
+    );
+    let half_the_rate = format!("{:#x}", (50.0 * SYN_LEN).to_bits());
+    let routes = export("bird");
+    assert_eq!(routes.matches(&half_the_rate).count(), 2, "{routes}");
+}

@@ -39,6 +39,7 @@ fn prefix(range: IpRange) -> String {
 }
 
 /// Writes a vector's routes. Each source gets its own, since a route can name only one source.
+/// The routes share a limit's rate equally.
 fn routes(attack: &Attack, vector: &Vector, version: u8) -> String {
     let rule = &vector.rule;
     let mean_bytes = attack.bytes as f64 * vector.byte_share
@@ -53,7 +54,13 @@ fn routes(attack: &Attack, vector: &Vector, version: u8) -> String {
                 vector.name
             );
         }
-        RuleAction::Limit(limit) => (limit.rate as f64 * mean_bytes) as f32,
+        RuleAction::Limit(limit) => {
+            let sharing_routes = match limit.is_per_source {
+                true => 1,
+                false => rule.ranges(Side::Source).len().max(1),
+            };
+            (limit.rate as f64 * mean_bytes / sharing_routes as f64) as f32
+        }
         _ => 0.0,
     };
     let protocol = if version == 4 { "proto" } else { "next header" };
