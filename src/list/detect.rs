@@ -9,9 +9,10 @@ use super::formats::rules::{
     suricata,
 };
 use super::formats::table::Layout;
+use super::formats::verdict_comments::sets_entries_apart;
 use super::formats::{markdown, no_list, p2p, registry, yaml};
 use super::input::lines;
-use super::spec::{Format, Request};
+use super::spec::{Format, Request, Spec};
 use super::syntax::{name, quick, token};
 use crate::Result;
 
@@ -76,15 +77,24 @@ pub(super) fn detect(sample: &[u8], request: &Request<'_>, is_defanged: bool) ->
     {
         return Ok(format);
     }
-    if markdown::has_sections(sample, request.action) {
+    if markdown::has_sections(sample) {
         Ok(Format::Text)
     } else if yaml::fits(sample) {
         Ok(Format::Yaml)
-    } else if Layout::recognise(sample, request)?.is_some() {
+    } else if is_table(sample, request)? {
         Ok(Format::Table)
     } else {
         Ok(Format::Text)
     }
+}
+
+/// Where comments start sections, `field` may name one of those, and so is no sign of a table.
+fn is_table(sample: &[u8], request: &Request<'_>) -> Result<bool> {
+    let mut request = request.clone();
+    if sets_entries_apart(sample, request.action) {
+        request.spec = Spec::NONE;
+    }
+    Ok(Layout::recognise(sample, &request)?.is_some())
 }
 
 /// The program that most of these lines have the marks of.

@@ -16,4 +16,5 @@ pub(super) mod registry;
 pub(super) mod rules;
 pub(super) mod table;
 pub(super) mod text;
+pub(super) mod verdict_comments;
 pub(super) mod yaml;

@@ -164,6 +164,8 @@ pub(super) struct Ipv6Run<'a> {
     text: &'a str,
     follows_word: bool,
     precedes_word: bool,
+    /// True if a letter follows, so that the letters at the run's end may belong to that word.
+    precedes_letter: bool,
 }
 
 /// The run that has a colon at `colon`, and where that run ends.
@@ -181,6 +183,7 @@ pub(super) fn ipv6_run_at(text: &[u8], colon: usize) -> (Option<Ipv6Run<'_>>, us
     let run = own.map(|own| Ipv6Run {
         text: own,
         follows_word: before.last().is_some_and(u8::is_ascii_alphabetic),
+        precedes_letter: text.get(end).is_some_and(u8::is_ascii_alphabetic),
         precedes_word: match text[end..] {
             [b'_', b'0'..=b'9', ..] | [] => false,
             [next, ..] => next.is_ascii_alphabetic() || next == b'_',
@@ -220,7 +223,7 @@ impl<'a> Ipv6Run<'a> {
             false => None,
         };
         own.into_iter().flat_map(move |own| {
-            let shortest = match self.precedes_word {
+            let shortest = match self.precedes_letter {
                 true => own.trim_end_matches(is_letter).len(),
                 false => own.trim_end_matches('.').len(),
             };

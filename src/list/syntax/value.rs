@@ -275,7 +275,9 @@ pub(in crate::list) fn paired(
             let last = start.checked_add(size - 1).ok_or(token::NO_ADDRESS)?;
             Ok(IpRange::V4(start, last))
         }
-        (_, Pairing::Size, _) => Err("no IPv4 network of this size starts at this address"),
+        (IpRange::V4(..), Pairing::Size, Some(_)) => {
+            Err("no network of this size starts at this address")
+        }
         (IpRange::V4(start, _), _, Some(number @ (8 | 16)))
             if starts_network(start, number) && start.trailing_zeros() < 32 - number =>
         {

@@ -23,8 +23,8 @@ const ALLOWING_VERBS: &[&str] = &[
     "clean",
     "false positive",
 ];
-/// These words count in any cell, but not in a name: `safe_browsing` is a source, and `harmless` a count.
-const CLEARING_VALUES: &[&str] = &["safe", "harmless", "legitimate", "legit"];
+/// These words count only as a whole value. `safe_browsing` is a source, and `Safe Host Ltd` a firm.
+pub(in crate::list) const CLEARING_VALUES: &[&str] = &["safe", "harmless", "legitimate", "legit"];
 const DENYING_VERBS: &[&str] = &["deny", "denied", "denylist"];
 const ALLOWING_VERDICTS: &[&str] = &[
     "pass",

@@ -488,6 +488,13 @@ A.1
 B.1
 => refused ! field=plain
 ----
+# Blocklist
+A.1 scanner
+A.2
+# {title}
+B.1 our office
+=> refused ! field=blocklist
+----
 set as=allow
 # {title}
 B.1
@@ -508,12 +515,32 @@ A.1
 # host.clean
 ## allowed-casino.example
 # clean-mx
+# CleanTalk
 A.2
 # Banned: in May
 A.3
+# false positive
+#B.1
+A.4
+# whitelisted: cdn.example
+A.5
 # Whitelist
-# B.1
-=> A.1 A.2 A.3",
+
+# SSH scanners
+A.6
+=> A.1 A.2 A.3 A.4 A.5 A.6
+----
+A.1 Safe Host Ltd
+A.2 legitimate site, compromised
+A.3 safe=false
+B.1 safe
+=> A.1 A.2 A.3 ! the line allows
+----
+ip,note
+A.1,scanner
+# Allowlist
+B.1,office
+=> refused ! a heading stands between its rows",
     );
 }
 
@@ -555,7 +582,13 @@ set field=1/2
 B.0,16
 A.0,8
 10.0.0.0,8
-=> 192.0.2.0/24 B.0/28 A.0/29 10.0.0.0/29
+2001:db8::,32
+=> 192.0.2.0/24 B.0/28 A.0/29 10.0.0.0/29 2001:db8::/32
+----
+set field=1/2
+10.0.0.0,8
+192.0.2.8,64
+=> 10.0.0.0/8 ! longer than the address
 ----
 set field=1/2
 192.0.2.0,24

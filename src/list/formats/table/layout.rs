@@ -341,10 +341,13 @@ fn refuse_field<T>(field: &str, sample: &Sample<'_>, request: &Request<'_>) -> R
 
 /// True if each number beside an IPv4 address can be a size, and some can't be a prefix length.
 fn holds_sizes(rows: &[SampleRow<'_>], addresses: usize, numbers: usize) -> bool {
-    let is_v4 = |row: &&SampleRow<'_>| matches!(row.entry(addresses), Some(IpRange::V4(..)));
-    let number = |row: &SampleRow<'_>| token::decimal(row.cell(numbers), 9);
-    let all = rows.iter().filter(is_v4).filter_map(number).collect_vec();
-    all.iter().all(|&it| value::may_be_size(it)) && all.iter().any(|&it| it > 32)
+    let pair_in = |row: &SampleRow<'_>| match row.entry(addresses)? {
+        IpRange::V4(start, _) => Some((start, token::decimal(row.cell(numbers), 9)?)),
+        IpRange::V6(..) => None,
+    };
+    let pairs = || rows.iter().filter_map(pair_in);
+    pairs().all(|(_, number)| value::may_be_size(number))
+        && pairs().any(|(start, number)| number > 32 && value::starts_network(start, number))
 }
 
 /// True if the pairs look like ranges. Ranges run upwards, and either start and end on round

@@ -16,6 +16,7 @@ use wording::{NEUTRAL, is_remark, objection, opposing_stance, telling_text, word
 
 use super::names::hosts;
 use super::plain::{self, Repeat};
+use super::verdict_comments::sets_entries_apart;
 use super::{markdown, no_list};
 use crate::Result;
 use crate::base::address::IpRange;
@@ -35,9 +36,12 @@ use crate::list::syntax::words::{self, Addresses, NO_GROUP, Word};
 use crate::list::syntax::{name, quick};
 
 pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
+    let sample = input.whole_lines();
+    let has_titles =
+        markdown::is_markdown(sample) || sets_entries_apart(sample, found.request.action);
     let mut reader = Reader {
         filter: KeyFilter::new(found.request),
-        title: markdown::is_markdown(input.whole_lines(), found.request.action).then(String::new),
+        title: has_titles.then(String::new),
         found,
         open_comment: None,
         section: String::new(),

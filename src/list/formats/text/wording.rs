@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::list::spec::Action;
 use crate::list::syntax::token::Reason;
 use crate::list::syntax::value::Value;
-use crate::list::syntax::vocabulary::{Stance, is_any};
+use crate::list::syntax::vocabulary::{CLEARING_VALUES, Stance, is_any};
 use crate::list::syntax::words::Word;
 
 const MAX_WORDS: usize = 10;
@@ -97,7 +97,9 @@ pub(super) fn opposing_stance(
     is_bare: bool,
     action: Action,
 ) -> Option<Stance> {
-    let mut stances = telling_words(lead, tail, is_bare).filter_map(Stance::of_verdict);
+    let counts = |word: &&[u8]| lead.len() + tail.len() == 1 || !is_any(word, CLEARING_VALUES);
+    let words = telling_words(lead, tail, is_bare).filter(counts);
+    let mut stances = words.filter_map(Stance::of_verdict);
     stances.find(|stance| stance.is_against(action))
 }
 
