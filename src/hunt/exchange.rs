@@ -139,7 +139,6 @@ impl Exchange {
 
     /// Makes this exchange the answer to a call that `asker` made on another channel.
     pub fn make_answer_to(&mut self, asker: Party) {
-        self.answers_other_call = true;
         self.asker = Some(asker);
         self.shows_service = false;
     }

@@ -14,14 +14,12 @@ use super::exchange::{Exchange, IDLE_NANOS};
 use super::hit::Hit;
 use super::indicator::{Indicator, Name};
 use super::pair_filter::PairFilter;
-use super::plan::Window;
+use super::plan::{ANSWER_LIFE_NANOS, Window};
 use super::sighting::{Channel, Pair, Party, Position};
 use crate::base::time::NANOS_PER_SECOND;
 use crate::names::{SeenIn, Sighting};
 use crate::policy::Listing;
 
-/// How long after a DNS answer a call to one of its addresses counts for the name.
-pub(super) const ANSWER_LIFE_NANOS: u64 = 3600 * NANOS_PER_SECOND;
 /// One sensor's clock may put a call this long before the DNS answer that another sensor saw.
 const EARLY_CALL_NANOS: u64 = NANOS_PER_SECOND;
 /// A call counts for this many of the latest answers that gave its address. Without a limit, a flood of

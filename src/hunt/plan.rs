@@ -4,9 +4,11 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::contents::Contents;
-use super::leads::ANSWER_LIFE_NANOS;
-use crate::base::time::UNKNOWN_NANOS;
+use crate::base::time::{NANOS_PER_SECOND, UNKNOWN_NANOS};
 use crate::policy::Policy;
+
+/// How long after a DNS answer a call to one of its addresses counts for the name.
+pub(super) const ANSWER_LIFE_NANOS: u64 = 3600 * NANOS_PER_SECOND;
 
 /// The packets that count: from `since` on, and before `until`, in nanoseconds since 1970.
 #[derive(Debug, Clone, Copy, Default)]

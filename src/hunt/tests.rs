@@ -329,6 +329,10 @@ fn a_name_from_before_the_window_leads_to_the_packets_in_it() {
             "> A 50000 80 bad.example, < A 80 50000, 200, > A 50000 80",
             Some(1),
         ),
+        (
+            "dns bad.example, > udp 40000 69, < udp 50050 40000, 110, > udp 40000 50050",
+            Some(1),
+        ),
         (&format!("{opened}, 200, dns good.example"), None),
     ] {
         let frames = timed(packets, HOST);
@@ -337,6 +341,7 @@ fn a_name_from_before_the_window_leads_to_the_packets_in_it() {
             let hits = hits_within(window, "bad.example", &files);
             let sent = hits.iter().map(|hit| hit.sent_by(Party::Host).packets);
             assert!(sent.eq(packets_sent), "{packets}");
+            assert!(hits.iter().all(|hit| hit.calls_by(Party::Host).all == 1));
             assert!(
                 hits.iter()
                     .all(|hit| hit.is_urgent() && hit.first() >= since)

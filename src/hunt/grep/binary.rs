@@ -33,7 +33,7 @@ const FORMATS: [(&[u8], &str, &str); 7] = [
 const GZIP_MARK: &[u8] = b"\x1f\x8b\x08";
 /// About one Chinese character in four has two printable bytes, so real text hardly ever has this many different ones in a row.
 const MIN_MISREAD_PAIRS: usize = 16;
-/// The shortest address takes this many.
+/// The shortest IPv4 address fills this many pairs of bytes.
 const MIN_PAIRS_OF_LINE: usize = 3;
 const DNSTAP_MARK: &[u8] = b"protobuf:dnstap.Dnstap";
 /// The records of logins have no mark of their own.
@@ -94,15 +94,16 @@ pub(super) fn foreign_part(lines: &[u8], was_utf16: bool) -> Option<&'static str
 }
 
 /// ASCII that is read as UTF-16 gives a run of characters that each have two printable bytes. A
-/// short run counts if the line's end follows, which is misread as a letter of an Indian script, or
-/// is a byte too many.
+/// short run counts if a line's end follows it. That end is misread as a letter of an Indian
+/// script. As the odd last byte of a file, it becomes the replacement character.
 fn has_misread_ascii(lines: &[u8]) -> bool {
     let is_pair = |c: char| matches!(u32::from(c).to_be_bytes(), [0, 0, b' '..=b'~', b' '..=b'~']);
-    let is_line_end = |c: char| {
-        matches!(u32::from(c).to_be_bytes(), [0, 0, b'\n' | b'\r', _])
-            || c == char::REPLACEMENT_CHARACTER
-    };
-    let text = String::from_utf8_lossy(lines);
+    let is_line_end = |c: char| matches!(u32::from(c).to_be_bytes(), [0, 0, b'\n' | b'\r', _]);
+    let mut text = String::from_utf8_lossy(lines).into_owned();
+    if text.ends_with(char::REPLACEMENT_CHARACTER) {
+        text.pop();
+        text.push('\u{0a0d}');
+    }
     let mut runs = text.split_inclusive(|c| !is_pair(c));
     runs.any(|run| {
         let pairs = run.chars().filter(|&c| is_pair(c)).unique();
@@ -149,7 +150,7 @@ mod tests {
                 assert!(is_noticed(format!("{line}{end}").as_bytes()), "{line}");
             }
         }
-        let chinese = "来自未知地址的登录失败了\r\n".encode_utf16();
+        let chinese = "来自未知地址的登录失败了\u{fffd}\r\n".encode_utf16();
         assert!(!is_noticed(
             &chinese.flat_map(u16::to_le_bytes).collect_vec()
         ));

@@ -113,7 +113,7 @@ PTR 7.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.5.0.0.0.8.b.d.0.1.0.0.2.ip6.arpa";
     let not_found = "
 from 2001:db8:5::7:1 and 2001:db8:5::7:abc and 2001:db8:5::7:0443
 from [2001:db8:5::7:5123]:443 and 2001:db8:5::7:5123 port 22
-src2001:db8:5::70 and src12001:db8:5::7 and 2001:db8:5::70again and 2001:db8:5::7a came
+src2001:db8:5::70 and src12001:db8:5::7 and 2001:db8:5::70again and 2001:db8:5::7a_eth0
 from 2001:db8:5::70 and 2a00:2001:db8:5::7";
     check("2001:db8:5::7\n", found, not_found);
 }
