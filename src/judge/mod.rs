@@ -211,11 +211,9 @@ impl BatchJudge {
             self.v4[side].sift(policy, v4, facts.v4.positions);
             let found = self.v6[side].confirm(policy, sets, &mut judged.probes)
                 | self.v4[side].confirm(policy, sets, &mut judged.probes);
-            if is_judged {
-                let mut blocked = found.filter(|position| sets[position].blocks());
-                if side == Side::Destination && judged.passage == Passage::ToInside {
-                    blocked = blocked.filter(|position| sets[position].is_banned());
-                }
+            let is_inside = side == Side::Destination && judged.passage == Passage::ToInside;
+            if is_judged && !is_inside {
+                let blocked = found.filter(|position| sets[position].blocks());
                 judged.blocked = judged.blocked | blocked;
             }
         }

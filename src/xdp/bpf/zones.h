@@ -33,10 +33,10 @@ APART u32 zone_of(u64 high, u64 low, u32 is_v6)
 	return zone ? *zone : OUTSIDE;
 }
 
-// Whether a destination's list set blocks a packet. A list may cover an inside network, and blocks nothing there.
+// Whether a destination's list set blocks a packet. A list or a ban that covers an inside network blocks nothing there.
 INLINE int blocks_destination(u32 set, struct address address, u32 is_v6)
 {
 	if (!BLOCKS(set))
 		return 0;
-	return !settings.inside.is_in_use || set & BANNED || zone_of(address.high, address.low, is_v6) != INSIDE;
+	return !settings.inside.is_in_use || zone_of(address.high, address.low, is_v6) != INSIDE;
 }
