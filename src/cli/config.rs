@@ -249,7 +249,9 @@ impl Config {
                 "pnet can't tell which packets go out, as `out`, `replies` and `known` need; use --backend ring, or --home PREFIX"
             );
         }
-        if enforces && live.lists.block.is_empty() && rules.is_empty() {
+        let is_idle = live.lists.block.is_empty() && rules.is_empty();
+        // Settings without an interface are refused, and never come into force.
+        if enforces && is_idle && !live.interface.is_empty() {
             warn("there is no blocklist and no rule, so only bans block anything");
         }
         let tuning = Tuning {
