@@ -73,10 +73,16 @@ impl Link {
         matches!(&*self.master_kind, "bridge" | "bond" | "team")
     }
 
-    /// If this is a VLAN, the interface of this namespace that sees its packets first.
+    /// The interface of this namespace on which all of this one's packets show too. An ipvlan has
+    /// none, since its packets for another ipvlan never reach the parent.
+    pub fn lower_index(&self) -> Option<u32> {
+        let is_part = matches!(&*self.kind, "vlan" | "macvlan" | "macvtap");
+        self.parent.filter(|_| is_part && !self.has_foreign_parent)
+    }
+
+    /// Does the same as [`Self::lower_index`], for a VLAN only.
     pub fn vlan_parent(&self) -> Option<u32> {
-        self.parent
-            .filter(|_| self.kind == "vlan" && !self.has_foreign_parent)
+        self.lower_index().filter(|_| self.kind == "vlan")
     }
 
     /// Whether this is an Ethernet card, or a bond that passes XDP programs on to its cards.

@@ -1,7 +1,8 @@
 //! Which interfaces the names of `-i` and `--inside` stand for, so that each packet is judged once.
 //!
 //! A packet that comes in passes from a card to its VLAN, and from a port to its bridge or bond. Where
-//! several of those are matched, only the one that sees all their packets is selected.
+//! several of those are matched, only the one that sees all their packets is selected. A bridge doesn't
+//! see the frames that it forwards, so it stands for its ports only on the inside.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -59,7 +60,24 @@ impl<'a> Stack<'a> {
         found
     }
 
-    /// Whether another of the `chosen` interfaces sees all the packets of `link`.
+    /// Whether `link` has ports, and `is_so` holds for them all.
+    fn has_only_ports(&self, link: &Link, is_so: impl Fn(&Link) -> bool) -> bool {
+        let is_port = |it: &&&Link| it.is_port() && it.master == Some(link.index);
+        let mut ports = self.0.values().filter(is_port).peekable();
+        ports.peek().is_some() && ports.all(|port| is_so(port))
+    }
+
+    /// Whether others of the `chosen` outer interfaces see every packet that arrives on `link`.
+    fn is_covered_outside(&self, link: &'a Link, chosen: &BTreeSet<u32>) -> bool {
+        let bond = self.master_of(link).filter(|it| it.kind != "bridge");
+        let lower = |link: &&'a Link| self.0.get(&link.lower_index()?).copied();
+        let parents = std::iter::successors(lower(&link), lower).take(MAX_DEPTH);
+        let is_chosen = |link: &Link| chosen.contains(&link.index);
+        parents.chain(bond).any(is_chosen)
+            || link.kind == "bridge" && self.has_only_ports(link, is_chosen)
+    }
+
+    /// Whether another of the `chosen` inside interfaces sees all that `link` sends to this host or through it.
     fn is_covered(&self, link: &'a Link, chosen: &BTreeSet<u32>) -> bool {
         let mut others = self.seeing(link).into_iter().filter(|&it| it != link.index);
         others.any(|index| chosen.contains(&index))
@@ -97,7 +115,11 @@ impl Selection {
         });
         let inside_indexes = indexes(&inside);
         let is_facing_inside = |link| !stack.seeing(link).is_disjoint(&inside_indexes);
-        let facing = links.iter().filter(|link| is_facing_inside(link));
+        let has_inside_ports =
+            |link| stack.has_only_ports(link, |it| inside_indexes.contains(&it.index));
+        let facing = links
+            .iter()
+            .filter(|link| is_facing_inside(link) || has_inside_ports(link));
         let facing_inside = BTreeSet::from_iter(facing.map(|link| link.index));
         inside.retain(|link| !stack.is_covered(link, &inside_indexes));
 
@@ -110,7 +132,7 @@ impl Selection {
         });
         matched.retain(|link| stack.beneath(link).is_disjoint(&inside_indexes));
         let outer_indexes = indexes(named.iter().chain(&matched));
-        matched.retain(|link| !stack.is_covered(link, &outer_indexes));
+        matched.retain(|link| !stack.is_covered_outside(link, &outer_indexes));
 
         let conflict = itertools::iproduct!(&named, &inside).find(|(outer, inner)| {
             stack.beneath(outer).contains(&inner.index)
@@ -144,6 +166,8 @@ mod tests {
             ("br-guest", None, None),
             ("docker0", None, None),
             ("veth7", None, Some(7)),
+            ("eth0m", Some(1), None),
+            ("tap0", None, Some(7)),
         ];
         let link =
             |(index, (name, parent, master)): (u32, (&str, Option<u32>, Option<u32>))| Link {
@@ -153,7 +177,12 @@ mod tests {
                     "lo" => libc::ARPHRD_LOOPBACK,
                     _ => libc::ARPHRD_ETHER,
                 },
-                kind: parent.map_or("", |_| "vlan").into(),
+                kind: match name {
+                    "eth0m" => "macvlan",
+                    "br-guest" | "docker0" => "bridge",
+                    _ => parent.map_or("", |_| "vlan"),
+                }
+                .into(),
                 parent,
                 master,
                 master_kind: master.map_or("", |_| "bridge").into(),
@@ -169,10 +198,12 @@ mod tests {
     }
 
     #[test]
-    fn no_packet_is_seen_by_two_selected_interfaces() {
+    fn an_interface_is_left_out_if_others_see_all_its_packets() {
         for (outer, inside, matched, selected_inside) in [
             ("eth*", "", "eth0 eth1", ""),
             ("eth0 eth0*", "", "", ""),
+            ("docker* veth* tap*", "", "veth7 tap0", ""),
+            ("docker* veth*", "", "docker0 veth7", ""),
             ("*", "br-* docker0", "eth0 eth1.10", "br-guest docker0"),
             ("eth*", "eth1.*", "eth0", "eth1.10 eth1.20"),
             ("eth*", "eth1*", "eth0", "eth1"),
@@ -186,6 +217,10 @@ mod tests {
             assert_eq!(selection.conflict, None, "{outer}; {inside}");
         }
         assert_eq!(select("eth0", "eth1").facing_inside, [3, 4, 5].into());
+        assert_eq!(
+            select("eth0", "veth7 tap0").facing_inside,
+            [7, 8, 10].into()
+        );
     }
 
     #[test]

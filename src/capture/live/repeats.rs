@@ -14,9 +14,6 @@ use crate::host::links::{self, Link};
 
 /// Interfaces that join several ports. Open vSwitch isn't one: its ports have packets of their own.
 const JOINING_KINDS: [&str; 3] = ["bridge", "bond", "team"];
-/// Interfaces whose packets all show on their one parent as well. An ipvlan isn't one: its packets
-/// for another ipvlan never reach the parent.
-const SUBDIVIDING_KINDS: [&str; 3] = ["vlan", "macvlan", "macvtap"];
 /// In each direction. A socket filter has at most 4,096 instructions, and this takes two for each.
 const MAX_SKIPPED: usize = 1000;
 const REFRESH: Duration = Duration::from_secs(1);
@@ -32,7 +29,7 @@ impl Repeaters {
     fn among(links: &[Link]) -> Self {
         let mut repeaters = Self::default();
         for link in links {
-            let subdivides = SUBDIVIDING_KINDS.contains(&&*link.kind) && !link.has_foreign_parent;
+            let subdivides = link.lower_index().is_some();
             if subdivides || JOINING_KINDS.contains(&&*link.kind) {
                 repeaters.incoming.push(link.index);
             }
