@@ -77,7 +77,7 @@ pub(super) fn run(args: &Args) -> Result<Status> {
         outer: Vec::new(),
         inside: args.inside.clone(),
     };
-    let zones = Zones::read(&interfaces).at("reading the routes")?;
+    let zones = Zones::read(&interfaces, &[]).at("reading the routes")?;
     let mut checker = Checker {
         zones: (!args.inside.is_empty()).then_some(zones),
         policy: list_args::policy(&mut sources, &rules, random_seed())?,

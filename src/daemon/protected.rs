@@ -8,9 +8,11 @@ use ipnet::IpNet;
 
 use super::last_network::LastNetwork;
 use super::settings::{Server, Settings};
+use crate::base::log::warn;
+use crate::base::text::grouped;
 use crate::control::{Protected, Role};
 use crate::host::names::InterfaceNames;
-use crate::host::zones::{Zone, Zones};
+use crate::host::zones::{MAX_NETWORKS, Zone, Zones};
 use crate::host::{Sessions, network};
 use crate::policy::Match;
 
@@ -20,6 +22,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) struct Host {
     judged: Match,
     interfaces: InterfaceNames,
+    /// The indexes of the interfaces that have the inside program. One that was renamed may still have it.
+    pub judged_inside: Vec<u32>,
     sessions: Sessions,
     last_network: Option<LastNetwork>,
     pub protected: Protected,
@@ -33,6 +37,7 @@ impl Host {
         Self {
             judged: settings.options.judged,
             interfaces: settings.interfaces.clone(),
+            judged_inside: Vec::new(),
             sessions: Sessions::default(),
             last_network: settings.state_dir.as_deref().map(LastNetwork::read),
             protected: Protected::default(),
@@ -43,7 +48,16 @@ impl Host {
 
     /// If the routes can't be read, this returns the zones as they were.
     pub fn read_zones(&self) -> Zones {
-        Zones::read(&self.interfaces).unwrap_or_else(|_| self.protected.zones.clone())
+        let earlier = &self.protected.zones;
+        let zones =
+            Zones::read(&self.interfaces, &self.judged_inside).unwrap_or_else(|_| earlier.clone());
+        if zones.left_out > 0 && earlier.left_out == 0 {
+            warn(format_args!(
+                "there are over {} inside networks or addresses of this host, so packets to some of them are judged as outgoing ones",
+                grouped(MAX_NETWORKS)
+            ));
+        }
+        zones
     }
 
     pub fn refresh(&mut self) {

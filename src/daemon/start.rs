@@ -64,6 +64,7 @@ impl Starting {
         }
         if let Some(kernel) = &settings.kernel {
             owner.kernel = Some(Kernel::open(kernel, &settings.options)?);
+            owner.note_inside_interfaces();
         }
         let starting = Self::load(owner, reloadable, stored)?;
         if let Some(directory) = &settings.state_dir {

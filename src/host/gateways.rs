@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter;
 use std::net::IpAddr;
 
-use super::netlink::{Netlink, attributes};
+use super::netlink::{Netlink, attributes, number};
 
 // These numbers are from linux/rtnetlink.h and linux/nexthop.h.
 const GET_NEXT_HOP: u16 = 106;
@@ -47,22 +47,23 @@ fn of_route(message: &[u8]) -> Vec<IpAddr> {
     }
     let multipath = attributes(parts).filter(|&(kind, _)| kind == libc::RTA_MULTIPATH);
     iter::once(parts)
-        .chain(multipath.flat_map(|(_, list)| hops(list)))
+        .chain(multipath.flat_map(|(_, list)| hops(list).map(|(_, parts)| parts)))
         .filter_map(gateway_among)
         .collect()
 }
 
-/// The attributes of each `rtnexthop` in a list.
-fn hops(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+/// The interface's index and the attributes of each `rtnexthop` in a list.
+pub(super) fn hops(mut rest: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     iter::from_fn(move || {
         let len = usize::from(u16::from_ne_bytes(*rest.first_chunk()?));
         let parts = rest.get(HOP_LEN..len)?;
+        let interface_index = number(&rest[4..HOP_LEN]);
         rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
-        Some(parts)
+        Some((interface_index, parts))
     })
 }
 
-fn gateway_among(parts: &[u8]) -> Option<IpAddr> {
+pub(super) fn gateway_among(parts: &[u8]) -> Option<IpAddr> {
     attributes(parts).find_map(|(kind, value)| match kind {
         libc::RTA_GATEWAY => address(value),
         // Two bytes for the family come first.

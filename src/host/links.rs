@@ -223,6 +223,8 @@ impl Changes {
             libc::RTNLGRP_LINK,
             libc::RTNLGRP_IPV4_ROUTE,
             libc::RTNLGRP_IPV6_ROUTE,
+            // The routes of a nexthop object that is deleted go without a message of their own.
+            libc::RTNLGRP_NEXTHOP,
         ])
     }
 

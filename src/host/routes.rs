@@ -5,15 +5,20 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::gateways::{ROUTE_LEN, address};
+use super::gateways::{ROUTE_LEN, address, gateway_among, hops};
 use super::netlink::{Netlink, attributes, number};
 
 pub(super) struct Route {
     pub destination: IpNet,
-    /// This is `None` for a route with several hops, and for a route that leads nowhere.
-    pub interface_index: Option<u32>,
+    /// The interface of each hop. A route that leads nowhere has none.
+    pub interface_indexes: Vec<u32>,
     /// True if the route's packets are for this host itself.
     pub is_local: bool,
+    /// True if the destination is on the link of the route's one interface, with no gateway between.
+    pub is_on_link: bool,
+    /// False for a table that only policy rules lead to, and so perhaps only some senders.
+    pub is_in_main_table: bool,
+    pub metric: u32,
 }
 
 /// The routes of all tables.
@@ -26,7 +31,7 @@ pub(super) fn all() -> io::Result<Vec<Route>> {
 
 /// Reads an `rtmsg` and its attributes.
 fn read_route(message: &[u8]) -> Option<Route> {
-    let (&[family, prefix_len, _, _, _, _, _, kind, ..], parts) =
+    let (&[family, prefix_len, _, _, table, _, _, kind, ..], parts) =
         message.split_first_chunk::<ROUTE_LEN>()?;
     let part =
         |wanted| attributes(parts).find_map(|(kind, value)| (kind == wanted).then_some(value));
@@ -36,9 +41,15 @@ fn read_route(message: &[u8]) -> Option<Route> {
         _ => return None,
     };
     let first = part(libc::RTA_DST).map_or(Some(unspecified), address)?;
+    let only_interface = part(libc::RTA_OIF).map(number);
+    let hops = hops(part(libc::RTA_MULTIPATH).unwrap_or_default());
+    let interfaces = hops.map(|(index, _)| index).chain(only_interface);
     Some(Route {
         destination: IpNet::new(first, prefix_len).ok()?,
-        interface_index: part(libc::RTA_OIF).map(number),
+        interface_indexes: interfaces.collect(),
+        is_on_link: only_interface.is_some() && gateway_among(parts).is_none(),
+        is_in_main_table: table == libc::RT_TABLE_MAIN,
+        metric: part(libc::RTA_PRIORITY).map_or(0, number),
         is_local: matches!(
             kind,
             libc::RTN_LOCAL | libc::RTN_BROADCAST | libc::RTN_ANYCAST

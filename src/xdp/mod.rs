@@ -67,7 +67,7 @@ use crate::Result;
 use crate::base::cpu::spawn_apart;
 use crate::base::error::{Context, bail};
 use crate::host::links::Framing;
-use crate::host::zones::{MAX_NETWORKS, Zones};
+use crate::host::zones::{MAX_ZONES, Zones};
 use crate::policy::rules::{Essential, Essentials, Rules};
 use crate::policy::{Match, Policy};
 
@@ -128,7 +128,7 @@ impl Program {
             .at("counting the CPUs")?;
         loader.map_max_entries("drop_rows", (cpus * layout::DROP_ROWS_PER_CPU) as u32);
         // For a moment the trie has both the old networks and the new.
-        loader.map_max_entries("zones", 2 * MAX_NETWORKS as u32);
+        loader.map_max_entries("zones", 2 * MAX_ZONES as u32);
         if choices.copies_frames {
             loader.map_max_entries("frame_copies", FRAME_RING_BYTES);
         }

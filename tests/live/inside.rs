@@ -263,3 +263,55 @@ fn a_pattern_follows_outer_interfaces_and_a_missing_inside_one_is_told_first() {
         modes() == json!({"vrx2": "native"}) && !net.run("ip link show other").out.contains("xdp")
     });
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn neither_a_policy_route_nor_a_wide_ban_changes_what_is_inside() {
+    let site = Site::new("eth0");
+    site.add_host(1, "lan0", false);
+    site.on_router(
+        "ip route add 198.18.0.0/16 via 198.19.1.2 table 100
+        ip route add blackhole 198.19.1.0/24 metric 9999",
+    );
+    let arguments = "enforce -i eth0 --inside lan0 -b list.txt --match either";
+    let sensor = Sensor::start(&site.net, "s", arguments);
+    assert_eq!(
+        [LISTED[0], UNLISTED[0]].map(|it| site.gets_out(1, it)),
+        [false, true]
+    );
+    sensor.ctl("check 198.19.1.2").fails(&["inside network"]);
+
+    sensor.ctl("block 2001:db8:a::/48").ok();
+    let [_, own] = addresses_of(1);
+    assert!(site.connects([site.host(1), site.outside()], &own, (UNLISTED[1], 80)));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn a_renamed_interface_that_is_still_judged_has_the_current_lists() {
+    let site = Site::new("wan0");
+    site.add_host(1, "lan0", false);
+    let net = &site.net;
+    let _pins = net.mount("bpf", "bpf");
+    let arguments =
+        "enforce -i wan0 --inside lan0 -b list.txt --partial --persist --pin-dir bpf/pins";
+    let sensor = Sensor::start(net, "s", arguments);
+    site.on_router(
+        "ip link set lan0 down name in0; ip link set in0 up
+        ip link set wan0 down name up0; ip link set up0 up
+        ip route add default via 198.19.0.1",
+    );
+    eventually("the links are up", || site.gets_out(1, UNLISTED[0]));
+    sensor.stop();
+
+    let sensor = Sensor::start(net, "s", arguments);
+    let is_served = |customer| site.connects([site.outside(), &net.rx], customer, (ROUTER, 80));
+    assert!(!site.gets_out(1, LISTED[0]) && !is_served(LISTED[0]));
+    sensor.ctl(&format!("allow {}", LISTED[0])).ok();
+    sensor.ctl(&format!("block {}", UNLISTED[0])).ok();
+    assert!(site.gets_out(1, LISTED[0]) && is_served(LISTED[0]));
+    assert!(!site.gets_out(1, UNLISTED[0]) && !is_served(UNLISTED[0]));
+    sensor.ctl("check 198.19.1.2").fails(&["inside network"]);
+    sensor.stop();
+    net.run("bloomgate detach --pin-dir bpf/pins").ok();
+}

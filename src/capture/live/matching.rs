@@ -113,7 +113,7 @@ impl Matching {
             wanted.inside = indexes(&selection.inside);
             // The ring may still hold packets of an interface that has just gone.
             passages.inside = &wanted.inside | &(&self.wanted.inside - &wanted.outer);
-            passages.zones = Zones::read(&self.names)?;
+            passages.zones = Zones::read(&self.names, &[])?;
         }
         if wanted == self.wanted {
             return Ok(());

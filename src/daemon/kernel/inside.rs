@@ -120,7 +120,8 @@ impl InsideInterfaces {
 
     /// Attaches to the interfaces that are selected, and detaches from the others.
     pub fn follow(&mut self, program: &mut Program, pins: Option<&Pins>) {
-        let is_new = |member: &&mut Member| member.is_selected && !member.is_served;
+        self.release_unselected();
+        let is_new = |member: &&mut Member| !member.is_served;
         for member in self.members.values_mut().filter(is_new) {
             if member.failure.is_none() {
                 member.try_handing_to(program);
@@ -140,14 +141,27 @@ impl InsideInterfaces {
                 ));
             }
         }
-        // A missing name may be a typing mistake for an interface that is protected now. So while a
-        // name is missing, no existing interface is released.
+    }
+
+    /// A missing name may be a typing mistake for an interface that is protected now. So while a
+    /// name is missing, no existing interface is released.
+    fn release_unselected(&mut self) {
         let is_over = |&index: &u32, member: &mut Member| {
             !member.is_selected && (self.missing.is_empty() || links::by_index(index).is_err())
         };
-        for (_, member) in self.members.extract_if(.., is_over) {
+        for (index, member) in self.members.extract_if(.., is_over) {
+            if let Ok(link) = links::by_index(index) {
+                warn(format_args!(
+                    "--inside no longer names {}, so its packets are not judged",
+                    link.name
+                ));
+            }
             member.hooks.remove();
         }
+    }
+
+    pub fn indexes(&self) -> Vec<u32> {
+        self.members.keys().copied().collect()
     }
 
     /// Attaches the hooks that someone has removed, and those that could not be attached before.

@@ -26,7 +26,7 @@ use crate::base::error::{Context, bail};
 use crate::base::log::warn;
 use crate::capture::live::index_of;
 use crate::control::Now;
-use crate::host::links::Changes;
+use crate::host::links::{self, Changes};
 use crate::host::names::InterfaceNames;
 use crate::host::selection::Selection;
 use crate::host::under_way;
@@ -53,7 +53,7 @@ pub(super) struct Kernel {
     zones: Zones,
     /// True if the interfaces may have changed since the names were last matched against them.
     is_selection_stale: bool,
-    /// The attachments that an earlier process left on interfaces that aren't named now.
+    /// The attachments on interfaces that aren't named now, because of new settings or a new name.
     leftovers: Vec<Attachment>,
     states: States,
     /// The rules that `program` has.
@@ -166,6 +166,10 @@ impl Kernel {
             hooks_checked: Instant::now(),
             drops: Drops::new(options.seed),
         })
+    }
+
+    pub fn inside_indexes(&self) -> Vec<u32> {
+        self.inside.indexes()
     }
 
     pub fn is_dropping(&self) -> bool {
@@ -282,6 +286,11 @@ impl Kernel {
     /// force.
     fn settle(&mut self) {
         self.follow_interfaces();
+        if let Some(program) = &mut self.program {
+            for leftover in &mut self.leftovers {
+                leftover.hand_to(program).unwrap_or_else(warn);
+            }
+        }
         // Connections are adopted a second time, since some may have been opened while the program
         // was being attached.
         self.adopt_connections();
@@ -385,13 +394,19 @@ impl Kernel {
         for (interface, &index) in self.interfaces.iter_mut().zip(&indexes) {
             interface.follow(index, program, self.wanted, self.pins.as_ref());
         }
-        // A missing name may be a typing mistake for an interface that the old program protects. So
-        // while a name is missing, the old program stays attached.
+        // A missing name may be a typing mistake for an interface that is protected now. So while a
+        // name is missing, no interface is released.
         let is_complete = !indexes.is_empty() && indexes.iter().all(Option::is_some);
         for leftover in self
             .leftovers
             .extract_if(.., |left| is_complete || left.is_lost())
         {
+            if let Ok(link) = links::by_index(leftover.index) {
+                warn(format_args!(
+                    "-i no longer names {}, so nothing is dropped there",
+                    link.name
+                ));
+            }
             let removed = leftover
                 .remove()
                 .at("detaching XDP from an interface that is no longer named");

@@ -281,7 +281,13 @@ impl Owner {
         kernel.set_essentials(essentials)
     }
 
+    pub(super) fn note_inside_interfaces(&mut self) {
+        let indexes = self.kernel.as_ref().map(Kernel::inside_indexes);
+        self.host.judged_inside = indexes.unwrap_or_default();
+    }
+
     fn follow_links(&mut self) {
+        self.note_inside_interfaces();
         self.host.protected.zones = self.host.read_zones();
         // The next tick tries this again, and reports a failure.
         let _ = self.apply_essentials();
@@ -299,6 +305,7 @@ impl Owner {
     }
 
     fn tick(&mut self) {
+        self.note_inside_interfaces();
         self.host
             .tick(self.controller.spared().keys().copied().collect());
         if let Some(shift_micros) = self.clock.follow_host() {

@@ -32,6 +32,10 @@ pub(super) fn watch_links(_: &InterfaceNames, _: impl Fn() -> Result<()>) -> Res
 }
 
 impl Kernel {
+    pub fn inside_indexes(&self) -> Vec<u32> {
+        match *self {}
+    }
+
     pub fn open(_: &KernelSettings, _: &Options) -> Result<Self> {
         Err(refusal())
     }
