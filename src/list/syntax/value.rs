@@ -245,12 +245,12 @@ pub(in crate::list) fn with_length(
 
 /// Whether a network can have this many addresses.
 pub(in crate::list) fn may_be_size(number: u32) -> bool {
-    number.is_power_of_two() || number > 0 && number % 256 == 0
+    number.is_power_of_two() || number > 0 && number.is_multiple_of(256)
 }
 
 /// Whether an IPv4 network of this size can start at `start`.
 pub(in crate::list) fn starts_network(start: u32, size: u32) -> bool {
-    may_be_size(size) && start % size.min(256) == 0
+    may_be_size(size) && start.is_multiple_of(size.min(256))
 }
 
 /// The entry that an address makes with the second part of a field such as `start-end` or
