@@ -40,7 +40,9 @@ impl Request {
         let (method, rest) = split_method(bytes);
         method.len() >= MIN_METHOD_LEN
             && match rest {
-                [b' ', b'/' | b'*', ..] | [b' ', b'h', b't', b't', b'p', ..] => true,
+                [b' ', b'/' | b'*', ..]
+                | [b' ', b'h', b't', b't', b'p', ..]
+                | [b' ', b'f', b't', b'p', b':', ..] => true,
                 [b' ', ..] => method == b"CONNECT",
                 _ => false,
             }
@@ -167,7 +169,8 @@ fn after<'a>(bytes: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
 
 /// The host and the port of a target that is a whole URL.
 fn authority_of_url(target: &[u8]) -> Option<&[u8]> {
-    let rest = after(target, b"http://").or_else(|| after(target, b"https://"))?;
+    let schemes = ["http://", "https://", "ftp://"];
+    let rest = schemes.iter().find_map(|it| after(target, it.as_bytes()))?;
     let with_user = rest.split(|byte| b"/?#".contains(byte)).next()?;
     with_user.rsplit(|&byte| byte == b'@').next()
 }

@@ -77,6 +77,15 @@ fn a_reordered_hello_is_found_after_starttls_and_after_connect() {
 }
 
 #[test]
+fn a_proxy_may_be_asked_for_ftp() {
+    let request = b"GET ftp://a.example/file HTTP/1.0\r\n\r\n";
+    assert_eq!(
+        names(&[Ends::to_port(3128).segment(1, request)]),
+        ["a.example"]
+    );
+}
+
+#[test]
 fn a_message_is_found_after_a_header_of_the_proxy_protocol() {
     let line = b"PROXY TCP4 192.0.2.1 192.0.2.2 50000 443\r\n".to_vec();
     let binary = [
