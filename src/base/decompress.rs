@@ -64,10 +64,16 @@ pub(crate) fn decompressed<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn 
 pub(crate) fn refuse_other_packing(mut input: impl Read) -> io::Result<(bool, impl Read)> {
     let mut start = Vec::new();
     input.by_ref().take(4).read_to_end(&mut start)?;
+    // A text may start as bzip2 does, so the mark of its first block or of its end is checked too.
+    if start.starts_with(b"BZh") {
+        input.by_ref().take(2).read_to_end(&mut start)?;
+    }
     let other = match start[..] {
         [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6] => Some("zip"),
         [0xfd, b'7', b'z', b'X'] => Some("xz"),
-        [b'B', b'Z', b'h', b'1'..=b'9'] => Some("bzip2"),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A'] | [b'B', b'Z', b'h', _, 0x17, 0x72] => {
+            Some("bzip2")
+        }
         [b'7', b'z', 0xbc, 0xaf] => Some("7z"),
         _ => None,
     };

@@ -159,3 +159,14 @@ fn a_real_dictionary_gets_the_promised_rate() {
         assert!((measured / rate - 1.0).abs() < 0.15);
     }
 }
+
+#[test]
+fn a_key_may_start_as_bzip2_does() {
+    let dir = Dir::new();
+    dir.write("keys", "BZh1234\n");
+    dir.run("bloomgate filter build keys -o f").ok();
+    assert_eq!(
+        dir.run("bloomgate filter query f keys").ok().out,
+        "BZh1234\n"
+    );
+}
