@@ -72,6 +72,20 @@ fn lists_counts_names_and_an_export_says_what_it_is_not_for() {
 }
 
 #[test]
+fn an_export_tells_of_the_hosts_of_urls_that_it_leaves_out() {
+    let dir = Dir::new();
+    dir.write(
+        "u.txt",
+        "https://a.example/x\nhttps://b.example/y\nc.example\n",
+    );
+    let ran = dir.run("bloomgate lists -b u.txt --export dnsmasq").ok();
+    assert!(
+        ran.err.contains("left out 2 host names") && !ran.out.contains("a.example"),
+        "{ran:?}"
+    );
+}
+
+#[test]
 fn a_feed_of_names_falls_back_on_its_last_good_copy() {
     let (dir, server) = (Dir::new(), WebServer::start());
     let check = format!(

@@ -65,6 +65,13 @@ impl Tree {
         );
         names.sort_unstable();
         names.dedup();
+        let rests_on_path = |name: &[u8]| self.0.find(name).is_some_and(|it| it.rests_on_url_path);
+        if let count @ 1.. = names.iter().filter(|name| rests_on_path(name)).count() {
+            warn(format_args!(
+                "left out {} known only from a URL with a path or from running text, since such a host may serve harmless pages too",
+                counted(count as u64, "host name that is", "host names that are")
+            ));
+        }
         let fates = names.into_iter().map(|name| (name, self.fate(name)));
         fates
             .filter(|(_, fate)| fate.itself != fate.inherited || fate.below != fate.inherited)
