@@ -373,10 +373,14 @@ impl View<'_> {
                     flood_vectors(flood),
                 ]
             });
+        let title = match (latest.len().min(most) as u64, self.summary.floods.episodes) {
+            (shown, all) if shown < all => format!("Floods (the last {shown} of {})", grouped(all)),
+            _ => "Floods".into(),
+        };
         Table::new(
             "<><><<",
             [
-                "Floods",
+                &title,
                 "packets in the busiest second",
                 "start",
                 "length",
@@ -452,10 +456,12 @@ impl View<'_> {
                     grouped(floods.uncounted_packets)
                 )
             });
-            facts.push((
-                "Floods",
-                counted(floods.episodes, "episode", "episodes") + &beyond.unwrap_or_default(),
-            ));
+            let mut text =
+                counted(floods.episodes, "episode", "episodes") + &beyond.unwrap_or_default();
+            if floods.out_of_order {
+                text += "; some may be missed or split, since the packets are out of order";
+            }
+            facts.push(("Floods", text));
         }
         if self.summary.hits_left_out > 0 {
             facts.push((

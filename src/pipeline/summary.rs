@@ -254,5 +254,7 @@ pub(crate) struct Floods {
     pub active: u64,
     /// Packets beyond the rate up to which floods are counted in full.
     pub uncounted_packets: u64,
+    /// True if the time of a replay went back so far that a flood may be missed or split.
+    pub out_of_order: bool,
     pub latest: VecDeque<Flood>,
 }

@@ -132,7 +132,7 @@ impl Watcher {
         if self.options.clock == Clock::Packets {
             if !had_split_seconds && self.detector.split_seconds > 0 {
                 warn(
-                    "packet time comes back to a second that was counted already, so a flood may be missed; `reordercap` sorts a capture",
+                    "packet time comes back to seconds that were counted already, so a flood may be missed or split; `mergecap` and `reordercap` sort captures",
                 );
             }
             if self.longest_frame <= MAX_WIRE_FRAME && watched.longest_frame > MAX_WIRE_FRAME {
@@ -151,6 +151,8 @@ impl Watcher {
             .respond(&mut self.detector, policy, input_end);
         self.published.update(|report| {
             report.floods.uncounted_packets = self.detector.uncounted;
+            report.floods.out_of_order =
+                self.options.clock == Clock::Packets && self.detector.split_seconds > 0;
             report.hits_left_out = self.hits.left_out;
             if report.name_hits != self.name_hits.count {
                 report.name_hits = self.name_hits.count;

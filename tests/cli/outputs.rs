@@ -328,3 +328,29 @@ fn a_replay_that_stops_early_says_what_it_read_and_what_it_judged() {
         .out;
     assert!(text.contains("source") && text.contains("hunt"), "{text}");
 }
+
+#[test]
+fn a_report_says_why_it_may_have_missed_something() {
+    let dir = Dir::new();
+    let frame = crate::support::udp_frame([198, 18, 0, 1].into(), 1, 0);
+    let capture = |seconds: std::ops::Range<u64>, len: usize| {
+        let times = (seconds.start * 10..seconds.end * 10).map(|tenth| tenth * 100_000);
+        crate::support::pcap(1, times.map(|micros| (micros, frame[..len].to_vec())))
+    };
+    dir.write("cut.pcap", capture(0..1, 20));
+    dir.write("early.pcap", capture(0..10, frame.len()));
+    dir.write("late.pcap", capture(10..20, frame.len()));
+    let replay = |files: &str| {
+        let line = format!("bloomgate replay {files} --flood-source-pps 5 --report r.html --json");
+        (dir.run(&line).ok().json(), dir.text("r.html"))
+    };
+    assert!(replay("cut.pcap").1.contains("10 packets were not judged"));
+    for (files, is_doubted) in [
+        ("early.pcap late.pcap", false),
+        ("late.pcap early.pcap", true),
+    ] {
+        let (summary, report) = replay(files);
+        assert_eq!(summary["floods"]["out_of_order"], is_doubted);
+        assert_eq!(report.contains("may be missed or split"), is_doubted);
+    }
+}

@@ -90,6 +90,7 @@ impl ReportSink {
                 @if let Some(judged) = view.judged() { "We judged " (judged) "." }
             }
             @if let Some(files) = &self.subject.files { (unread_files(&files.read())) }
+            (doubts(summary))
             (tables([view.floods(usize::MAX)]))
             (tables([view.mitigations(usize::MAX)]))
             (tables([view.top_names(usize::MAX)]))
@@ -168,6 +169,20 @@ fn finding(pair: &Pair, view: View<'_>) -> Markup {
             @for side in (0..2).filter(|&side| pair.is_blocked[side]) {
                 (page::why_listed(view.policy, pair.addresses[side]))
                 @if view.policy.bans(pair.addresses[side]) { small { "banned" } }
+            }
+        }
+    }
+}
+
+/// The reasons why there may be more to find than the headline says.
+fn doubts(summary: &Summary) -> Markup {
+    let (undecoded, names) = (summary.verdicts.undecoded, summary.names_given_up.total());
+    html! {
+        @if undecoded > 0 || names > 0 || summary.floods.out_of_order {
+            div.warning {
+                @if undecoded > 0 { p { (counted(undecoded, "packet was", "packets were")) " not judged, since no addresses could be read." } }
+                @if names > 0 { p { (counted(names, "message", "messages")) " may have had a name that could not be read." } }
+                @if summary.floods.out_of_order { p { "The packets are out of order, so a flood may be missed or split." } }
             }
         }
     }
