@@ -473,6 +473,7 @@ fn a_comment_that_is_just_the_opposite_verdict_starts_a_section() {
         "Whitelisted IPs (never block these)",
         "False positives",
         "Do not block",
+        "--- Allowlist ---",
     ] {
         check(&format!(
             "# Blocklist
@@ -507,6 +508,8 @@ A.1
         "set as=allow
 B.1
 # Blocked by mistake
+# CIDR blocks
+# IP block
 B.2
 => B.1 B.2
 ----
@@ -525,6 +528,7 @@ A.4
 # whitelisted: cdn.example
 A.5
 # Whitelist
+# B.1
 
 # SSH scanners
 A.6
@@ -540,7 +544,19 @@ ip,note
 A.1,scanner
 # Allowlist
 B.1,office
-=> refused ! a heading stands between its rows",
+=> refused ! sets some of its entries apart
+----
+A.1
+#Allowlist
+B.1
+=> refused ! sets some of its entries apart
+----
+A.1
+### Allowlist ###
+
+# The resolver dns.example
+B.1
+=> refused ! 2 places",
     );
 }
 

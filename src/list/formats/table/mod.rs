@@ -16,7 +16,7 @@ use reader::{Cells, Reader, around};
 use row::Row;
 
 use super::pattern::{self, Hole, Pattern};
-use super::verdict_comments::sets_entries_apart;
+use super::verdict_comments::{SET_APART, sets_entries_apart};
 use crate::Result;
 use crate::base::address::IpRange;
 use crate::base::error::bail;
@@ -44,6 +44,7 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
         );
     };
     let is_divided = sets_entries_apart(input.whole_lines(), found.request.action);
+    found.suspicion = is_divided.then_some(SET_APART);
     let separator = layout.separator;
     let has_field = !found.request.spec.fields.is_empty();
     let standing = if has_field {
@@ -98,10 +99,9 @@ pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Res
             break;
         }
     }
-    if is_divided
-        || reader
-            .entries_above_heading
-            .is_some_and(|above| above < reader.entries_taken())
+    if reader
+        .entries_above_heading
+        .is_some_and(|above| above < reader.entries_taken())
     {
         found.suspicion =
             Some("a heading stands between its rows, and those below it may mean something else");

@@ -16,7 +16,7 @@ use wording::{NEUTRAL, is_remark, objection, opposing_stance, telling_text, word
 
 use super::names::hosts;
 use super::plain::{self, Repeat};
-use super::verdict_comments::sets_entries_apart;
+use super::verdict_comments::{SET_APART, sets_entries_apart};
 use super::{markdown, no_list};
 use crate::Result;
 use crate::base::address::IpRange;
@@ -37,8 +37,9 @@ use crate::list::syntax::{name, quick};
 
 pub(in crate::list) fn read(found: &mut Found<'_>, input: &mut Input<'_>) -> Result<()> {
     let sample = input.whole_lines();
-    let has_titles =
-        markdown::is_markdown(sample) || sets_entries_apart(sample, found.request.action);
+    let is_divided = sets_entries_apart(sample, found.request.action);
+    let has_titles = is_divided || markdown::is_markdown(sample);
+    found.suspicion = is_divided.then_some(SET_APART);
     let mut reader = Reader {
         filter: KeyFilter::new(found.request),
         title: has_titles.then(String::new),
