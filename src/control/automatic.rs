@@ -100,6 +100,16 @@ impl Controller {
                 restored.record.stamp = theirs.stamp + 1;
                 change.bans.push(restored);
                 change.to_share.push(entry);
+            } else if let Some(ours) = ours
+                && let Some(record) = self
+                    .decision(now, None, "")
+                    .restored_in(&theirs, &ours.record)
+            {
+                change.bans.push(Held {
+                    forced: ours.forced,
+                    ..record.into()
+                });
+                change.to_share.push(entry);
             } else if ours.is_none() && record_room == 0
                 || theirs.is_current(now) && !room.take(entry)
             {

@@ -57,6 +57,7 @@ impl Controller {
             take_room(&mut room, entry, "bans")?;
             let record = match merged {
                 Some(held) => decision.merged_with(&held.record),
+                None if block.merge => decision.record_of_claim(entry, self.bans.record(entry)),
                 None => decision.record(entry, self.bans.record(entry)),
             };
             let longer = current.filter(|held| held.record.expires_at() > record.expires_at());

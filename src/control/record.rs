@@ -59,6 +59,10 @@ pub(crate) struct Record {
     /// For an automatic ban, the stamp of the last decision by an operator that its sensor knew of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub automatic_after: Option<u64>,
+    /// For a record that only adds or withdraws a claim, the stamp of the last decision that
+    /// replaced the whole ban, as far as its sensor knew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merged_after: Option<u64>,
     /// The parties that want the ban, if there are several. `expires` and `reason` sum up the
     /// claims for an older release that lacks this field.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -105,15 +109,45 @@ impl Decision<'_> {
             origin: shortened(self.origin),
             reason: shortened(self.reason),
             automatic_after: None,
+            merged_after: None,
             claims: Box::default(),
+        }
+    }
+
+    /// Does the same as [`Self::record`] for a claim, which is not meant to end the claims of others.
+    pub fn record_of_claim(self, entry: IpRange, previous: Option<&Record>) -> Record {
+        let last_replacement = |it: &Record| it.merged_after.unwrap_or(it.stamp);
+        Record {
+            merged_after: Some(previous.map_or(0, last_replacement)),
+            ..self.record(entry, previous)
         }
     }
 
     /// Returns `ban` with this decision added as a claim. An earlier claim with the same origin and
     /// reason is renewed.
     pub fn merged_with(self, ban: &Record) -> Record {
+        self.with_claims(ban, self.record(ban.entry, None).all_claims())
+    }
+
+    /// Returns `theirs` with the claims of this origin that `ours` has, if another sensor has merged
+    /// `theirs` without knowing of them. Only a decision on the whole ban may end another host's claim.
+    pub fn restored_in(self, theirs: &Record, ours: &Record) -> Option<Record> {
+        let origin = shortened(self.origin);
+        if theirs.merged_after? >= ours.stamp || theirs.origin == origin {
+            return None;
+        }
+        let known = theirs.all_claims();
+        let mut lost = ours.all_claims();
+        lost.retain(|claim| claim.origin == origin && !known.contains(claim));
+        let restored = self.with_claims(theirs, lost.clone());
+        // A claim that has ended, or that finds no room, changes nothing.
+        let has_changed = lost.iter().any(|claim| restored.claims.contains(claim));
+        has_changed.then_some(restored)
+    }
+
+    fn with_claims(self, ban: &Record, more: Vec<Claim>) -> Record {
         let mut claims = ban.all_claims();
-        claims.extend(self.record(ban.entry, None).all_claims());
+        claims.extend(more);
         claims.sort_by_key(|claim| std::cmp::Reverse(claim.expires_at()));
         let distinct = claims
             .into_iter()
@@ -139,7 +173,7 @@ impl Decision<'_> {
             reason: &claims.iter().map(|claim| &claim.reason).unique().join("; "),
             ..self
         };
-        let record = summed.record(previous.entry, Some(previous));
+        let record = summed.record_of_claim(previous.entry, Some(previous));
         Record {
             claims: claims.into(),
             ..record

@@ -91,6 +91,51 @@ fn a_corrected_clock_leaves_a_ban_its_length_and_no_stamp_in_the_future() {
 }
 
 #[test]
+fn a_merge_that_missed_a_claim_ends_it_only_after_an_unban() {
+    let address = || entry("192.0.2.1");
+    let at = |second: u64| Now(START.0 + second * 1_000_000);
+    let claim = |length: Option<u64>| {
+        Command::Block(Block {
+            reason: "tool".into(),
+            merge: true,
+            ..block(address(), length.map(Duration::from_secs))
+        })
+    };
+    let unban = |reason: Option<&str>| {
+        Command::Unblock(Unblock {
+            reason: reason.map(Into::into),
+            ..unblock(address())
+        })
+    };
+    let brief_end = Some(at(63).seconds());
+    for (commands, end) in [
+        (vec![claim(Some(60))], None),
+        (vec![claim(Some(60)), unban(Some("tool"))], None),
+        (
+            vec![claim(Some(60)), unban(None), claim(Some(60))],
+            brief_end,
+        ),
+    ] {
+        let [mut a, mut b] = ["a", "b"].map(Sensor::new);
+        a.run(START, claim(None)).unwrap();
+        for (command, second) in commands.into_iter().zip(1..) {
+            b.run(at(second), command).unwrap();
+        }
+        let share = |from: &Sensor, to: &mut Sensor| {
+            let record = from.controller.bans().record(address()[0]).unwrap().clone();
+            to.run(at(5), Command::Merge(vec![record])).unwrap();
+        };
+        share(&b, &mut a);
+        share(&a, &mut b);
+        assert_eq!([a.ends()[0].1, b.ends()[0].1], [end; 2]);
+
+        a.run(at(5), unban(Some("tool"))).unwrap();
+        share(&a, &mut b);
+        assert!(b.ends().iter().all(|(_, end)| end.is_some()));
+    }
+}
+
+#[test]
 fn a_merged_ban_has_the_later_end_and_ends_with_its_last_reason() {
     let mut sensor = Sensor::new("a");
     for (reason, seconds) in [("web", 900), ("ssh", 60), ("ssh", 60)] {
