@@ -16,8 +16,9 @@ pub(super) struct Route {
     pub is_local: bool,
     /// True if the destination is on the link of the route's one interface, with no gateway between.
     pub is_on_link: bool,
-    /// False for a table that only policy rules lead to, and so perhaps only some senders.
-    pub is_in_main_table: bool,
+    /// False if only some packets may take the route, because of its table, its sources or its type
+    /// of service.
+    pub is_for_all: bool,
     pub metric: u32,
 }
 
@@ -31,8 +32,20 @@ pub(super) fn all() -> io::Result<Vec<Route>> {
 
 /// Reads an `rtmsg` and its attributes.
 fn read_route(message: &[u8]) -> Option<Route> {
-    let (&[family, prefix_len, _, _, table, _, _, kind, ..], parts) =
-        message.split_first_chunk::<ROUTE_LEN>()?;
+    let (
+        &[
+            family,
+            prefix_len,
+            source_len,
+            service,
+            table,
+            _,
+            _,
+            kind,
+            ..,
+        ],
+        parts,
+    ) = message.split_first_chunk::<ROUTE_LEN>()?;
     let part =
         |wanted| attributes(parts).find_map(|(kind, value)| (kind == wanted).then_some(value));
     let unspecified: IpAddr = match family.into() {
@@ -48,7 +61,9 @@ fn read_route(message: &[u8]) -> Option<Route> {
         destination: IpNet::new(first, prefix_len).ok()?,
         interface_indexes: interfaces.collect(),
         is_on_link: only_interface.is_some() && gateway_among(parts).is_none(),
-        is_in_main_table: table == libc::RT_TABLE_MAIN,
+        is_for_all: matches!(table, libc::RT_TABLE_MAIN | libc::RT_TABLE_LOCAL)
+            && source_len == 0
+            && service == 0,
         metric: part(libc::RTA_PRIORITY).map_or(0, number),
         is_local: matches!(
             kind,

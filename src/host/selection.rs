@@ -22,6 +22,10 @@ pub(crate) struct Selection {
     pub inside: Vec<Link>,
     /// The indexes of the inside interfaces, and of those whose packets they see.
     pub facing_inside: BTreeSet<u32>,
+    /// The indexes of the interfaces that share packets with an inside one, and so can't be outer ones.
+    pub with_inside: BTreeSet<u32>,
+    /// The same for those that share packets with an outer interface.
+    pub with_outer: BTreeSet<u32>,
     /// The names of an outer and an inside interface that see the same packets, if there are such.
     pub conflict: Option<[String; 2]>,
 }
@@ -139,12 +143,23 @@ impl Selection {
                 || stack.beneath(inner).contains(&outer.index)
         });
         let conflict = conflict.map(|(outer, inner)| [outer.name.clone(), inner.name.clone()]);
+        let sharing_with = |chosen: &BTreeSet<u32>| {
+            let (own, others): (Vec<_>, Vec<_>) =
+                links.iter().partition(|it| chosen.contains(&it.index));
+            let above = others
+                .into_iter()
+                .filter(|it| !stack.beneath(it).is_disjoint(chosen));
+            let beneath = own.into_iter().flat_map(|it| stack.beneath(it));
+            BTreeSet::from_iter(beneath.chain(above.map(|it| it.index)))
+        };
         let owned = |links: Vec<&Link>| links.into_iter().cloned().collect();
         Self {
             named: owned(named),
             matched: owned(matched),
             inside: owned(inside),
             facing_inside,
+            with_inside: sharing_with(&inside_indexes),
+            with_outer: sharing_with(&outer_indexes),
             conflict,
         }
     }
@@ -217,6 +232,9 @@ mod tests {
             assert_eq!(selection.conflict, None, "{outer}; {inside}");
         }
         assert_eq!(select("eth0", "eth1").facing_inside, [3, 4, 5].into());
+        let selection = select("eth0", "eth1.20");
+        assert_eq!(selection.with_inside, [3, 5, 6].into());
+        assert_eq!(selection.with_outer, [1, 2].into());
         assert_eq!(
             select("eth0", "veth7 tap0").facing_inside,
             [7, 8, 10].into()

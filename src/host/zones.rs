@@ -56,10 +56,11 @@ impl Zones {
         Ok(Self::default())
     }
 
-    /// A policy table may be for other senders, so it only tells which networks lie on an inside link.
+    /// A route that is not for all packets only tells which networks lie on an inside link, and
+    /// which single addresses are this host's, as in a VRF.
     #[cfg(target_os = "linux")]
     fn of_routes(mut routes: Vec<super::routes::Route>, inside: &BTreeSet<u32>) -> Self {
-        routes.sort_by_key(|it| (!it.is_local, !it.is_in_main_table, it.metric));
+        routes.sort_by_key(|it| (!it.is_for_all, !it.is_local, it.metric));
         let zoned = routes.into_iter().filter_map(|route| {
             let hops = &route.interface_indexes;
             let leads_inside = !hops.is_empty() && hops.iter().all(|it| inside.contains(it));
@@ -68,8 +69,11 @@ impl Zones {
                 false if route.is_local => Zone::Host,
                 false => Zone::Outside,
             };
-            let counts =
-                route.is_local || route.is_in_main_table || leads_inside && route.is_on_link;
+            let is_one_address =
+                route.destination.prefix_len() == route.destination.max_prefix_len();
+            let counts = route.is_for_all
+                || route.is_local && is_one_address
+                || leads_inside && route.is_on_link;
             counts.then_some((route.destination, zone))
         });
         Self::of(zoned.collect())
@@ -138,7 +142,7 @@ mod tests {
                 interface_indexes: words.iter().filter_map(hop).map(|it| it as u32).collect(),
                 is_local: words.contains(&"local"),
                 is_on_link: !words.contains(&"via"),
-                is_in_main_table: !words.contains(&"policy") && !words.contains(&"local"),
+                is_for_all: !words.contains(&"policy"),
                 metric: words.contains(&"backup").into(),
             }
         };
@@ -163,6 +167,7 @@ mod tests {
             "172.16.2.0/24 via lan wan",
             "172.16.3.0/24 policy lan",
             "203.0.113.0/24 policy via lan",
+            "203.0.113.0/25 policy local",
             "2001:db8:1::/64 lan",
             "fe80::/64 lan",
         ]);

@@ -315,3 +315,28 @@ fn a_renamed_interface_that_is_still_judged_has_the_current_lists() {
     sensor.stop();
     net.run("bloomgate detach --pin-dir bpf/pins").ok();
 }
+
+#[test]
+#[ignore = "needs root, iproute2 and nftables"]
+fn an_interface_changes_sides_even_while_a_name_is_missing() {
+    let site = Site::new("wan0");
+    site.add_host(1, "lan0", false);
+    let net = &site.net;
+    let _pins = net.mount("bpf", "bpf");
+    let start = |sides: &str| {
+        let common = "-b list.txt --partial --persist --pin-dir bpf/pins";
+        Sensor::start(net, "s", &format!("enforce {sides} {common}"))
+    };
+    start("-i lan0 --inside wan0").stop();
+    let sensor = start("-i wan0 ppp0 --inside lan0 docker0");
+    assert!(!net.run("ip link show lan0").out.contains("xdp"));
+    let inside = json!({"docker0": "detached", "lan0": "attached"});
+    assert_eq!(sensor.status()["xdp"]["inside"], inside);
+    assert_eq!(
+        [LISTED[0], UNLISTED[0]].map(|it| site.gets_out(1, it)),
+        [false, true]
+    );
+    sensor.ctl("block 198.19.0.99").ok();
+    sensor.stop();
+    net.run("bloomgate detach --pin-dir bpf/pins").ok();
+}

@@ -16,6 +16,10 @@ struct Member {
     hooks: InsideHooks,
     /// False if the interface was renamed, or if only an earlier process had selected it.
     is_selected: bool,
+    /// True if a name still fits the interface, although another interface may see its packets.
+    is_named: bool,
+    /// True if the settings now put the interface on the outer side.
+    is_outer: bool,
     /// Whether this process has attached a program there.
     is_served: bool,
     /// Why attaching last failed.
@@ -36,6 +40,8 @@ impl Member {
             link,
             hooks,
             is_selected: false,
+            is_named: false,
+            is_outer: false,
             is_served: false,
             failure: None,
         }
@@ -80,14 +86,17 @@ impl InsideInterfaces {
 
     /// Records which interfaces the names stand for now, and attaches nothing.
     pub fn select(&mut self, names: &InterfaceNames, selection: &Selection) {
-        for member in self.members.values_mut() {
+        for (index, member) in &mut self.members {
             member.is_selected = false;
+            member.is_named = selection.facing_inside.contains(index);
+            member.is_outer = selection.with_outer.contains(index);
         }
         for link in &selection.inside {
             let new = || Member::new(link.clone(), InsideHooks::new(link.index));
             let member = self.members.entry(link.index).or_insert_with(new);
             member.link.clone_from(link);
             member.is_selected = true;
+            member.is_outer = false;
         }
         let is_missing = |name: &&String| index_of(name).is_none();
         self.missing = names.plain_inside().filter(is_missing).cloned().collect();
@@ -144,13 +153,17 @@ impl InsideInterfaces {
     }
 
     /// A missing name may be a typing mistake for an interface that is protected now. So while a
-    /// name is missing, no existing interface is released.
+    /// name is missing, an interface is released only if the settings say what it is now.
     fn release_unselected(&mut self) {
         let is_over = |&index: &u32, member: &mut Member| {
-            !member.is_selected && (self.missing.is_empty() || links::by_index(index).is_err())
+            let is_accounted_for = self.missing.is_empty() || member.is_named || member.is_outer;
+            !member.is_selected && (is_accounted_for || links::by_index(index).is_err())
         };
         for (index, member) in self.members.extract_if(.., is_over) {
-            if let Ok(link) = links::by_index(index) {
+            if let Ok(link) = links::by_index(index)
+                && !member.is_named
+                && !member.is_outer
+            {
                 warn(format_args!(
                     "--inside no longer names {}, so its packets are not judged",
                     link.name
@@ -161,7 +174,8 @@ impl InsideInterfaces {
     }
 
     pub fn indexes(&self) -> Vec<u32> {
-        self.members.keys().copied().collect()
+        let inside = self.members.iter().filter(|(_, member)| !member.is_outer);
+        inside.map(|(&index, _)| index).collect()
     }
 
     /// Attaches the hooks that someone has removed, and those that could not be attached before.
@@ -190,12 +204,16 @@ impl InsideInterfaces {
 
     /// Returns `attached` or `detached` for each interface and for each missing name.
     pub fn states(&self) -> BTreeMap<String, &'static str> {
-        let selected = self.members.values().filter(|member| member.is_selected);
-        let present = selected.map(|member| {
-            let is_attached = member.is_served && member.failure.is_none();
-            let state = if is_attached { "attached" } else { "detached" };
-            (member.link.name.clone(), state)
-        });
+        let present = self
+            .members
+            .values()
+            .filter(|it| it.is_selected || it.is_served)
+            .map(|member| {
+                let is_attached = member.is_served && member.failure.is_none();
+                let state = if is_attached { "attached" } else { "detached" };
+                let renamed = links::by_index(member.link.index).map(|link| link.name);
+                (renamed.unwrap_or_else(|_| member.link.name.clone()), state)
+            });
         let missing = self.missing.iter().map(|name| (name.clone(), "detached"));
         present.chain(missing).collect()
     }

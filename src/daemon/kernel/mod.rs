@@ -10,6 +10,7 @@ mod inside;
 mod interface;
 mod rows;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -55,6 +56,8 @@ pub(super) struct Kernel {
     is_selection_stale: bool,
     /// The attachments on interfaces that aren't named now, because of new settings or a new name.
     leftovers: Vec<Attachment>,
+    /// The indexes of the interfaces whose packets the settings account for, on either side.
+    accounted_for: BTreeSet<u32>,
     states: States,
     /// The rules that `program` has.
     rules: Arc<Rules>,
@@ -162,6 +165,7 @@ impl Kernel {
             zones: Zones::default(),
             is_selection_stale: false,
             leftovers,
+            accounted_for: &selection.with_inside | &selection.with_outer,
             is_running: false,
             hooks_checked: Instant::now(),
             drops: Drops::new(options.seed),
@@ -344,6 +348,7 @@ impl Kernel {
             return Vec::new();
         };
         self.is_selection_stale = false;
+        self.accounted_for = &selection.with_inside | &selection.with_outer;
         self.inside.select(&self.names, &selection);
         let mut unmatched = self.interfaces.split_off(self.names.plain_outer().count());
         for link in selection.matched {
@@ -395,13 +400,15 @@ impl Kernel {
             interface.follow(index, program, self.wanted, self.pins.as_ref());
         }
         // A missing name may be a typing mistake for an interface that is protected now. So while a
-        // name is missing, no interface is released.
+        // name is missing, an interface is released only if the settings say what it is now.
         let is_complete = !indexes.is_empty() && indexes.iter().all(Option::is_some);
-        for leftover in self
-            .leftovers
-            .extract_if(.., |left| is_complete || left.is_lost())
-        {
-            if let Ok(link) = links::by_index(leftover.index) {
+        let is_accounted_for = |left: &Attachment| self.accounted_for.contains(&left.index);
+        let is_over =
+            |left: &mut Attachment| is_complete || is_accounted_for(left) || left.is_lost();
+        for leftover in self.leftovers.extract_if(.., is_over) {
+            if let Ok(link) = links::by_index(leftover.index)
+                && !is_accounted_for(&leftover)
+            {
                 warn(format_args!(
                     "-i no longer names {}, so nothing is dropped there",
                     link.name
