@@ -187,10 +187,12 @@ fn a_proxy_gets_a_plain_request_and_is_named_when_it_fails() {
     assert!(request.starts_with(&format!("GET http://{}/x?y HTTP/1.1", server.address)));
     assert!(request.contains("proxy-authorization: Basic bWU6cHc="));
 
-    let closed = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
+    // A port that is bound and not listened on refuses connections, and no other test can take it.
+    let unused = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    unused
+        .bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into())
         .unwrap();
+    let closed = unused.local_addr().unwrap().as_socket().unwrap();
     for scheme in ["http", "socks5"] {
         through(&format!("{scheme}://{closed}"), "10.0.0.0/8")
             .fails(&[&format!("the proxy {closed}")]);

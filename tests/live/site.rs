@@ -2,6 +2,7 @@
 //!
 //! Inside network N is 198.19.N.0/24, which is masqueraded, and 2001:db8:a:N::/64, which is routed.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::time::Duration;
 
@@ -106,7 +107,7 @@ impl Site {
 
     /// Sends datagrams from a namespace to an address and port in another, and says how many arrive.
     pub fn delivered(&self, [from, to]: [&str; 2], target: (&str, u16), count: usize) -> usize {
-        let receiver = within(to, || UdpSocket::bind(target).unwrap());
+        let receiver = bound_when_free(to, || UdpSocket::bind(target));
         let target = receiver.local_addr().unwrap();
         let any = if target.is_ipv4() { "0.0.0.0" } else { "::" };
         let sender = within(from, || UdpSocket::bind((any, 0)).unwrap());
@@ -126,7 +127,7 @@ impl Site {
     /// Whether a client at `source` can connect to `target`, while `server` listens on that port.
     pub fn connects(&self, [client, server]: [&str; 2], source: &str, target: (&str, u16)) -> bool {
         let [source, address]: [IpAddr; 2] = [source, target.0].map(|it| it.parse().unwrap());
-        let _listener = within(server, || TcpListener::bind(("::", target.1)).unwrap());
+        let _listener = bound_when_free(server, || TcpListener::bind(("::", target.1)));
         let target = SocketAddr::new(address, target.1);
         let socket = within(client, || {
             Socket::new(Domain::for_address(target), Type::STREAM, None).unwrap()
@@ -134,6 +135,20 @@ impl Site {
         socket.bind(&SocketAddr::new(source, 0).into()).unwrap();
         socket.connect_timeout(&target.into(), SILENCE).is_ok()
     }
+}
+
+/// Binds a port that was in use a moment ago. While another test starts a program, its child holds a
+/// copy of every socket of this process, also of one that has been closed here.
+fn bound_when_free<T: Send>(namespace: &str, bind: impl Fn() -> io::Result<T> + Sync) -> T {
+    let is_in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    let mut socket = within(namespace, &bind);
+    eventually("the port is free", || {
+        if socket.as_ref().is_err_and(is_in_use) {
+            socket = within(namespace, &bind);
+        }
+        !socket.as_ref().is_err_and(is_in_use)
+    });
+    socket.unwrap()
 }
 
 /// The IPv4 and the IPv6 address of an inside host.
