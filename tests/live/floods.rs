@@ -155,7 +155,9 @@ fn a_mitigation_spares_replies_and_an_operator_can_end_it() {
     let mut turns = 0..300;
     assert_eq!(
         flooder.share_that_arrives(kind, || turns.next().is_none()),
-        1.0
+        1.0,
+        "{}",
+        sensor.log()
     );
     let summary = sensor.stop();
     assert_eq!(events(&net, "mitigation_end")[0]["reason"], "operator");

@@ -46,7 +46,7 @@ impl Mitigator {
         let ended = self.end(is_chosen, "operator");
         for mitigation in &ended {
             if let Some(flood) = self.floods.get_mut(&mitigation.target) {
-                flood.declined.push(mitigation.rule.clone());
+                flood.declined.push(mitigation.clone());
             }
         }
         ended

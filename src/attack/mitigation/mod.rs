@@ -59,7 +59,7 @@ struct Flood {
     before: Vec<Sample>,
     last_second: u64,
     /// The rules that the operator has ended. They stay off for this flood.
-    declined: Vec<Rule>,
+    declined: Vec<Mitigation>,
     /// The limits that wait for the target to stop coping.
     withheld: Vec<(Rule, Usual)>,
 }
@@ -215,7 +215,7 @@ impl Mitigator {
     fn is_met(&self, packet: &Seen, context: &Context<'_>) -> bool {
         let mut unwanted = self.floods.values().flat_map(|flood| {
             let withheld = flood.withheld.iter().map(|(rule, _)| rule);
-            flood.declined.iter().chain(withheld)
+            flood.declined.iter().map(|it| &it.rule).chain(withheld)
         });
         let is_caught = |Mitigation { rule, .. }: &Mitigation| {
             packet.meets(rule)

@@ -21,6 +21,16 @@ impl Mitigator {
         let Some(flood) = self.floods.get_mut(&target) else {
             return Vec::new();
         };
+        // A rule that the operator has ended hides the flood until the kernel has the next program.
+        if let Some(kernel_blocked) = context.kernel_blocked {
+            for declined in &mut flood.declined {
+                let total = kernel_blocked(declined.rule.id);
+                if total.packets > declined.blocked_before.packets {
+                    flood.last_second = second.number;
+                }
+                declined.blocked_before = total;
+            }
+        }
         if second.number.abs_diff(flood.last_second) > QUIET_SECONDS {
             flood.declined.clear();
             flood.withheld.clear();

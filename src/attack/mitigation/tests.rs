@@ -19,9 +19,12 @@ struct Host {
     capacity: fn(u64) -> usize,
     interface_drops: u64,
     is_enforced: bool,
+    /// How long the kernel goes on with a rule that has ended.
+    loading_seconds: u64,
 }
 
 const SILENT: Host = Host {
+    loading_seconds: 0,
     seconds: 30,
     capacity: |_| 0,
     interface_drops: 0,
@@ -91,7 +94,13 @@ fn changes(
     let mut blocked = BTreeMap::<u64, Amount>::new();
     for number in 0..host.seconds {
         let mut samples = by_second.remove(&number).unwrap_or_default();
-        for Mitigation { rule, .. } in mitigator.in_force.iter().filter(|_| host.is_enforced) {
+        let lingers =
+            |it: &&Mitigation| number < it.expires.seconds() as u64 + host.loading_seconds;
+        let in_kernel = mitigator
+            .in_force
+            .iter()
+            .chain(mitigator.ended.iter().filter(lingers));
+        for Mitigation { rule, .. } in in_kernel.filter(|_| host.is_enforced) {
             let count = block(rule, &mut samples, &mut rng);
             blocked.entry(rule.id).or_default().packets += count as f64;
         }
@@ -249,6 +258,19 @@ fn a_rule_that_the_operator_ends_stays_off_until_the_next_flood() {
             "27 subsided 2"
         ]
     );
+}
+
+#[test]
+fn a_slow_kernel_does_not_undo_what_the_operator_has_ended() {
+    let slow = Host {
+        is_enforced: true,
+        loading_seconds: 6,
+        ..SILENT
+    };
+    let end_at_7 = |second, mitigator: &mut Mitigator| drop(mitigator.decline(|_| second == 7));
+    let changes = changes(&slow, reflection(5..25, 123), end_at_7);
+    let story = changes.iter().map(line).collect_vec();
+    assert_eq!(story, ["6 drop udp sport 123", "8 operator 1"]);
 }
 
 #[test]
