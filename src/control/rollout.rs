@@ -83,6 +83,22 @@ impl Controller {
         if self.rollout.loading.is_none() && (is_ready || has_advice) {
             self.load(commit);
         }
+        if self.rollout.loading.is_some() {
+            self.renew_mitigations_in_force(commit);
+        }
+    }
+
+    /// Keeps the mitigations of the running program from ending while the next one is loaded.
+    fn renew_mitigations_in_force(&mut self, commit: &mut Commit<'_>) {
+        let renewed = self
+            .rollout
+            .rules
+            .with_ends_of(&self.rollout.mitigations.rules);
+        if renewed != *self.rollout.rules {
+            self.rollout.rules = Arc::new(renewed);
+            let rules = Arc::clone(&self.rollout.rules);
+            commit.effects.tasks.push(Task::MoveEnds(rules));
+        }
     }
 
     fn compile(&mut self, commit: &mut Commit<'_>, next: Next) {

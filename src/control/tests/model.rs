@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::Timestamp;
 use crate::policy::rules::{Rule, Rules};
 
 const LISTS: [&str; 3] = ["bad", "worse", "good"];
@@ -295,4 +296,33 @@ fn what_was_blocked_stays_blocked_and_nothing_protected_is() {
         counts.as_flattened().iter().all(|&count| count > 400),
         "{counts:?}"
     );
+}
+
+#[test]
+fn a_mitigation_is_renewed_while_the_next_program_is_loaded() {
+    let mut sensor = Sensor::new("a");
+    sensor.restart(START, false).unwrap();
+    let end_after = |seconds: i64| Some(Timestamp::new(START.seconds() as i64 + seconds, 0));
+    let advise = |sensor: &mut Sensor, texts: &[&str], seconds: i64| {
+        let mut rules = Rules::parse(texts, Vec::new(), &[]).unwrap().all;
+        rules
+            .iter_mut()
+            .for_each(|rule| rule.end = end_after(seconds));
+        let advice = Mitigations {
+            rules,
+            ..Mitigations::default()
+        };
+        let command = Command::Plan(Planning::Mitigate(advice));
+        sensor.run(START, command).unwrap();
+    };
+    let ends = |sensor: &Sensor| Vec::from_iter(mitigations_of(sensor).iter().map(|rule| rule.end));
+    advise(&mut sensor, &MITIGATIONS[..1], 2);
+    sensor.finish_work(START);
+    for seconds in [3, 4] {
+        advise(&mut sensor, &MITIGATIONS[..2], seconds);
+        assert!(sensor.is_busy());
+        assert_eq!(ends(&sensor), [end_after(seconds)]);
+    }
+    sensor.finish_work(START);
+    assert_eq!(ends(&sensor), [end_after(4); 2]);
 }

@@ -264,6 +264,17 @@ impl Rules {
         joined
     }
 
+    /// These rules, in which each mitigation has the end of its namesake among `mitigations`.
+    pub fn with_ends_of(&self, mitigations: &[Rule]) -> Self {
+        let mut renewed = self.clone();
+        for rule in &mut renewed.all[self.all.len() - self.mitigations..] {
+            if let Some(namesake) = mitigations.iter().find(|it| it.text == rule.text) {
+                rule.end = namesake.end;
+            }
+        }
+        renewed
+    }
+
     /// True if the rule with this number, counted from 1, is a mitigation and not the operator's.
     pub fn is_mitigation(&self, number: u16) -> bool {
         usize::from(number) > self.all.len() - self.mitigations
