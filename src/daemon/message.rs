@@ -29,7 +29,7 @@ pub(super) enum Message {
     Mitigate(Sender<Outcome>),
     Finish(Sender<Result<()>>),
     Fleet(FleetRequest),
-    /// An interface, an address or a route has changed. The answer is how long it took to follow.
+    /// An interface or a route has changed. The answer is how long it took to follow.
     LinksChanged(Sender<Duration>),
     /// The addresses that a server's name has now.
     Server(Server, Vec<SocketAddr>),

@@ -97,7 +97,7 @@ fn transfers_go_on_through_a_mitigated_flood_that_changes_its_vector() {
         }
     });
     eventually("the rules end", || {
-        events(&net, "mitigation_end").len() == events(&net, "mitigation_start").len()
+        events(&net, "mitigation_end").len() == 2
     });
     assert!(events(&net, "hit").is_empty());
     assert_eq!(sensor.stop()["rules"], serde_json::json!([]));

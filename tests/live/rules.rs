@@ -198,9 +198,8 @@ fn a_limit_admits_what_nftables_admits_from_two_senders() {
     net.dir.write("peer.txt", "198.19.0.1\n");
     let _sensor = Sensor::start(&net, "s", "enforce --config c.toml");
     let shares = [&oracle, &net].map(admitted_share);
-    // A sender that stalls leaves tokens unused, so the lower bound is the looser one.
     assert!(
-        shares.iter().all(|share| (0.7..1.1).contains(share)),
+        shares.iter().all(|share| (share - 1.0).abs() < 0.1),
         "{shares:?}"
     );
 }

@@ -173,6 +173,7 @@ impl InsideInterfaces {
         }
     }
 
+    /// The indexes of the interfaces that count as inside ones, including those that are only kept.
     pub fn indexes(&self) -> Vec<u32> {
         let inside = self.members.iter().filter(|(_, member)| !member.is_outer);
         inside.map(|(&index, _)| index).collect()

@@ -281,6 +281,7 @@ impl Owner {
         kernel.set_essentials(essentials)
     }
 
+    /// Tells the host which interfaces are judged as inside ones, so that their networks stay inside.
     pub(super) fn note_inside_interfaces(&mut self) {
         let indexes = self.kernel.as_ref().map(Kernel::inside_indexes);
         self.host.judged_inside = indexes.unwrap_or_default();
